@@ -1,0 +1,3 @@
+"""Run unattended workers as supervised systemd units."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,3 @@
+from hermes_units.cli.main import main
+
+main()

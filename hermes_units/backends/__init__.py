@@ -1,0 +1,1 @@
+"""The two ways to contain a worker, behind one interface."""

@@ -1,0 +1,76 @@
+"""Durations and sizes as people write and read them."""
+
+import math
+import re
+
+_SECONDS = {
+    name: seconds
+    for seconds, names in (
+        (0.001, "ms msec"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86400, "d day days"),
+        (604800, "w week weeks"),
+    )
+    for name in names.split()
+}
+_NUMBER = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
+_CENTURY = 100 * 365 * 86400
+
+
+def parse_duration(text: str) -> float:
+    """Seconds. Raises ValueError."""
+    text = text.strip().lower()
+    if text == "infinity":
+        return math.inf
+    if re.fullmatch(_NUMBER, text):
+        seconds = float(text)
+    else:
+        part = _NUMBER + r"\s*([a-z]+)\s*"
+        parts = re.findall(part, text) if re.fullmatch(f"(?:{part})+", text) else []
+        if not parts or any(unit not in _SECONDS for _, unit in parts):
+            raise ValueError("write a duration such as 90, 1.5, 90s, 10m, 1h30m or infinity")
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if seconds > _CENTURY:
+        raise ValueError("that is over a century; write infinity for no limit")
+    return seconds
+
+
+def parse_size(text: str) -> int:
+    """Bytes, in powers of 1024 as systemd has them; 0 for no limit. Raises ValueError."""
+    text = text.strip().lower()
+    if text == "infinity":
+        return 0
+    match = re.fullmatch(_NUMBER + r"\s*(?:([kmgt])i?)?b?", text)
+    size = float(match[1]) * 1024 ** " kmgt".index(match[2] or " ") if match else math.inf
+    if size >= 2**63:
+        raise ValueError("write a size such as 512M, 2G or infinity")
+    return int(size)
+
+
+def seconds(value: float) -> str:
+    """`90s` or `1.5s`: exact, as in a verdict's reason."""
+    return f"{value:.3f}".rstrip("0").rstrip(".") + "s"
+
+
+def span(value: float) -> str:
+    """`4.2s`, `3m05s`, `2h10m`: rounded, for people."""
+    if math.isinf(value):
+        return "infinity"
+    if value < 10:
+        return seconds(round(max(value, 0), 1))
+    whole = int(value)
+    for size, big, small_size, small in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
+        if whole >= size:
+            rest = whole % size // small_size
+            return f"{whole // size}{big}" + (f"{rest:02}{small}" if rest else "")
+    return f"{whole}s"
+
+
+def byte_size(value: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if value < 1024:
+            return f"{round(value, 1):g} {unit}"
+        value /= 1024
+    return f"{round(value, 1):g} TiB"

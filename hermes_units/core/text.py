@@ -1,0 +1,39 @@
+"""Other people's text, made safe to show."""
+
+import re
+from collections.abc import Iterable
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z])")
+# C0 and C1 controls, line separators and the marks that reorder text.
+_CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def strip_escapes(text: str) -> str:
+    return _ESCAPES.sub("", text)
+
+
+def valid_utf8(text: str) -> str:
+    """Spell out bytes that were not UTF-8."""
+    try:
+        return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace").decode()
+
+
+def printable(text: str) -> str:
+    """One line that cannot move the cursor, recolour or retitle a terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], strip_escapes(valid_utf8(text)))
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def nearest(word: str, known: Iterable[str], most: int = 3) -> list[str]:
+    import difflib
+
+    return difflib.get_close_matches(word, list(known), n=most)

@@ -1,0 +1,1 @@
+"""From a request to a started or queued run, and control over live ones."""

@@ -1,0 +1,1 @@
+"""What we know about Hermes Agent. We only ever read its files."""

@@ -1,0 +1,1 @@
+"""Stored runs as text and data for people and for other programs."""

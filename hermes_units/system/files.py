@@ -1,0 +1,161 @@
+"""Files: atomic writes, reads that cannot hang, and locks."""
+
+import errno
+import fcntl
+import json
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hermes_units.core.errors import Unavailable
+
+MIB = 1 << 20
+
+
+def open_regular(path: Path, flags: int = os.O_RDONLY) -> int:
+    """Open a file, refusing a FIFO or a device that would block or never end."""
+    fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o600)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "not a regular file", str(path))
+    return fd
+
+
+def read_bytes(path: Path, limit: int = 16 * MIB) -> bytes:
+    with open(open_regular(path), "rb") as file:
+        data = file.read(min(os.fstat(file.fileno()).st_size, limit) + 1)
+    if len(data) > limit:
+        raise OSError(errno.EFBIG, f"larger than {limit // 1024} KiB", str(path))
+    return data
+
+
+def decode_text(data: bytes) -> str:
+    """Text as editors save it: UTF-8 or UTF-16, with any BOM and line ending. Raises UnicodeDecodeError."""
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path) -> dict[str, Any] | None:
+    """A JSON object, or None if the file is missing or holds anything else."""
+    try:
+        value = json.loads(read_bytes(path))
+    except (OSError, ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f".{path.name[:200]}.{os.urandom(4).hex()}.tmp")
+
+
+def write_atomic(path: Path, data: bytes, *, durable: bool = False, mode: int = 0o600) -> None:
+    temporary = _beside(path)
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            os.fchmod(file.fileno(), mode)
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except BaseException:
+        remove(temporary)
+        raise
+
+
+def write_json(path: Path, value: object, *, durable: bool = False) -> None:
+    write_atomic(path, json.dumps(value).encode() + b"\n", durable=durable)
+
+
+def write_all(fd: int, data: bytes | memoryview) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(fd, view) :]
+
+
+def point_link(link: Path, target: str) -> None:
+    temporary = _beside(link)
+    os.symlink(target, temporary)
+    os.replace(temporary, link)
+
+
+def make_private_dirs(path: Path) -> None:
+    """Like `mkdir -p -m 700`, for the parents too."""
+    try:
+        path.mkdir(0o700, exist_ok=True)
+    except FileNotFoundError:
+        make_private_dirs(path.parent)
+        path.mkdir(0o700, exist_ok=True)
+
+
+def remove(path: Path) -> bool:
+    try:
+        path.unlink()
+    except OSError:
+        return False
+    return True
+
+
+def remove_tree(path: Path) -> None:
+    """Best effort, and never through a link."""
+    for name in names_in(path):
+        if not remove(path / name) and not (path / name).is_symlink():
+            remove_tree(path / name)
+    with suppress(OSError):
+        path.rmdir()
+
+
+def names_in(directory: Path) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []
+
+
+def wait_until(condition: Callable[[], object], timeout: float, *, slowest: float = 0.1) -> bool:
+    """Poll, ever less often, for a condition that the kernel has no event for."""
+    give_up = time.monotonic() + timeout
+    pause = 0.001
+    while not condition():
+        left = give_up - time.monotonic()
+        if left <= 0:
+            return False
+        time.sleep(min(pause, left))
+        pause = min(pause * 1.5, slowest)
+    return True
+
+
+def try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        return not try_lock(fd)
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def mutex(directory: Path, timeout: float = 60) -> Iterator[None]:
+    """Hold a directory's lock for a few file operations. The kernel frees it if we die."""
+    make_private_dirs(directory)
+    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if not wait_until(lambda: try_lock(fd), timeout, slowest=0.02):
+            raise Unavailable(f"{directory} has been locked for {timeout:g} s", "find the stopped process with lslocks")
+        yield
+    finally:
+        os.close(fd)

@@ -1,0 +1,1 @@
+"""The companion process of a run: it records, judges and intervenes."""
