@@ -1,0 +1,89 @@
+"""What the installed Hermes can do, asked once and remembered until it changes."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hermes_units import __version__
+from hermes_units.hermes.command import parse
+from hermes_units.hermes.plan import checksum
+from hermes_units.system.files import make_private_dirs, read_json, write_json
+
+# Our answers come from these, so a `git pull` that could alter one touches one.
+_SOURCES = (
+    *("hermes_cli", "hermes_cli/__init__.py", "hermes_cli/_parser.py", "hermes_cli/main.py", "hermes_cli/plugins.py"),
+    *("hermes_cli/config.py", "hermes_cli/config_defaults.py", "agent/shell_hooks.py", "agent/outbound_webhooks.py"),
+)
+# Behind a launcher whose source we cannot find, a change may go unseen.
+_BLIND_TRUST_S = 600
+
+
+class Features(NamedTuple):
+    """None means that it could not be found out."""
+
+    executable: str
+    problem: str = ""  # Why Hermes gave no help text.
+    source_dir: str | None = None
+    version: str | None = None
+    chat_flags: Sequence[str] = ()
+    top_flags: Sequence[str] = ()
+    stream_json: bool = False
+    hook_events: Sequence[str] | None = None
+    plugin_only_events: Sequence[str] = ()
+    fail_closed: bool | None = None
+    webhooks: bool | None = None
+    allowlist_takes_bom: bool = False
+    verifies_by_source: bool = False  # By default, a session's source decides whether edits are verified.
+
+
+def find_program(name: str, env: Mapping[str, str], cwd: Path) -> Path | None:
+    """What exec would try: the first executable file on PATH, or else the first file."""
+    places = [cwd / name] if "/" in name else [cwd / directory / name for directory in os.get_exec_path(env)]
+    files = [path for path in places if os.path.isfile(path)]
+    return next((path for path in files if os.access(path, os.X_OK)), files[0] if files else None)
+
+
+def installed(argv: Sequence[str], env: Mapping[str, str], cwd: Path, cache: Path) -> Features | None:
+    """The features of the Hermes that `argv` starts; None if it is not Hermes, or is not installed."""
+    invocation = parse(argv)
+    executable = find_program(argv[0], env, cwd) if invocation else None
+    if invocation is None or executable is None:
+        return None
+    launcher = invocation.launcher
+    # Shims, `uv run` and `python -m` choose an installation by these.
+    choice = [executable, launcher, env.get("PATH"), env.get("PYTHONPATH"), cwd if len(launcher) > 1 else None]
+    entry = cache / f"hermes-{checksum(repr(choice)):08x}.json"
+    if remembered := _recall(read_json(entry) or {}, executable):
+        return remembered
+
+    from hermes_units.hermes.probe import probe
+
+    features = probe(executable, launcher, env, cwd)
+    if not features.problem:
+        with suppress(OSError):
+            make_private_dirs(cache)
+            write_json(entry, {"at": time.time(), "stamp": _stamp(features), "features": features._asdict()})
+    return features
+
+
+def _recall(entry: dict[str, Any], executable: Path) -> Features | None:
+    try:
+        features = Features(**entry["features"])
+        fresh = features.source_dir or 0 <= time.time() - entry["at"] < _BLIND_TRUST_S
+        same = features.executable == str(executable) and entry["stamp"] == _stamp(features)
+    except (KeyError, TypeError, ValueError):
+        return None
+    return features if fresh and same else None
+
+
+def _stamp(features: Features) -> list[str]:
+    paths = [features.executable] + [f"{features.source_dir}/{name}" for name in _SOURCES if features.source_dir]
+    stamp = [__version__]
+    for path in paths:
+        with suppress(OSError):
+            status = os.stat(path)
+            stamp.append(f"{path} {status.st_ino} {status.st_size} {status.st_ctime_ns}")
+    return stamp

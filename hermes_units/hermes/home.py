@@ -1,0 +1,122 @@
+"""Where a Hermes keeps its state, and the environment that it ends up with."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.hermes.command import PROFILE_NAME, parse
+from hermes_units.system.files import MIB, decode_text, names_in, read_bytes
+
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_ASSIGNMENT = r"""(?mx) ^[ \t]* (?:export[ \t]+)? ([^\s=\#]+) [ \t]*=[ \t]*
+    (?: '((?:\\.|[^'\\])*+)' | "((?:\\.|[^"\\])*+)" | (.*) )"""
+
+
+class Home(NamedTuple):
+    path: Path
+    root: Path
+
+
+def account_home(env: Mapping[str, str]) -> Path:
+    if env.get("HOME"):
+        return Path(env["HOME"])
+    return _home_of(os.getuid()) or Path("/")
+
+
+def _home_of(account: int | str) -> Path | None:
+    import pwd
+
+    try:
+        return Path((pwd.getpwuid(account) if isinstance(account, int) else pwd.getpwnam(account)).pw_dir)
+    except KeyError:
+        return None
+
+
+def root_of(home: Path, env: Mapping[str, str]) -> Path:
+    """The directory that holds `profiles/` and `active_profile` for this home."""
+    usual = account_home(env) / ".hermes"
+    if Path(os.path.realpath(home)).is_relative_to(os.path.realpath(usual)):
+        return usual
+    return home.parent.parent if home.parent.name == "profiles" else home
+
+
+def effective_home(argv: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> Home:
+    """The home that this command will use. A relative HERMES_HOME is taken from `cwd`, by default our own."""
+    invocation = parse(argv)
+    if invocation:
+        env = invocation.environment(env)
+    given = (cwd or Path()) / (env.get("HERMES_HOME", "").strip() or account_home(env) / ".hermes")
+    path = given.absolute()
+    root = root_of(path, env)
+    profile = invocation.profile if invocation else None
+    if profile is None and path.parent.name != "profiles" and not env.get("HERMES_S6_SUPERVISED_CHILD"):
+        sticky = _text(root / "active_profile").strip()
+        profile = sticky if sticky not in ("", "default") else None
+    if profile is not None:
+        path = _profile_home(profile.strip().lower(), root, env)
+    return Home(path, root_of(path, env))
+
+
+def _profile_home(name: str, root: Path, env: Mapping[str, str]) -> Path:
+    if name == "default" or not re.fullmatch(PROFILE_NAME, name):
+        return root
+    path = root / "profiles" / name
+    # Under sudo, a profile that root lacks is looked for in the caller's home.
+    if not os.path.isdir(path) and os.geteuid() == 0 and (caller := _home_of(env.get("SUDO_USER", ""))):
+        theirs = caller / ".hermes" / "profiles" / name
+        return theirs if os.path.isdir(theirs) else path
+    return path
+
+
+def sentinel_paths(home: Home) -> list[Path]:
+    own, shared = home.path / "ESTOP", home.root / "ESTOP"
+    return [own] if os.path.realpath(home.path) == os.path.realpath(home.root) else [own, shared]
+
+
+def profiles(root: Path) -> list[Path]:
+    paths = (root / "profiles" / name for name in sorted(names_in(root / "profiles")))
+    return [path for path in paths if re.fullmatch(PROFILE_NAME, path.name) and os.path.isdir(path)]
+
+
+def managed_dir(env: Mapping[str, str]) -> Path:
+    """The administrator's config.yaml and .env, which win over the user's."""
+    return Path(env.get("HERMES_MANAGED_DIR", "").strip() or "/etc/hermes")
+
+
+def dotenv(home: Home) -> dict[str, str]:
+    return _assignments(home.path / ".env")
+
+
+def loaded_environment(home: Home, env: Mapping[str, str]) -> dict[str, str]:
+    """`env` after Hermes has loaded its .env files over it."""
+    result = dict(env)
+    for path in (home.path / ".env", managed_dir(env) / ".env"):
+        for name, value in _assignments(path).items():
+            result[name] = re.sub(r"\$\{([^}:]*)(?::-([^}]*))?\}", lambda m: result.get(m[1], m[2] or ""), value)
+    return result
+
+
+def _assignments(path: Path) -> dict[str, str]:
+    values = {}
+    for match in re.finditer(_ASSIGNMENT, _text(path)):
+        name, single, double, bare = match.groups()
+        if single is not None:
+            values[name] = re.sub(r"\\([\\'])", r"\1", single)
+        elif double is not None:
+            values[name] = re.sub(r"""\\([\\'"nrt])""", lambda m: _ESCAPES.get(m[1], m[1]), double)
+        else:
+            values[name] = re.split(r"\s#", bare, maxsplit=1)[0].strip()
+    return values
+
+
+def _text(path: Path) -> str:
+    try:
+        data = read_bytes(path, MIB)
+    except (OSError, ValueError):
+        return ""
+    try:
+        return decode_text(data).replace("\0", "")
+    except UnicodeDecodeError:
+        return data.decode("latin-1").replace("\0", "")

@@ -1,0 +1,154 @@
+"""Watch one run's Hermes from outside, and turn what it does into events."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hermes_units.core.events import Event, Notice, Phase, PhaseChange, Progress, Source, ToolResult, Usage
+from hermes_units.core.text import printable
+from hermes_units.hermes.agent import add
+from hermes_units.hermes.agent_log import AgentLog, Logged
+from hermes_units.hermes.ending import Ending, weigh
+from hermes_units.hermes.output import Output
+from hermes_units.hermes.plan import Plan
+from hermes_units.hermes.report import describe
+from hermes_units.hermes.sessions import Sessions
+from hermes_units.hermes.state_db import Unreadable
+from hermes_units.system.files import names_in
+
+_STRICTEST_FIRST = (Phase.FIRST_CALL, Phase.MODEL, Phase.ANSWERED, Phase.TOOL)
+
+
+class _Sampled(NamedTuple):
+    """Replaced whole by `sample`, so that another thread never sees half of one."""
+
+    ending: Ending
+    report: dict[str, Any]
+
+
+class Observer:
+    def __init__(self, plan: Plan) -> None:
+        self._since = time.time()
+        self._output = Output()
+        self._sessions = Sessions(plan, self._since)
+        self._log = AgentLog(Path(plan.home))
+        self._seeking_process = plan.wrapper
+        self._phase = PhaseChange(Phase.STARTING)
+        self._usage: Usage | None = None
+        self._complained = False
+        self._sampled = self._summarise(readable=False)
+
+    def feed(self, data: bytes, stderr: bool) -> list[Event]:
+        return [Progress(Source.HERMES)] if self._output.feed(data, stderr) else []
+
+    def sample(self) -> list[Event]:
+        events: list[Event] = []
+        results: list[ToolResult] = []
+        try:
+            if self._read(results):
+                events.append(Progress(Source.HERMES))
+            phase, usage = self._current_phase(), self._current_usage()
+            self._sampled = self._summarise(readable=True)
+        except Exception as error:  # Hermes's formats are private, and no surprise in them may end a run.
+            phase, usage = PhaseChange(Phase.UNREADABLE), self._usage
+            with suppress(Exception):
+                self._sampled = self._summarise(readable=False)
+            if not self._complained:
+                self._complained = True
+                why = printable(str(error) if isinstance(error, Unreadable) else repr(error))
+                events.append(Notice(f"cannot read Hermes's state ({why}); going by other progress and --tool-idle"))
+        if phase != self._phase:
+            events.append(phase)
+        events += results
+        if usage and usage != self._usage:
+            events.append(usage)
+        self._phase, self._usage = phase, usage
+        return events
+
+    def report(self) -> dict[str, Any]:
+        return dict(self._sampled.report)
+
+    def false_success(self, changed: bool) -> str | None:
+        ending = self._sampled.ending
+        return ending.unfinished or (None if changed else ending.setback)
+
+    def failure(self) -> str | None:
+        return self._sampled.ending.failure
+
+    def did_nothing(self) -> bool:
+        return self._sampled.ending.did_nothing
+
+    def _read(self, results: list[ToolResult]) -> bool:
+        if self._seeking_process:
+            self._look_behind_wrapper()
+        sessions, output = self._sessions, self._output
+        # What Hermes says from here on may be about rows that are not in this read.
+        announced, spoke = output.session, output.streamed or bool(output.session and not output.model)
+        self._log.update({session for agent in sessions.agents for session in agent.rows})
+        moved = sessions.update(announced, results)
+        if sessions.main is None and (spoke or self._log.store_failed or "no_store" in output.notices):
+            raise Unreadable(f"its session is not in {sessions.plan.home}/state.db")
+        return sessions.delegations.transcripts_grew([call for a in sessions.agents for call in a.pending]) or moved
+
+    def _look_behind_wrapper(self) -> None:
+        from hermes_units.hermes.processes import behind_wrapper
+
+        if self._sessions.main:
+            self._seeking_process = False
+        elif plan := behind_wrapper(self._sessions.plan):
+            if plan.home != self._sessions.plan.home:
+                self._sessions, self._log = Sessions(plan, self._since), AgentLog(Path(plan.home))
+            self._sessions.plan = plan
+
+    def _current_phase(self) -> PhaseChange:
+        main = self._sessions.main
+        if main is None:
+            return PhaseChange(Phase.STARTING)
+        others = [agent for agent in self._sessions.agents if agent is not main and agent.working]
+        slowest = max([*others, main], key=lambda agent: _STRICTEST_FIRST.index(agent.phase))
+        if slowest.phase is Phase.TOOL:
+            return PhaseChange(Phase.TOOL, slowest.last_tool, len(others))
+        if self._output.open_tools:
+            return PhaseChange(Phase.TOOL, self._output.last_tool, len(others))
+        return PhaseChange(slowest.phase, None, len(others))
+
+    def _current_usage(self) -> Usage | None:
+        total = add(agent.counters for agent in self._sessions.agents)
+        if not total.api_calls:
+            return None
+        return Usage(total.api_calls, (total.input_tokens or 0) + (total.output_tokens or 0), total.cost_usd)
+
+    def _summarise(self, *, readable: bool) -> _Sampled:
+        main = self._sessions.main
+        logged = self._log.about(main.row.id) if main else Logged()
+        ending = weigh(self._sessions, logged, self._output, readable=readable)
+        report = describe(self._sessions, self._output, ending)
+        report |= {"awaiting_approval": self._awaits_approval() if main else None, "timeout_dump": self._timeout_dump()}
+        return _Sampled(ending, report)
+
+    def _awaits_approval(self) -> bool:
+        for agent in self._sessions.agents:
+            if agent.just_denied:
+                return True
+            if agent.pending and self._log.about(agent.row.id).judged:
+                from hermes_units.hermes.processes import runs_a_command
+
+                if not runs_a_command(agent.row.id):
+                    return True
+        return False
+
+    def _timeout_dump(self) -> str | None:
+        sessions = self._sessions
+        # The file names no session, so in a shared home it is ours only if we may have had a subagent.
+        delegated = sessions.delegations.lost_to or any(a.last_tool == "delegate_task" for a in sessions.agents)
+        if sessions.delegations.dump or (sessions.main and len(sessions.agents) == 1 and not delegated):
+            return sessions.delegations.dump
+        logs = self._log.path.parent
+        dumps = []
+        for name in names_in(logs):
+            with suppress(OSError):
+                if name.startswith("subagent-timeout-") and (written := os.stat(logs / name).st_mtime) >= self._since:
+                    dumps.append((written, str(logs / name)))
+        return max(dumps)[1] if dumps else None

@@ -1,0 +1,112 @@
+"""Read Hermes's state.db without writing to it, creating its side files or keeping Hermes waiting."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from hermes_units.system.files import open_regular
+
+T = TypeVar("T")
+Stamp = tuple[object, ...]
+
+_PATIENCE_S = 0.5
+_LONGEST_READ_S = 1.0
+# Two writes in one tick of the file system's clock leave the same times behind.
+_SETTLED_NS = 2_000_000_000
+
+
+class Unreadable(Exception):
+    pass
+
+
+class StateDb:
+    def __init__(self, home: Path) -> None:
+        self.path = home / "state.db"
+
+    def stamp(self) -> Stamp | None:
+        """Equal for as long as nothing is committed. None when it is too soon to tell."""
+        real = os.path.realpath(self.path)
+        files = (_identity(real), _identity(real + "-wal"))
+        if any(file and 0 <= time.time_ns() - file[-1] < _SETTLED_NS for file in files):
+            return None
+        # A commit shows only once the index's header says so, which may be long after the log was written.
+        try:
+            with open(open_regular(Path(real + "-shm")), "rb", buffering=0) as index:
+                return (*files, index.read(48))
+        except OSError:
+            return files
+
+    def read(self, reader: Callable[["Snapshot"], T]) -> T | None:
+        """What `reader`, which may be run again, makes of one consistent view. None if there is no database yet."""
+        give_up = time.monotonic() + _PATIENCE_S
+        while True:
+            try:
+                return self._read_once(reader)
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            except (sqlite3.Error, OSError) as error:
+                if time.monotonic() > give_up or "no such" in str(error):
+                    raise Unreadable(f"{self.path}: {getattr(error, 'strerror', None) or error}") from None
+                time.sleep(0.05)
+
+    def _read_once(self, reader: Callable[["Snapshot"], T]) -> T | None:
+        real = os.path.realpath(self.path)
+        os.close(open_regular(Path(real)))
+        before, log, journal = (_identity(real + suffix) for suffix in ("", "-wal", "-journal"))
+        if journal and journal[1]:
+            raise sqlite3.OperationalError("database is locked")
+        # Plain mode=ro would create -wal and -shm, and write to the latter. With no log there is nothing but the
+        # file itself to read, and `immutable` reads it without a lock; we then check that it did hold still.
+        logged = bool(log and log[1])
+        quoted = "".join(f"%{byte:02x}" for byte in os.fsencode(real))
+        uri = f"file:{quoted}?mode=ro&{'readonly_shm' if logged else 'immutable'}=1"
+        connection = sqlite3.connect(uri, uri=True, timeout=0.1, isolation_level=None)
+        try:
+            snapshot = Snapshot(connection)
+            result = reader(snapshot) if snapshot.has_tables else None
+        finally:
+            connection.close()
+        if not logged and _identity(real) != before:
+            raise sqlite3.OperationalError("database keeps changing")
+        return result
+
+
+class Snapshot:
+    """One read transaction, over a schema that is Hermes's private affair."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        give_up = time.monotonic() + _LONGEST_READ_S
+        connection.set_progress_handler(lambda: time.monotonic() > give_up, 10_000)
+        connection.text_factory = lambda data: data.decode(errors="replace")
+        connection.execute("pragma cache_size = -256")
+        connection.execute("begin")
+        self.execute = connection.execute
+        self._columns: dict[str, set[str]] = {}
+        tables = {name for (name,) in self.execute("select name from sqlite_master where type = 'table'")}
+        # Hermes commits its first tables one by one.
+        self.has_tables = bool(tables - {"schema_version", "sessions"}) or self._holds_sessions(tables)
+
+    def _holds_sessions(self, tables: set[str]) -> bool:
+        return "sessions" in tables and self.execute("select 1 from sessions limit 1").fetchone() is not None
+
+    def columns(self, table: str) -> set[str]:
+        if table not in self._columns:
+            self._columns[table] = {row[1] for row in self.execute(f"pragma table_info({table})")}
+        return self._columns[table]
+
+    def optional(self, table: str, *names: str) -> str:
+        """A select list in which the columns that this Hermes lacks are null."""
+        return ", ".join(name if name in self.columns(table) else "null" for name in names)
+
+
+def _identity(path: str) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    except OSError:
+        return (0, 0, 0)
+    return (status.st_ino, status.st_size, status.st_mtime_ns)
