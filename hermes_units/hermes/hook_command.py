@@ -24,7 +24,7 @@ class Problem(NamedTuple):
     remedy: str
 
 
-def words_of(command: str, env: Mapping[str, str]) -> list[str]:
+def _words(command: str, env: Mapping[str, str]) -> list[str]:
     """There is no shell, and only a `~` at the very start is expanded. Raises ValueError."""
     command = expand(command, env).strip()
     if re.match("~(/|$)", command):
@@ -32,11 +32,18 @@ def words_of(command: str, env: Mapping[str, str]) -> list[str]:
     return shlex.split(os.path.expanduser(command))
 
 
+def script_of(command: str, env: Mapping[str, str]) -> str:
+    """The file whose time Hermes records with an approval. Raises ValueError."""
+    words = _words(command[:_LONGEST], env) or [""]
+    scripts = (word for word in words if re.search(r"(?i)\.(sh|bash|zsh|fish|pyw?|rb|pl|lua|[mc]?js|ts)$", word))
+    return next(scripts, None) or next((word for word in words if "/" in word), words[0])
+
+
 def why_it_cannot_run(command: str, env: Mapping[str, str], cwd: Path) -> Problem | None:
     if len(command) > _LONGEST:
         return None
     try:
-        words = words_of(command, env)
+        words = _words(command, env)
     except ValueError:
         return Problem("cannot run, because its quotes do not pair up", "mend the command")
     if not words:

@@ -15,6 +15,7 @@ from hermes_units.hermes.hook_command import Problem, why_it_cannot_run
 from hermes_units.system.files import read_bytes
 
 GUARD = "pre_tool_call"
+TOOL_EVENTS = (GUARD, "post_tool_call")
 ALLOWLIST = "shell-hooks-allowlist.json"
 _NOT_EVENTS = ("output_spill", "outbound")
 _MOST_HOOKS = 500
