@@ -74,7 +74,7 @@ class AgentLog:
         logged = self._sessions.pop(session, Logged())
         self._sessions[session] = {
             "reply": Logged(unsaved=logged.unsaved),
-            "error": logged._replace(error=text),
+            "error": logged._replace(error=text, reason=None),
             "reason": logged._replace(reason=text),
             "judged": logged._replace(judged=True),
             "tool_ended": logged._replace(judged=False),

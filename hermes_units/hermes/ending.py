@@ -33,8 +33,9 @@ def weigh(sessions: Sessions, logged: Logged, output: Output, *, readable: bool)
     # Hermes writes a closing message of its own, with no finish reason, when it gives up.
     gave_up = logged.reason and not logged.reason.startswith(_GOOD_ENDS)
     gave_up = gave_up and not (main.closing and main.closing.finish_reason)
-    # Rows that Hermes failed to save may hold the answer.
-    answered = (main.answered and not gave_up) or (logged.unsaved and str(logged.reason).startswith(_GOOD_ENDS))
+    # Hermes's own word counts too, in case the answer is among rows that it failed to save.
+    says_so = str(logged.reason).startswith(_GOOD_ENDS) or output.result.get("exit_code") == 0
+    answered = (main.answered and not gave_up) or (says_so and main.closing is None and not main.out_of_turns)
     error = logged.error or output.provider_error
     cause = None
     if answered:
@@ -53,7 +54,7 @@ def weigh(sessions: Sessions, logged: Logged, output: Output, *, readable: bool)
         cause = cause_of(fault) if fault and output.result and re.search(r"(HTTP|code:) [45]\d\d", fault) else None
     calls = output.tool_calls + sum(agent.tool_calls for agent in sessions.agents)
     # A reply that is counted but not stored may have called a tool.
-    accounted_for = not logged.unsaved and (main.counters.api_calls == 0 or main.closing is not None)
+    accounted_for = not logged.unsaved and (main.closing is not None or (main.counters.api_calls == 0 and not answered))
     return Ending(
         answered=answered,
         unfinished=_dropped(sessions, main) if answered else fault or "Hermes ended without an answer",

@@ -119,4 +119,4 @@ def _text(path: Path) -> str:
     try:
         return decode_text(data).replace("\0", "")
     except UnicodeDecodeError:
-        return data.decode("latin-1").replace("\0", "")
+        return data.decode("latin-1").replace("\r\n", "\n").replace("\0", "")

@@ -85,7 +85,7 @@ class Observer:
             self._look_behind_wrapper()
         sessions, output = self._sessions, self._output
         # What Hermes says from here on may be about rows that are not in this read.
-        announced, spoke = output.session, output.streamed or bool(output.session and not output.model)
+        announced, spoke = output.session, output.streamed or (output.signed_off and not output.result)
         self._log.update({session for agent in sessions.agents for session in agent.rows})
         moved = sessions.update(announced, results)
         if sessions.main is None and (spoke or self._log.store_failed or "no_store" in output.notices):

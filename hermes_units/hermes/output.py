@@ -23,6 +23,7 @@ class Output:
 
     def __init__(self) -> None:
         self.session: str | None = None
+        self.signed_off = False  # The closing `session_id:` line has been printed.
         self.model: str | None = None
         self.streamed = False  # The model has been heard from through stream-json.
         self.tool_calls = 0
@@ -49,7 +50,7 @@ class Output:
             elif match["session"]:
                 # On stdout it may be part of the answer, and only a wrapper that merges the streams puts it there.
                 if stderr or (self.session is None and re.fullmatch(rb"\d{8}_\d{6}_\w+", match["session"])):
-                    self.session = match["session"].decode()
+                    self.session, self.signed_off = match["session"].decode(), True
             elif match["error"]:
                 self.provider_error = strip_escapes(line[:300]).strip()
             elif match["complaint"]:

@@ -33,11 +33,7 @@ class StateDb:
         if any(file and 0 <= time.time_ns() - file[-1] < _SETTLED_NS for file in files):
             return None
         # A commit shows only once the index's header says so, which may be long after the log was written.
-        try:
-            with open(open_regular(Path(real + "-shm")), "rb", buffering=0) as index:
-                return (*files, index.read(48))
-        except OSError:
-            return files
+        return (*files, _header(real + "-shm"))
 
     def read(self, reader: Callable[["Snapshot"], T]) -> T | None:
         """What `reader`, which may be run again, makes of one consistent view. None if there is no database yet."""
@@ -55,8 +51,9 @@ class StateDb:
     def _read_once(self, reader: Callable[["Snapshot"], T]) -> T | None:
         real = os.path.realpath(self.path)
         os.close(open_regular(Path(real)))
-        before, log, journal = (_identity(real + suffix) for suffix in ("", "-wal", "-journal"))
-        if journal and journal[1]:
+        before, log = _identity(real), _identity(real + "-wal")
+        # Where WAL is not to be had, a journal with a header means that the file is half written.
+        if any(_header(real + "-journal")[:8]):
             raise sqlite3.OperationalError("database is locked")
         # Plain mode=ro would create -wal and -shm, and write to the latter. With no log there is nothing but the
         # file itself to read, and `immutable` reads it without a lock; we then check that it did hold still.
@@ -100,6 +97,14 @@ class Snapshot:
     def optional(self, table: str, *names: str) -> str:
         """A select list in which the columns that this Hermes lacks are null."""
         return ", ".join(name if name in self.columns(table) else "null" for name in names)
+
+
+def _header(path: str) -> bytes:
+    try:
+        with open(open_regular(Path(path)), "rb", buffering=0) as file:
+            return file.read(48)
+    except OSError:
+        return b""
 
 
 def _identity(path: str) -> tuple[int, int, int] | None:

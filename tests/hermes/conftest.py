@@ -1,0 +1,37 @@
+import os
+
+import pytest
+
+from tests.hermes.homes import REAL_HERMES, Site, offline_config
+from tests.hermes.scripted_model import ScriptedModel
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as server:
+        yield server
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A Hermes home with no Hermes installed."""
+    made = Site(tmp_path)
+    yield made
+    for watched in made.watched:
+        watched.close()
+
+
+@pytest.fixture(scope="session")
+def real_hermes():
+    # Hermes makes requests that its config cannot turn off.
+    if not REAL_HERMES.exists() or not os.path.exists("/etc/hermes-units-testbed"):
+        pytest.skip("the real Hermes runs only in the testbed, which has no network")
+    return REAL_HERMES
+
+
+@pytest.fixture
+def hermes(site, model, real_hermes):
+    """A Hermes home in which the real Hermes talks to the scripted model."""
+    (site.bin / "hermes").symlink_to(real_hermes)
+    site.configure(**offline_config(model.url))
+    return site

@@ -1,0 +1,147 @@
+"""An OpenAI-compatible model on loopback that plays a script, for driving the real Hermes.
+
+The script travels in the brief, so runs can share a server:
+
+    script(shell("make"), after(2, say("Built.")))
+
+Each request is answered with the step whose number is the count of tool-calling replies since the brief. After the
+last step the model says "Done.". `ScriptedModel.status` makes every request fail until it is set back to 200.
+"""
+
+import json
+import os
+import re
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+PROMPT_TOKENS = 1000
+COMPLETION_TOKENS = 20
+_SCRIPT = re.compile(r"SCRIPT:([0-9a-f]+)")
+
+
+def script(*steps):
+    # Hex, so that no quoting, nesting or redaction on the way can alter it.
+    return "SCRIPT:" + json.dumps(steps).encode().hex()
+
+
+def call(tool, **arguments):
+    return {"calls": [[tool, arguments]]}
+
+
+def shell(command, **options):
+    return call("terminal", command=command, **options)
+
+
+def together(*steps):
+    return {"calls": [one for step in steps for one in step["calls"]]}
+
+
+def delegate(*steps):
+    return call("delegate_task", goal=script(*steps))
+
+
+def say(text):
+    return {"text": text}
+
+
+def fail(status):
+    return {"status": status}
+
+
+def after(seconds, step):
+    return {**step, "delay": seconds}
+
+
+def forever(step):
+    return {**step, "repeat": True}
+
+
+HANG = after(3600, say("Too late."))
+FIX_HELLO = call("patch", mode="replace", path="hello.txt", old_string="helo", new_string="hello")
+
+
+def next_step(messages):
+    steps, done = [], 0
+    for message in messages:
+        if message["role"] == "user" and (found := _SCRIPT.search(str(message.get("content")))):
+            steps, done = json.loads(bytes.fromhex(found[1])), 0
+        done += bool(message.get("tool_calls"))
+    if done < len(steps):
+        return steps[done]
+    return steps[-1] if steps and steps[-1].get("repeat") else say("Done.")
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body, kind="application/json"):
+        with suppress(OSError):
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(body.encode())))
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+    def refuse(self, status):
+        self.reply(status, json.dumps({"error": {"message": f"scripted failure {status}"}}))
+
+    def do_GET(self):
+        self.refuse(404)
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if not self.path.endswith("/chat/completions"):
+            return self.refuse(404)
+        if request.get("tools"):
+            self.server.requests.append(request)
+            step = next_step(request["messages"])
+        else:
+            # Hermes's side calls: a title, a summary, or the approval judge, which must pass the question on.
+            step = say("ESCALATE" if "ESCALATE" in json.dumps(request["messages"]) else "A summary.")
+        if self.server.closing.wait(step.get("delay", 0)):
+            return None
+        status = step.get("status", self.server.status)
+        return self.answer(step, request.get("stream")) if status == 200 else self.refuse(status)
+
+    def answer(self, step, stream):
+        message = {"role": "assistant", "content": step.get("text")}
+        for index, (name, arguments) in enumerate(step.get("calls", [])):
+            function = {"name": name, "arguments": json.dumps(arguments)}
+            entry = {"index": index, "id": f"call_{os.urandom(6).hex()}", "type": "function", "function": function}
+            message.setdefault("tool_calls", []).append(entry)
+        choice = {"index": 0, "finish_reason": "tool_calls" if "calls" in step else "stop"}
+        choice["delta" if stream else "message"] = message
+        usage = {
+            "prompt_tokens": PROMPT_TOKENS,
+            "completion_tokens": COMPLETION_TOKENS,
+            "total_tokens": PROMPT_TOKENS + COMPLETION_TOKENS,
+        }
+        body = json.dumps({"id": "scripted", "created": 0, "model": "scripted", "choices": [choice], "usage": usage})
+        if stream:
+            self.reply(200, f"data: {body}\n\ndata: [DONE]\n\n", "text/event-stream")
+        else:
+            self.reply(200, body)
+
+
+class ScriptedModel(ThreadingHTTPServer):
+    """Serves inside a `with` block. `requests` holds every request of an agent's main loop."""
+
+    request_queue_size = 64
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.status = 200
+        self.requests = []
+        self.closing = threading.Event()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()

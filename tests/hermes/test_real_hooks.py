@@ -1,0 +1,172 @@
+"""Our verdict on each shell hook, against whether the real Hermes fires it."""
+
+import codecs
+
+import pytest
+
+from hermes_units.core.findings import Severity
+from hermes_units.doctor.hermes import check
+from tests.hermes.homes import chat
+from tests.hermes.scripted_model import script, shell
+
+GUARD = "pre_tool_call"
+BRIEF = script(shell("true"))
+# Each hook is given its own name, and leaves a file of that name behind.
+MARK = '#!/bin/sh\ntouch "fired.$1"\n'
+
+
+def fired(site):
+    return {path.suffix[1:] for path in site.repo.glob("fired.*")}
+
+
+def test_every_kind_of_hook(hermes):
+    mark = hermes.program("mark", MARK)
+    plain = hermes.program("plain.sh", MARK, 0o644)
+    (hermes.repo / "local.sh").symlink_to(mark)
+    (hermes.home / ".env").write_text(f"HOOKS={hermes.bin}\n")
+    approved = {
+        "absolute": f"{mark} absolute",
+        "onpath": "mark onpath",
+        "relative": "./local.sh relative",
+        "tilde": "~/bin/mark tilde",
+        "quoted": f"'{mark}' \"quoted\"",
+        "interpreted": f"sh {plain} interpreted",
+        "throughenv": f"/usr/bin/env sh {plain} throughenv",
+        "inline": "sh -c 'touch fired.inline'",
+        "notexecutable": f"{plain} notexecutable",
+        "missing": "/no/such/hook missing",
+        "noscript": "sh /no/such/hook.sh noscript",
+        "latetilde": "sh ~/bin/plain.sh latetilde",
+        "dollar": "$HOME/bin/mark dollar",
+        "assignment": "A=1 mark assignment",
+        "unpaired": "mark unpaired '",
+        "noshebang": f"{hermes.program('bare', MARK.partition(chr(10))[2])} noshebang",
+        "crlf": f"{hermes.program('dos', MARK.replace(chr(10), chr(13) + chr(10)))} crlf",
+        "bom": f"{hermes.program('signed', chr(0xFEFF) + MARK)} bom",
+        "nointerpreter": f"{hermes.program('lost', MARK.replace('/bin/sh', '/usr/bin/env nosh'))} nointerpreter",
+    }
+    guards = [{"command": command} for command in approved.values()]
+    guards += [
+        {"command": "mark unapproved"},
+        {"command": "  mark padded\n"},
+        {"command": "mark  respaced"},
+        {"command": "mark otherevent"},
+        {"command": "${HOOKS}/mark expanded"},
+        {"command": "${HOOKS}/mark unexpanded"},
+        {"command": "mark slow", "timeout": 9999, "matcher": "terminal"},
+        "mark barestring",
+    ]
+    hooks = {
+        GUARD: guards,
+        "pre_tool_cal": [{"command": "mark misspelt"}],
+        "post_tool_call": {"command": "mark nolist"},
+    }
+    hooks["on_session_start"] = [{"command": "mark start", "matcher": "nothing"}, {"command": "mark unapprovedstart"}]
+    hermes.configure(hooks=hooks)
+    also = [
+        "mark padded",
+        "mark respaced",
+        f"{mark} expanded",
+        "${HOOKS}/mark unexpanded",
+        "mark slow",
+        "mark barestring",
+    ]
+    hermes.approve(
+        *((GUARD, command) for command in [*approved.values(), *also]),
+        ("post_tool_call", "mark otherevent"),
+        ("post_tool_call", "mark nolist"),
+        ("pre_tool_cal", "mark misspelt"),
+        ("on_session_start", "mark start"),
+    )
+    names = {*approved, "unapproved", "padded", "respaced", "otherevent", "expanded", "unexpanded", "slow"}
+    names |= {"barestring", "misspelt", "nolist", "start", "unapprovedstart"}
+
+    prepared = hermes.prepare(chat(BRIEF), allow_skipped_hooks=True)
+    assert hermes.run(chat(BRIEF)).returncode == 0
+
+    commands = [warning.split("`")[1] for warning in prepared.warnings]
+    skipped = {command.rstrip(" '").split()[-1] for command in commands}
+    assert fired(hermes) == names - skipped
+    assert len(fired(hermes)) == 12
+    assert len(prepared.overrides) == len(skipped - {"nolist", "unapprovedstart"})
+
+
+def rewrite(name, change):
+    return lambda site: (site.home / name).write_bytes(change((site.home / name).read_bytes()))
+
+
+def approve(site):
+    site.approve((GUARD, "mark guard"))
+
+
+def from_windows(data):
+    return codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n")
+
+
+def managed(site):
+    (site.base / "managed").mkdir()
+    (site.base / "managed/config.yaml").write_text("hooks_auto_accept: false\n")
+
+
+ALLOWLIST = "shell-hooks-allowlist.json"
+SWITCHES = {
+    "flag": (chat(BRIEF, "--accept-hooks"), [], True),
+    "dotenv": (chat(BRIEF), [lambda site: (site.home / ".env").write_text("export HERMES_ACCEPT_HOOKS='Yes'")], True),
+    "config-from-windows": (
+        chat(BRIEF),
+        [lambda site: site.configure(hooks_auto_accept="on"), rewrite("config.yaml", from_windows)],
+        True,
+    ),
+    "config-overruled": (chat(BRIEF), [lambda site: site.configure(hooks_auto_accept=True), managed], False),
+    "oneshot": (["hermes", "-z", BRIEF], [], False),
+    "allowlist-from-windows": (chat(BRIEF), [approve, rewrite(ALLOWLIST, from_windows)], False),
+    "allowlist-in-utf16": (
+        chat(BRIEF, "--accept-hooks"),
+        [approve, rewrite(ALLOWLIST, lambda data: data.decode().encode("utf-16"))],
+        False,
+    ),
+    "safe-mode": (chat(BRIEF), [approve, lambda site: site.env.update(HERMES_SAFE_MODE="1")], False),
+    "ignore-user-config": (
+        chat(BRIEF, "--ignore-user-config", "--provider", "custom", "-m", "scripted"),
+        [approve, lambda site: site.env.update(CUSTOM_BASE_URL=site.config["model"]["base_url"])],
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize(("argv", "steps", "fires"), SWITCHES.values(), ids=SWITCHES)
+def test_what_holds_for_all_hooks(hermes, model, argv, steps, fires):
+    hermes.program("mark", MARK)
+    hermes.configure(hooks={GUARD: [{"command": "mark guard"}]})
+    for step in steps:
+        step(hermes)
+    before = {path: path.read_bytes() for path in hermes.home.iterdir()}
+
+    prepared = hermes.prepare(argv, allow_skipped_hooks=True)
+    assert {path: path.read_bytes() for path in hermes.home.iterdir()} == before
+    assert not fired(hermes)
+    done = hermes.run(argv)
+
+    assert len(model.requests) == 2, done
+    assert bool(fired(hermes)) is fires
+    assert (not prepared.warnings) is fires
+
+
+def test_the_doctor_reads_the_installed_hermes_and_runs_hooks_only_when_deep(hermes, monkeypatch):
+    monkeypatch.chdir(hermes.repo)
+    noisy = hermes.program("noisy.sh", "#!/bin/sh\ntouch fired.noisy\necho hunter2hunter2\n")
+    hermes.configure(
+        hooks={GUARD: [{"command": str(noisy), "fail_closed": True}], "on_sesion_end": [{"command": "true"}]}
+    )
+    hermes.approve((GUARD, noisy))
+
+    text = "\n".join(f"{found.evidence}; {found.remedy}" for found in check(hermes.env, hermes.cache, deep=False))
+    assert "Hermes 0.19.0" in text
+    assert "lacks --query-file" in text
+    assert "did you mean on_session_end?" in text
+    assert "fail_closed, which has no effect in this Hermes" in text
+    assert not fired(hermes)
+
+    (deep,) = [found for found in check(hermes.env, hermes.cache, deep=True) if found.check == "hermes-hooks-doctor"]
+    assert (deep.severity, deep.evidence) == (Severity.WARNING, "a pre_tool_call hook: stdout was not valid JSON")
+    assert fired(hermes) == {"noisy"}
