@@ -1,0 +1,60 @@
+"""When a pool holds its queue: a provider that keeps failing, or a day's budget that is spent."""
+
+from typing import NamedTuple
+
+TRIP_AFTER = 3
+LONGEST_DELAY = 1800.0
+
+
+def back_off(first: float, step: int) -> float:
+    return min(first * 2.0 ** min(step, 32), max(LONGEST_DELAY, first))
+
+
+class Breaker(NamedTuple):
+    """Times are wall-clock, since this outlives a reboot."""
+
+    failures: int = 0
+    cause: str = ""
+    delay: float = 0.0
+    tripped_at: float = 0.0
+    probes: int = 0
+    probe: str = ""  # The one run that has been let through.
+
+    @property
+    def tripped(self) -> bool:
+        return self.failures >= TRIP_AFTER
+
+    def wait(self, now: float) -> float:
+        """Seconds until the next probe. A clock that was set back does not lengthen it."""
+        return max(self.tripped_at + self.delay - now, 0) if now >= self.tripped_at else 0
+
+    def after(self, run_id: str, cause: str | None, replied: bool, now: float, first_delay: float) -> "Breaker":
+        """The state once a run has ended. A run that says nothing about the provider changes little."""
+        if not cause:
+            if replied or not self.tripped:
+                return Breaker()
+            return self._replace(probe="") if run_id == self.probe else self
+        failed = self._replace(failures=self.failures + 1, cause=cause)
+        if not failed.tripped or (self.tripped and run_id != self.probe):
+            return failed
+        probes = self.probes + self.tripped
+        return failed._replace(delay=back_off(first_delay, probes), tripped_at=now, probes=probes, probe="")
+
+
+class Spending(NamedTuple):
+    day: str = ""
+    cost_usd: float = 0.0
+    tokens: int = 0
+
+    def on(self, day: str) -> "Spending":
+        return self if day == self.day else Spending(day)
+
+    def plus(self, cost_usd: float | None, tokens: int) -> "Spending":
+        return self._replace(cost_usd=self.cost_usd + (cost_usd or 0), tokens=self.tokens + tokens)
+
+    def exceeds(self, max_cost: float, max_tokens: int) -> str | None:
+        if 0 < max_cost <= self.cost_usd:
+            return f"${self.cost_usd:.2f} spent today, and daily_max_cost is {max_cost:g}"
+        if 0 < max_tokens <= self.tokens:
+            return f"{self.tokens} tokens used today, and daily_max_tokens is {max_tokens}"
+        return None

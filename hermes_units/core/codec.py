@@ -1,0 +1,65 @@
+"""Typed records to and from JSON. What is read is never trusted to have the right shape."""
+
+import math
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Any, TypeVar, get_args, get_origin
+
+T = TypeVar("T")
+
+
+def dump(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if hasattr(value, "_fields") or hasattr(value, "__dataclass_fields__"):
+        return {name: dump(getattr(value, name)) for name in type(value).__annotations__}
+    if isinstance(value, dict):
+        return {str(key): dump(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [dump(item) for item in value]
+    return value
+
+
+def load(record: type[T], data: object) -> T:
+    """Unknown keys are ignored and bad values become defaults. Raises ValueError without the required keys."""
+    if not isinstance(data, dict):
+        raise ValueError("not an object")
+    fields = {}
+    for name, kind in record.__annotations__.items():
+        if name in data:
+            try:
+                fields[name] = _convert(kind, data[name])
+            except (ValueError, OverflowError):
+                continue
+    try:
+        return record(**fields)
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+
+
+def _convert(kind: Any, value: Any) -> Any:
+    if type(value) is kind and (kind is not float or math.isfinite(value)):
+        return value
+    if kind is Any:
+        return value
+    if kind is float and type(value) is int:
+        return value if abs(value) < 2**53 else float(value)
+    if isinstance(kind, UnionType):
+        if value is None and NoneType in kind.__args__:
+            return None
+        for option in kind.__args__:
+            try:
+                return _convert(option, value)
+            except ValueError:
+                continue
+    elif origin := get_origin(kind):
+        item = get_args(kind)[-1]
+        if origin is list and isinstance(value, list):
+            return [_convert(item, each) for each in value]
+        if origin is dict and isinstance(value, dict):
+            return {key: _convert(item, each) for key, each in value.items()}
+    elif issubclass(kind, Enum):
+        return kind(value)
+    elif hasattr(kind, "_fields"):
+        return load(kind, value)
+    raise ValueError(f"not a {kind}")

@@ -1,0 +1,150 @@
+"""Decides when a run must end. Events and a monotonic time go in; a verdict comes out."""
+
+import math
+
+from hermes_units.core.events import Event, GhostTurn, Phase, PhaseChange, Progress, Source, ToolResult, Usage
+from hermes_units.core.loops import Loop, LoopFinder
+from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.quantities import seconds
+from hermes_units.core.settings import Settings
+from hermes_units.core.text import shorten
+
+# Puts the default --tool-idle above the 1200 s and the grace of Hermes's own monitor of subagents.
+SUBAGENT_ALLOWANCE = 180.0
+# The gateway's period equals the default idle limit, so its second line would always come just too late.
+_SECOND_GHOST_ALLOWANCE = 1.05
+
+_BEFORE_FIRST_CALL = (Phase.STARTING, Phase.FIRST_CALL)
+_WHERE = {
+    Phase.STARTING: "Hermes never opened a session, so this was before the first model call",
+    Phase.FIRST_CALL: "no reply yet, so this was before the first model call came back",
+    Phase.MODEL: "waiting for the model",
+    Phase.TOOL: "inside the tool {tool}",
+    Phase.ANSWERED: "it had answered, but did not exit",
+    Phase.UNREADABLE: "Hermes's state could not be read",
+}
+
+
+class Judge:
+    def __init__(self, settings: Settings, started: float, phase: Phase = Phase.RUNNING) -> None:
+        self._settings = settings
+        self.started = started
+        self.deadline = started + (settings.timeout or math.inf)
+        self.last_progress = started
+        self.doing = PhaseChange(phase)
+        self._usage = Usage(0, 0, None)
+        self._ghosts: list[GhostTurn] = []
+        self._first_ghost = 0.0
+        self._finders: dict[str, LoopFinder] = {}
+        self._loop: Loop | None = None
+        self._excused = 0.0
+
+    def observe(self, event: Event, now: float) -> None:
+        match event:
+            case Progress(source=Source.OUTPUT) if self.doing.phase is Phase.FIRST_CALL:
+                pass  # Nothing that a session prints before its first model call is work.
+            case Progress(source, age):
+                self.last_progress = max(self.last_progress, now - age)
+                self._ghosts.clear()
+                if source in (Source.FILES, Source.PROGRESS_FILE):
+                    self._finders.clear()
+                    self._loop = None
+            case GhostTurn():
+                if not self._ghosts:
+                    self._first_ghost = self.last_progress = now
+                self._ghosts = [*self._ghosts[:1], event]
+            case PhaseChange():
+                # Under a shorter limit, the time spent under the longer one must not count.
+                before, self.doing = self.idle_limit, event
+                if self.idle_limit < before:
+                    self.last_progress = now
+            case ToolResult() if self._settings.loop_after:
+                finder = self._finders.setdefault(event.session, LoopFinder(self._settings.loop_ignore))
+                loop = finder.add(event, now - self._excused)
+                # A subagent's loop ends the run only while no other session gets anywhere.
+                self._loop = loop if loop and loop.lasted >= self._settings.loop_after else None
+            case Usage():
+                self._usage = event
+
+    def excuse(self, lost: float, now: float) -> None:
+        """We were frozen or starved for this long, and so, most likely, was the worker."""
+        self._excused += lost
+        self.last_progress = min(self.last_progress + lost, now)
+        self._first_ghost = min(self._first_ghost + lost, now)
+
+    @property
+    def idle_limit(self) -> float:
+        settings = self._settings
+        limit = settings.idle or math.inf
+        if self.doing.phase in (Phase.TOOL, Phase.ANSWERED, Phase.UNREADABLE):
+            allowance = SUBAGENT_ALLOWANCE if self.doing.subagents and "tool_idle" not in settings.given else 0
+            limit = max(limit, (settings.tool_idle or math.inf) + allowance)
+        return limit
+
+    @property
+    def stall_at(self) -> float:
+        """When a verdict falls unless there is progress, the deadline aside."""
+        if self._loop or self._over_budget():
+            return self.started
+        idle_at = self.last_progress + self.idle_limit * (_SECOND_GHOST_ALLOWANCE if len(self._ghosts) == 1 else 1)
+        return min(idle_at, self._first_ghost + self._settings.loop_after) if self._in_cache_loop else idle_at
+
+    @property
+    def due(self) -> float:
+        return min(self.stall_at, self.deadline)
+
+    @property
+    def _in_cache_loop(self) -> bool:
+        return len(self._ghosts) > 1 and self._settings.loop_after > 0
+
+    def verdict(self, now: float) -> Verdict | None:
+        if now < self.due:
+            return None
+        if self.deadline <= self.stall_at:
+            return self.deadline_verdict(now)
+        if reason := self._over_budget():
+            return Verdict(Outcome.OVER_BUDGET, reason, "budget")
+        if self._loop:
+            calls = ", then ".join(f"{call.tool} {shorten(call.arguments, 200)}" for call in self._loop.calls)
+            reason = f"tool_loop: {self._loop.rounds} times with the same result and no file changed: {calls}"
+            return Verdict(Outcome.LOOPING, reason, "tool_loop")
+        quiet = round(now - self.last_progress, 3)
+        if self._in_cache_loop:
+            reason = f"cache_loop: still at iteration 0 after {seconds(round(quiet))}: {self._ghosts[-1].line}"
+            return Verdict(Outcome.LOOPING, reason, "cache_loop")
+        plain = "no log growth" if self._settings.progress == [Source.LOG] else "no progress"
+        facts: dict[str, float | str] = {
+            "stalled_after_quiet_seconds": quiet,
+            "stall_threshold_seconds": self.idle_limit,
+            "stall_phase": "in_tool" if self.doing.phase is Phase.TOOL else "idle",
+            "stall_grace_seconds": self._settings.kill_after,
+        }
+        return Verdict(Outcome.STALLED, f"idle {seconds(self.idle_limit)} ({self._where() or plain})", "stall", facts)
+
+    def deadline_verdict(self, now: float) -> Verdict:
+        phase = self.doing.phase
+        known = "before_first_llm_call" if phase in _BEFORE_FIRST_CALL else "after_llm_calls"
+        facts: dict[str, float | str] = {
+            "timeout_seconds": self._settings.timeout,
+            "timed_out_after_seconds": round(now - self.started, 3),
+            "timeout_phase": "running" if phase in (Phase.RUNNING, Phase.UNREADABLE) else known,
+        }
+        where = "it had answered" if phase is Phase.ANSWERED else self._where()
+        reason = f"hard-timeout {seconds(self._settings.timeout)}" + (f" ({where})" if where else "")
+        return Verdict(Outcome.TIMED_OUT, reason, "deadline", facts)
+
+    def _where(self) -> str:
+        return _WHERE.get(self.doing.phase, "").format(tool=self.doing.tool or "call")
+
+    def _over_budget(self) -> str | None:
+        settings, usage = self._settings, self._usage
+        # The answer is paid for; ending the run now would only lose it.
+        if self.doing.phase is Phase.ANSWERED and not self.doing.subagents:
+            return None
+        if 0 < settings.max_api_calls <= usage.api_calls:
+            return f"budget: {usage.api_calls} model calls, and --max-api-calls is {settings.max_api_calls}"
+        if 0 < settings.max_tokens <= usage.tokens:
+            return f"budget: {usage.tokens} tokens, and --max-tokens is {settings.max_tokens}"
+        if 0 < settings.max_cost <= (usage.cost_usd or 0):
+            return f"budget: ${usage.cost_usd:.4g} spent, and --max-cost is {settings.max_cost:g}"
+        return None

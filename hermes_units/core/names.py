@@ -1,0 +1,63 @@
+"""Names of runs, their ids and their units."""
+
+import re
+
+_ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
+_TIME_DIGITS, _RANDOM_DIGITS = 9, 5
+_ID = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_-]{{0,39}}-[{_ALPHABET}]{{{_TIME_DIGITS + _RANDOM_DIGITS}}}")
+_NOT_SLUG = re.compile(r"[^A-Za-z0-9_]+")
+# What else lies in a work root. The default one is also the home of the pause sentinel.
+_RESERVED = re.compile(r"ESTOP|audit\.jsonl([.-].*)?")
+
+
+def check_name(name: str) -> str:
+    """Raises ValueError for a name that would leave the work root or collide with our files."""
+    if not name.strip() or not name.isprintable() or len(name.encode()) > 200:
+        raise ValueError("use 1 to 200 bytes of printable text")
+    if "/" in name or name.startswith("."):
+        raise ValueError("use a name that has no / and does not start with a dot")
+    if _RESERVED.fullmatch(name):
+        raise ValueError("the work root has a file of that name; choose another")
+    return name
+
+
+def slug(name: str) -> str:
+    return _NOT_SLUG.sub("-", name).strip("-_")[:40].rstrip("-") or "run"
+
+
+def _digits(number: int, width: int) -> str:
+    return "".join(_ALPHABET[number >> shift & 31] for shift in range(5 * width - 5, -1, -5))
+
+
+def new_id(name: str, now: float, entropy: bytes) -> str:
+    """The slug, the millisecond and 25 random bits: unique across hosts, and in order of creation for one name."""
+    random = _digits(int.from_bytes(entropy), _RANDOM_DIGITS)
+    return f"{slug(name)}-{_digits(int(now * 1000), _TIME_DIGITS)}{random}"
+
+
+def is_id(text: str) -> bool:
+    return _ID.fullmatch(text) is not None
+
+
+def slug_of(run_id: str) -> str:
+    return run_id.rpartition("-")[0]
+
+
+def created_at(run_id: str) -> float:
+    milliseconds = 0
+    for digit in run_id.rpartition("-")[2][:_TIME_DIGITS]:
+        milliseconds = milliseconds * 32 + _ALPHABET.index(digit)
+    return milliseconds / 1000
+
+
+def worker_unit(run_id: str, scope: bool = False) -> str:
+    return f"hermes-run-{run_id}.{'scope' if scope else 'service'}"
+
+
+def verify_unit(run_id: str) -> str:
+    """Starts as a worker's does, so that the same drop-ins apply."""
+    return f"hermes-run-verify-{run_id}.service"
+
+
+def watchdog_unit(run_id: str) -> str:
+    return f"hermes-watchdog-{run_id}.service"

@@ -1,0 +1,155 @@
+"""Every setting, declared once for its flag, variable, config key, job key and help."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+from hermes_units.core import parsers as p
+from hermes_units.core.hooks import parse_hooks
+
+T = TypeVar("T")
+
+DECLARED: dict[str, "Setting[Any]"] = {}
+
+
+class Setting(Generic[T]):
+    """`metavar` also gives the form: "" is a switch, None has no flag, and FILE and DIR are paths."""
+
+    def __init__(
+        self,
+        parse: Callable[[object], T],
+        default: T,
+        metavar: str | None,
+        help: str,
+        *,
+        env: str | None = None,
+        hermes: T | None = None,
+        one_run: bool = False,
+    ) -> None:
+        self.parse = parse
+        self.default = default
+        self.metavar = metavar
+        self.help = help
+        self.env = env
+        self.hermes = hermes
+        self.one_run = one_run  # It describes a job, so it has no place in a config file.
+
+    def __set_name__(self, owner: type, key: str) -> None:
+        self.key = key
+        self.flag = "--" + key.replace("_", "-")
+        DECLARED[key] = self
+
+    def __get__(self, settings: "Settings", owner: type) -> T:
+        default = self.hermes if settings.for_hermes and self.hermes is not None else self.default
+        value: T = settings.given.get(self.key, default)
+        return value
+
+
+def _switch(help: str, *, one_run: bool = False) -> Setting[bool]:
+    return Setting(p.switch, False, "", help, one_run=one_run)
+
+
+def _list(metavar: str, help: str, item: Callable[[object], str] = p.text) -> Setting[list[str]]:
+    return Setting(p.many(item), [], metavar, help)
+
+
+class Settings:
+    """Parsed values. Where a limit is 0 or a text is empty, it is off."""
+
+    name = Setting(p.name, "", "NAME", "The run's name; one run of a name at a time.", one_run=True)
+    command: Setting[list[str]] = Setting(p.argv, [], None, "The worker's command.", one_run=True)
+    chat = Setting(p.switch, False, None, "Run `hermes chat` on the brief; command holds its flags.", one_run=True)
+    repo = Setting(p.text, "", "DIR", "Where the worker runs; by default, here.")
+    brief = Setting(p.text, "", "FILE", "The task's text, which must not be empty.", one_run=True)
+    worker = Setting(p.choice("auto", "hermes", "generic"), "auto", "KIND", "auto, hermes or generic.")
+    env = _list(
+        "NAME[=VALUE]",
+        "Set a variable for the worker, or require the caller's.",
+        p.matching(p.VARIABLE + "(=.*)?", "NAME or NAME=VALUE"),
+    )
+    env_file = _list("FILE", "Read NAME=VALUE lines for the worker.")
+    label = _list(
+        "KEY=VALUE",
+        "A label for the summary and the metrics.",
+        p.matching(r"[A-Za-z_][A-Za-z0-9_.-]*=.*", "KEY=VALUE, with a KEY of letters, digits and _.-"),
+    )
+
+    timeout = Setting(p.duration, 900.0, "TIME", "The deadline.", env="HERMES_WORKER_TIMEOUT", hermes=7200.0)
+    idle = Setting(
+        p.duration, 180.0, "TIME", "The longest time without progress.", env="HERMES_WORKER_IDLE_TIMEOUT", hermes=960.0
+    )
+    tool_idle = Setting(p.duration, 1200.0, "TIME", "The same while Hermes is in a tool; never below --idle.")
+    loop_after = Setting(p.duration, 90.0, "TIME", "How long a loop may go on.")
+    loop_ignore = _list("TEXT", "A tool's name, or part of a command, that may repeat.")
+    kill_after = Setting(
+        p.grace, 30.0, "TIME", "From SIGTERM to SIGKILL.", env="HERMES_WORKER_KILL_AFTER", hermes=120.0
+    )
+    poll = Setting(p.interval, 5.0, "TIME", "How often files and Hermes are sampled.", env="HERMES_WORKER_POLL")
+    progress = Setting(
+        p.sources,
+        ["output", "files", "progress-file", "hermes"],
+        "SOURCES",
+        "What counts as progress: output, files, progress-file, hermes; log is any output.",
+    )
+    progress_file = _list("PATH", "A file whose changes count as progress.")
+    max_api_calls = Setting(p.count, 0, "N", "Hermes's budget of model calls.")
+    max_tokens = Setting(p.count, 0, "N", "Hermes's budget of tokens.")
+    max_cost = Setting(p.money, 0.0, "USD", "Hermes's budget in US dollars.")
+
+    require_symbol = _list("WORD", "Refuse unless a source file has this word.")
+    symbol_glob = _list("GLOB", "Look for symbols only in these files.")
+    strict_brief = _switch("Refuse if the repo lacks an identifier that the brief has in backticks.")
+    preflight = Setting(p.text, "", "CMD", "A bash command that must succeed first.")
+    allow_skipped_hooks = _switch("Run although Hermes would skip a guard hook.")
+    require_changes = _switch("A success that changed no file is incomplete.")
+    verify = Setting(p.text, "", "CMD", "A bash command that must succeed afterwards.")
+
+    memory_max = Setting(p.size, 0, "SIZE", "The worker's memory limit.")
+    cpu_quota = Setting(p.percent, 0.0, "PERCENT", "The worker's CPU limit; 100% is one CPU.")
+    tasks_max = Setting(p.count, 0, "N", "The worker's limit of processes and threads.")
+    nice: Setting[int | None] = Setting(p.integer(-20, 19), None, "N", "The worker's niceness.")
+    property = _list("KEY=VALUE", "A systemd setting for the worker's unit.", p.matching("[A-Za-z]+=.*", "KEY=VALUE"))
+    log_max = Setting(p.log_size, 1 << 30, "SIZE", "The size of worker.log; its start and end are kept.")
+    uid = Setting(p.account, "", "ACCOUNT", "As root, run as this account.", one_run=True)
+    scope = _switch("Run the worker as our child, in a scope.", one_run=True)
+
+    max_concurrent = Setting(p.count, 0, "N", "Queue while this many workers run in the pool.")
+    pool = Setting(p.tag, "default", "NAME", "The pool whose slots, breaker and budgets apply.")
+    daily_max_cost = Setting(p.money, 0.0, None, "Hold the pool's queue once it has spent this in a day.")
+    daily_max_tokens = Setting(p.count, 0, None, "Hold the pool's queue once it has used this many tokens in a day.")
+    breaker_delay = Setting(p.interval, 60.0, None, "The first wait of an open breaker; it doubles.")
+    batch = Setting(p.tag, "", "TAG", "A tag for list, wait, stop and rerun.", one_run=True)
+    lock_repo = _switch("Queue behind other runs in the same working tree.")
+    worktree = _switch("Work in a new git worktree and branch.")
+    retries = Setting(p.integer(0, 100), 0, "N", "Repeat a run that provably did nothing.")
+    retry_delay = Setting(p.interval, 10.0, None, "The wait before the first retry; it doubles.")
+
+    backend = Setting(p.choice("auto", "systemd", "process"), "auto", "KIND", "auto, systemd or process.")
+    work_root = Setting(p.text, "", "DIR", "Where runs are stored.", env="HERMES_WORK_ROOT")
+    quiet = _switch("Pass on none of the worker's output.")
+    watchdog_sec = Setting(p.interval, 300.0, None, "How long the watchdog itself may be silent.")
+    min_free = Setting(p.size, 64 << 20, None, "Refuse new runs with less free disk than this.")
+    keep_logs = Setting(p.duration, 14 * 86400.0, None, "How long gc keeps logs.")
+    keep_summaries = Setting(p.duration, 90 * 86400.0, None, "How long gc keeps summaries.")
+    hooks: Setting[list[dict[str, Any]]] = Setting(parse_hooks, [], None, "Commands and webhooks to notify.")
+
+    def __init__(
+        self, given: Mapping[str, Any], origins: Mapping[str, str] | None = None, for_hermes: bool = False
+    ) -> None:
+        self.given = dict(given)
+        self.origins = dict(origins or {})
+        self.for_hermes = for_hermes
+
+    def changed(self, **values: Any) -> "Settings":
+        return Settings(self.given | values, self.origins, self.for_hermes)
+
+    def uses_queue(self) -> bool:
+        """Only such a run ever waits; a plain one starts whatever the pool's breaker says."""
+        asked = (
+            self.max_concurrent,
+            self.batch,
+            self.lock_repo,
+            self.retries,
+            self.daily_max_cost,
+            self.daily_max_tokens,
+        )
+        return any(asked) or self.pool != "default"

@@ -1,0 +1,91 @@
+"""Accounts, and root's ways of acting with no more than their rights."""
+
+import os
+import pwd
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hermes_units.core.errors import Refusal
+
+
+def find(account: str) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwuid(int(account)) if account.isdecimal() else pwd.getpwnam(account)
+    except (KeyError, OverflowError, ValueError):
+        raise Refusal(f"there is no account {account!r}", "see `getent passwd`") from None
+
+
+def name_of(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except (KeyError, OverflowError):
+        return str(uid)
+
+
+def home() -> Path:
+    """$HOME, unless `sudo` or `su` has left another account's there."""
+    given = Path(os.environ.get("HOME") or "/")
+    try:
+        own = Path(pwd.getpwuid(os.geteuid()).pw_dir)
+    except KeyError:
+        return given
+    return given if os.environ.get("HOME") and is_ours(given) else own
+
+
+def is_ours(path: Path) -> bool:
+    """Whether this account owns the path or, if it does not exist yet, may create it."""
+    try:
+        return path.stat().st_uid == os.geteuid()
+    except FileNotFoundError:
+        return path.is_absolute() and (is_ours(path.parent) or os.access(path.parent, os.W_OK))
+    except OSError:
+        return False
+
+
+def xdg(variable: str, fallback: str) -> Path:
+    given = Path(os.environ.get(variable, ""))
+    return given if given.is_absolute() and is_ours(given) else home() / fallback
+
+
+def lingers(uid: int) -> bool:
+    return Path("/var/lib/systemd/linger", name_of(uid)).exists()
+
+
+def become(account: pwd.struct_passwd) -> None:
+    """Drop root for all that follows. Only the saved id stays, for `as_root`; exec discards it."""
+    os.initgroups(account.pw_name, account.pw_gid)
+    os.setresgid(account.pw_gid, account.pw_gid, account.pw_gid)
+    os.setresuid(account.pw_uid, account.pw_uid, 0)
+
+
+def can_be_root() -> bool:
+    return 0 in os.getresuid()[1:]
+
+
+@contextmanager
+def as_root() -> Iterator[None]:
+    before = os.geteuid()
+    os.seteuid(0)
+    try:
+        yield
+    finally:
+        os.seteuid(before)
+
+
+@contextmanager
+def acting_as(uid: int) -> Iterator[None]:
+    """Lets the kernel check each access, so that no link of that account's leads root anywhere."""
+    if uid == os.geteuid():
+        yield
+        return
+    gid, groups = os.getegid(), os.getgroups()
+    os.setgroups([])
+    os.setegid(pwd.getpwuid(uid).pw_gid)
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(gid)
+        os.setgroups(groups)

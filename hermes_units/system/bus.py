@@ -1,0 +1,174 @@
+"""Calls to a systemd manager, through pystemd.
+
+Each call has its own short connection, to the manager's private socket where we may use it. So a run holds none
+of D-Bus's 256 connections, and neither a restart of dbus nor `daemon-reexec` disturbs it.
+"""
+
+import os
+import select
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from hermes_units.system import accounts
+
+T = TypeVar("T")
+_SERVICE = b"org.freedesktop.systemd1"
+_PATH = b"/org/freedesktop/systemd1"
+_END = (-1, None)
+# The manager's own answers. Any other error is the connection's, and worth another try.
+_FINAL = (
+    "systemd1.",
+    "Error.InvalidArgs",
+    "Error.AccessDenied",
+    "Error.Unknown",
+    "Error.PropertyReadOnly",
+    "Error.Inter",
+)
+
+
+class Property(NamedTuple):
+    name: str
+    signature: str
+    value: Any
+
+
+class BusError(Exception):
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+    @property
+    def answered(self) -> bool:
+        return any(part in self.name for part in _FINAL)
+
+
+@cache
+def library() -> Any:
+    """pystemd's C core alone. The package's __init__ loads lxml, which doubles the time and memory that it costs."""
+    if "pystemd" in sys.modules:
+        return import_module("pystemd.dbuslib")
+    if not (spec := find_spec("pystemd")):
+        raise BusError("pystemd is not installed")
+    sys.modules["pystemd"] = module_from_spec(spec)
+    try:
+        return import_module("pystemd.dbuslib")
+    except ImportError as error:
+        raise BusError(f"pystemd cannot be loaded: {error}") from None
+    finally:
+        del sys.modules["pystemd"]
+
+
+def is_booted() -> bool:
+    return os.path.isdir("/run/systemd/system")
+
+
+def user_runtime(uid: int) -> Path:
+    """Not $XDG_RUNTIME_DIR: cron leaves that unset, and su leaves another account's."""
+    return Path(f"/run/user/{uid}")
+
+
+def _string(text: str) -> tuple[int, bytes]:
+    return ord("s"), os.fsencode(text)
+
+
+def _encode(properties: Iterable[Property]) -> list[tuple[int, Any]]:
+    args: list[tuple[int, Any]] = [(ord("a"), b"(sv)")]
+    for name, signature, value in properties:
+        args += [(ord("r"), b"sv"), _string(name), (ord("v"), signature.encode())]
+        args += [*library().apply_signature(signature.encode(), [value]), _END, _END]
+    return [*args, _END]
+
+
+def _decode(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+class Manager:
+    def __init__(self, kind: str, patience: float = 30) -> None:
+        self.kind = kind
+        self._patience = patience
+
+    @property
+    def socket(self) -> Path:
+        if self.kind == "user":
+            return user_runtime(os.geteuid()) / "systemd/private"
+        return Path("/run/systemd/private" if accounts.can_be_root() else "/run/dbus/system_bus_socket")
+
+    def start_transient(self, unit: str, properties: list[Property], aux: dict[str, list[Property]]) -> None:
+        args = [_string(unit), _string("fail"), *_encode(properties), (ord("a"), b"(sa(sv))")]
+        for name, theirs in aux.items():
+            args += [(ord("r"), b"sa(sv)"), _string(name), *_encode(theirs), _END]
+        try:
+            self.call("StartTransientUnit", [*args, _END])
+        except BusError as error:
+            # Our names are unique, so this is our own first try, whose reply was lost.
+            if not error.name.endswith(".UnitExists"):
+                raise
+
+    def stop(self, unit: str) -> None:
+        self.call("StopUnit", [_string(unit), _string("replace")])
+
+    def kill(self, unit: str, number: int) -> None:
+        self.call("KillUnit", [_string(unit), _string("all"), (ord("i"), number)])
+
+    def units(self, pattern: str) -> dict[str, str]:
+        """The active state of each loaded unit that matches."""
+        rows = self.call("ListUnitsByPatterns", library().apply_signature(b"asas", [[], [pattern.encode()]]))
+        return {_decode(row[0]): _decode(row[3]) for row in rows or []}
+
+    def call(self, method: str, args: list[tuple[int, Any]]) -> Any:
+        interface = _SERVICE + b".Manager"
+        return self._connected(lambda bus: bus.call_method(_SERVICE, _PATH, interface, method.encode(), args).body)
+
+    def read(self, unit: str | None, names: Sequence[str]) -> dict[str, Any]:
+        """Properties, given as `Interface.Name`, of a unit or of the manager. One that it lacks is None."""
+        path = library().path_encode(_PATH + b"/unit", unit.encode()) if unit else _PATH
+
+        def get(bus: Any, interface: str, name: str) -> Any:
+            args = [_string(f"{_SERVICE.decode()}.{interface}"), _string(name)]
+            try:
+                return _decode(bus.call_method(_SERVICE, path, b"org.freedesktop.DBus.Properties", b"Get", args).body)
+            except Exception as error:
+                if "Error.Unknown" in str(getattr(error, "err_name", "")):
+                    return None
+                raise
+
+        return self._connected(lambda bus: {name.partition(".")[2]: get(bus, *name.split(".")) for name in names})
+
+    def _connected(self, action: Callable[[Any], T]) -> T:
+        dbuslib = library()
+        give_up = time.monotonic() + self._patience
+        pause = 0.01
+        while True:
+            try:
+                return self._once(dbuslib, action, max(give_up - time.monotonic(), 0.01))
+            except BusError as error:
+                if error.answered or time.monotonic() + pause >= give_up:
+                    raise
+            time.sleep(pause)
+            pause = min(pause * 2, 0.5)
+
+    def _once(self, dbuslib: Any, action: Callable[[Any], T], timeout: float) -> T:
+        private = self.socket.name == "private"
+        # pystemd has no parameter for a call's time limit; libsystemd reads this.
+        os.environ["SYSTEMD_BUS_TIMEOUT"] = f"{int(timeout * 1000)}ms"
+        bus = dbuslib.DBusAddress(b"unix:path=" + bytes(self.socket), peer_to_peer=private)
+        try:
+            with accounts.as_root() if private and self.kind == "system" else nullcontext():
+                bus.open()
+            # The handshake's own limit is 90 s, and cannot be set.
+            if not select.select([bus.get_fd()], [], [], timeout)[0]:
+                raise BusError(f"the {self.kind} manager does not answer")
+            return action(bus)
+        except sys.modules["pystemd.dbusexc"].DBusBaseError as error:
+            message = _decode(error.err_message) or os.strerror(abs(error.errno))
+            raise BusError(message, _decode(error.err_name) or "") from None
+        finally:
+            bus.close()

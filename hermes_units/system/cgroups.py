@@ -1,0 +1,47 @@
+"""A cgroup v2 directory."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_units.system.procs import read_proc
+
+ROOT = Path("/sys/fs/cgroup")
+
+
+def is_unified() -> bool:
+    return (ROOT / "cgroup.controllers").exists()
+
+
+def own() -> Path:
+    path = next((line[3:] for line in read_proc("/proc/self/cgroup").splitlines() if line.startswith("0::")), "")
+    return ROOT / path.lstrip("/")
+
+
+def controllers(cgroup: Path) -> list[str]:
+    return read_proc(f"{cgroup}/cgroup.controllers").split()
+
+
+def members(cgroup: Path) -> list[int]:
+    listed = (pid for directory, _, _ in os.walk(cgroup) for pid in read_proc(f"{directory}/cgroup.procs").split())
+    # A process of another PID namespace reads as 0, which kill() would take for our own group.
+    return [int(pid) for pid in listed if pid != "0"]
+
+
+def counter(cgroup: Path, file: str, key: str | None = None) -> int | None:
+    """A file's single number, or that of one of its `key value` lines."""
+    for line in read_proc(f"{cgroup}/{file}").splitlines():
+        name, _, value = line.rpartition(" ")
+        if name == (key or "") and value.isdigit():
+            return int(value)
+    return None
+
+
+def populated(cgroup: Path) -> bool:
+    return bool(counter(cgroup, "cgroup.events", "populated"))
+
+
+def kill(cgroup: Path) -> None:
+    """Needs Linux 5.14 and the right to write there; the caller signals the members too."""
+    with suppress(OSError):
+        (cgroup / "cgroup.kill").write_text("1")

@@ -1,0 +1,178 @@
+"""What has changed in a directory, with git's help where it is a checkout."""
+
+import os
+import stat
+import time
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.system.files import MIB, make_private_dirs, read_bytes, remove_tree
+from hermes_units.system.git import Git, GitError, Status, find_top, split_paths
+
+_HASHED_IN_ALL = 64 * MIB
+
+
+class Look(NamedTuple):
+    """Equal digests mean that nothing changed between two looks."""
+
+    digest: int | None
+    newest: float  # The wall-clock time of the latest change that can be dated.
+
+
+class Baseline(NamedTuple):
+    """How things stood before the run."""
+
+    in_git: bool
+    head: str | None
+    dirty: dict[str, list[str]]  # For each path, its stamp and its content's checksum.
+    digest: int | None
+
+
+def stamp(path: Path) -> str:
+    try:
+        info = path.lstat()
+    except OSError:
+        return "absent"
+    return f"{info.st_mode}:{info.st_size}:{info.st_mtime_ns}:{info.st_ino}"
+
+
+def _checksum(*parts: object) -> int:
+    return zlib.crc32(os.fsencode(" ".join(map(str, parts))))
+
+
+class Checkout:
+    """Its methods raise OSError when git fails or the time runs out."""
+
+    def __init__(self, directory: Path, env: Mapping[str, str], excluded: Sequence[str], timeout: float = 30) -> None:
+        self.directory = directory
+        self.git = Git(directory, env, timeout)
+        self.top = find_top(directory)
+        self._excluded = tuple(f"{path}/" for path in excluded if Path(path).is_relative_to(directory))
+
+    def _ours(self, path: str | Path) -> bool:
+        return f"{path}/".startswith(self._excluded)
+
+    def _status(self, top: Path) -> Status:
+        status = self.git.status()
+        return status._replace(paths=[path for path in status.paths if not self._ours(f"{top}/{path}")])
+
+    def baseline(self, *, exact: bool) -> Baseline:
+        """Outside git, only `exact` pays for a walk before the worker starts."""
+        with suppress(GitError, FileNotFoundError):  # No git, or a repository that it will not trust.
+            if self.top and (self.top == self.directory or not self.git.ignores_itself()):
+                status = self._status(self.top)
+                dirty, budget = {}, _HASHED_IN_ALL
+                for path in status.paths:
+                    content, size = self._content(self.top / path, min(budget, 4 * MIB))
+                    dirty[path], budget = [self._stamp(self.top / path), content], budget - max(size, 4096)
+                return Baseline(True, status.head, dirty, self._look_at(self.top, status).digest)
+        self.top = None
+        return Baseline(False, None, {}, self.look().digest if exact else None)
+
+    def look(self) -> Look:
+        if self.top:
+            return self._look_at(self.top, self._status(self.top))
+        digest, newest = 0, 0.0
+        for path, info in self.walk():
+            newest = max(newest, info.st_ctime)
+            digest += _checksum(path) if stat.S_ISDIR(info.st_mode) else _checksum(path, info.st_size, info.st_mtime_ns)
+        return Look(digest, newest)
+
+    def _look_at(self, top: Path, status: Status) -> Look:
+        digest, newest = _checksum(status.head), 0.0
+        for path in status.paths:
+            digest += _checksum(path, self._stamp(top / path))
+            try:
+                info = (top / path).lstat()
+            except OSError:
+                info = None
+            # A deletion, or a change inside a nested repository, has no date.
+            newest = max(newest, info.st_ctime if info and not stat.S_ISDIR(info.st_mode) else 0)
+        return Look(digest, newest)
+
+    def _stamp(self, path: Path) -> str:
+        if os.path.lexists(path / ".git") and not path.is_symlink() and path != self.top:
+            with suppress(GitError):
+                excluded = [each.rstrip("/") for each in self._excluded]
+                return str(Checkout(path, self.git.env, excluded, self.git.timeout).look().digest)
+        return stamp(path)
+
+    @staticmethod
+    def _content(path: Path, limit: int) -> tuple[str, int]:
+        with suppress(OSError):
+            info = path.lstat()
+            if stat.S_ISREG(info.st_mode) and info.st_size <= limit:
+                return f"{info.st_mode}:{info.st_size}:{zlib.crc32(read_bytes(path))}", info.st_size
+        return "", 0
+
+    def walk(self) -> Iterator[tuple[str, os.stat_result]]:
+        """Everything below, on this file system."""
+        give_up = time.monotonic() + self.git.timeout
+        device = self.directory.stat().st_dev
+        pending = [str(self.directory)]
+        while pending:
+            if time.monotonic() > give_up:
+                raise TimeoutError(f"{self.directory} is too large to read within {self.git.timeout:g} s")
+            try:
+                entries = list(os.scandir(pending.pop()))
+            except OSError:
+                continue
+            for entry in entries:
+                try:
+                    info = entry.stat(follow_symlinks=False)
+                except OSError:
+                    continue
+                if entry.name != ".git" and info.st_dev == device and not self._ours(entry.path):
+                    yield entry.path, info
+                    if stat.S_ISDIR(info.st_mode):
+                        pending.append(entry.path)
+
+    def changed_since(self, before: Baseline) -> list[str]:
+        """Paths that differ from the baseline, committed or not. In git only."""
+        if not self.top:
+            raise GitError(f"{self.directory} is no longer a git checkout")
+        now = self._status(self.top)
+        changed = set(now.paths)
+        if now.head != before.head:
+            trees = self.git.tree_of(before.head), self.git.tree_of(now.head)
+            listing = self.git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", *trees, "--", ".")
+            changed |= {path for path in split_paths(listing) if not self._ours(self.top / path)}
+        for path, (old_stamp, old_content) in before.dirty.items():
+            file = self.top / path
+            same = self._stamp(file) == old_stamp or (old_content and self._content(file, 4 * MIB)[0] == old_content)
+            (changed.discard if same else changed.add)(path)
+        return sorted(changed)
+
+    def diff(self, before: Baseline, paths: Sequence[str], scratch: Path) -> bytes:
+        """A patch against the commit at the start. It is staged in a scratch index and object store."""
+        assert self.top
+        git = Git(self.top, self.git.env, self.git.timeout)
+        objects = os.fsdecode(git.run("rev-parse", "--path-format=absolute", "--git-path", "objects")).rstrip("\n")
+        base = git.tree_of(before.head)
+        make_private_dirs(scratch / "info")
+        try:
+            (scratch / "info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+            env = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_OBJECT_DIRECTORY": str(scratch)}
+            listing = b"".join(os.fsencode(path) + b"\0" for path in _fitting(self.top, paths))
+            git.run("-c", "core.splitIndex=false", "read-tree", base, stdin=b"", **env)
+            git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listing, **env)
+            return git.run("diff-index", "--cached", "--patch", "--binary", base, stdin=b"", **env)
+        finally:
+            remove_tree(scratch)
+
+
+def _fitting(top: Path, paths: Sequence[str]) -> Iterator[str]:
+    """Without nested repositories, and without what would make the patch huge."""
+    room = 64 * MIB
+    for path in paths:
+        try:
+            info = (top / path).lstat()
+        except OSError:
+            yield path
+            continue
+        if (stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)) and info.st_size <= min(room, 16 * MIB):
+            room -= info.st_size
+            yield path

@@ -1,0 +1,108 @@
+"""Runs a user's side command, such as a preflight or a hook, so that it ends in time and leaves nothing.
+
+A small subreaper stands between us and the command. It ends the whole tree when the command exits, when the
+time is up, or when we die.
+"""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.core.quantities import seconds
+from hermes_units.system import procs
+from hermes_units.system.files import write_all
+
+_BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from hermes_units.system.contained import main; main()"
+_TIMED_OUT = b"T"
+
+
+class Ended(NamedTuple):
+    problem: str | None  # None after exit status 0.
+    last_line: str
+
+
+def bash(script: str) -> list[str]:
+    return ["bash", "-o", "pipefail", "-c", script]
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    cwd: str,
+    timeout: float,
+    stdin: bytes | None = None,
+    echo: Callable[[bytes], object] | None = None,
+    cancelled: Callable[[], bool] | None = None,
+) -> Ended:
+    source = os.open(os.devnull, os.O_RDONLY) if stdin is None else os.memfd_create("stdin")
+    write_all(source, stdin or b"")
+    os.lseek(source, 0, os.SEEK_SET)
+    report, report_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    package_parent = str(Path(__file__).parents[2])
+    try:
+        helper = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _BOOT, package_parent, str(report_end), str(timeout), *argv],
+            stdin=source,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=env,
+            cwd=cwd,
+            pass_fds=[report_end],
+            start_new_session=True,
+        )
+    except OSError as error:
+        os.close(report)
+        return Ended(f"could not be started: {error.strerror}", "")
+    finally:
+        os.close(source)
+        os.close(report_end)
+    tail, timed_out = b"", False
+    with helper:
+        assert helper.stdout
+        output = helper.stdout.fileno()
+        try:
+            while not (cancelled and cancelled()):
+                ready = select.select([output, report], [], [], 0.2 if cancelled else None)[0]
+                if output in ready and (data := os.read(output, 65536)):
+                    tail = (tail + data)[-4096:]
+                    if echo:
+                        echo(data)
+                elif ready:
+                    # The helper holds both ends until the tree is gone.
+                    timed_out = procs.read_ready(report) == _TIMED_OUT
+                    break
+        finally:
+            os.close(report)
+    last_line = next(reversed(tail.decode(errors="replace").strip().splitlines()), "")
+    if timed_out:
+        return Ended(f"did not finish within {seconds(timeout)}", last_line)
+    return Ended(f"exited with status {helper.returncode}" if helper.returncode else None, last_line)
+
+
+def main() -> None:
+    report, timeout, argv = int(sys.argv[1]), float(sys.argv[2]), sys.argv[3:]
+    procs.become_subreaper()
+    signals = procs.signal_pipe(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    try:
+        command = subprocess.Popen(argv, env=procs.original_environment(), start_new_session=True)
+    except OSError as error:
+        os.write(2, os.fsencode(f"{argv[0]}: {error.strerror}\n"))
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+    poller = select.poll()
+    poller.register(os.pidfd_open(command.pid), select.POLLIN)
+    poller.register(signals, select.POLLIN)
+    poller.register(report, select.POLLERR)
+    timed_out = not poller.poll(min(timeout * 1000, 2**31 - 1))
+    procs.end_descendants(grace=1)
+    if timed_out:
+        with suppress(OSError):
+            os.write(report, _TIMED_OUT)
+    status = command.poll()
+    os._exit(137 if status is None else 128 - status if status < 0 else status)

@@ -1,0 +1,64 @@
+"""Writes to and reads from journald."""
+
+import errno
+import fcntl
+import json
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hermes_units.system.commands import capture
+from hermes_units.system.files import write_all
+
+SOCKET = "/run/systemd/journal/socket"
+ERROR, WARNING, NOTICE, INFO = 3, 4, 5, 6
+
+
+def send(fields: Mapping[str, object], patience: float = 1) -> bool:
+    """The native protocol. libsystemd's own call would block for as long as journald is wedged."""
+    entry = b""
+    for name, value in fields.items():
+        if value is not None:
+            data = str(value).encode(errors="backslashreplace")
+            entry += name.encode() + b"\n" + len(data).to_bytes(8, "little") + data + b"\n"
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.settimeout(patience)
+            channel.connect(SOCKET)
+            try:
+                channel.send(entry)
+            except OSError as error:
+                if error.errno not in (errno.EMSGSIZE, errno.ENOBUFS):
+                    raise
+                _send_sealed(channel, entry)
+    except OSError:
+        return False
+    return True
+
+
+def _send_sealed(channel: socket.socket, entry: bytes) -> None:
+    fd = os.memfd_create("journal", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
+    try:
+        write_all(fd, entry)
+        seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SEAL
+        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
+        socket.send_fds(channel, [b""], [fd])
+    finally:
+        os.close(fd)
+
+
+def read(arguments: Sequence[str], timeout: float) -> list[dict[str, Any]]:
+    """The entries that journalctl gives for these matches and options. Raises OSError."""
+    reply = capture(["journalctl", "--quiet", "--no-pager", "--all", "--output=json", *arguments], timeout=timeout)
+    if reply.status and not reply.stdout:
+        raise OSError(reply.stderr.decode(errors="replace").strip() or "journalctl failed")
+    entries = [json.loads(line) for line in reply.stdout.splitlines() if line.endswith(b"}")]
+    return [{name: _text(value) for name, value in entry.items()} for entry in entries]
+
+
+def _text(value: Any) -> Any:
+    """journalctl gives bytes as a list of numbers, and a repeated field as a list of values."""
+    if isinstance(value, list) and value:
+        return bytes(value).decode(errors="replace") if isinstance(value[0], int) else _text(value[0])
+    return value

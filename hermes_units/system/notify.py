@@ -1,0 +1,16 @@
+"""sd_notify, for the watchdog's own unit."""
+
+from contextlib import suppress
+
+import sdnotify
+
+
+def notify(*assignments: str) -> None:
+    """May be lost while the manager re-executes, so what matters is sent until it has had its effect."""
+    # A new socket each time, since daemon-reexec replaces the manager's.
+    notifier = sdnotify.SystemdNotifier()
+    if notifier.socket:
+        with notifier.socket, suppress(OSError):
+            notifier.socket.settimeout(0.2)
+            # sdnotify sends Latin-1, and systemd wants UTF-8.
+            notifier.notify("\n".join(assignments).encode(errors="replace").decode("latin-1"))
