@@ -8,6 +8,7 @@ from hermes_units.core.text import printable, shorten
 from hermes_units.hermes.agent import Agent
 from hermes_units.hermes.agent_log import Logged
 from hermes_units.hermes.output import Output
+from hermes_units.hermes.plan import Plan
 from hermes_units.hermes.sessions import Sessions
 
 _NO_REPLY = "Hermes got no reply from the model"
@@ -29,7 +30,7 @@ class Ending(NamedTuple):
 def weigh(sessions: Sessions, logged: Logged, output: Output, *, readable: bool) -> Ending:
     main = sessions.main
     if main is None or not readable or sessions.behind:
-        return _from_output(output, never_opened=readable and main is None, wrapper=sessions.plan.wrapper)
+        return _from_output(output, sessions.plan, never_opened=readable and main is None)
     # Hermes writes a closing message of its own, with no finish reason, when it gives up.
     gave_up = logged.reason and not logged.reason.startswith(_GOOD_ENDS)
     gave_up = gave_up and not (main.closing and main.closing.finish_reason)
@@ -65,7 +66,7 @@ def weigh(sessions: Sessions, logged: Logged, output: Output, *, readable: bool)
     )
 
 
-def _from_output(output: Output, *, never_opened: bool, wrapper: bool) -> Ending:
+def _from_output(output: Output, plan: Plan, *, never_opened: bool) -> Ending:
     error = output.result.get("error") or output.provider_error
     if "out_of_turns" in output.notices:
         return Ending(False, "Hermes used up its turns", failure="Hermes used up its turns")
@@ -76,7 +77,9 @@ def _from_output(output: Output, *, never_opened: bool, wrapper: bool) -> Ending
     if error and not answered and re.search(r"(HTTP|code:) [45]\d\d|API call failed", str(error)):
         failure, cause = _provider_fault(str(error)), cause_of(str(error))
     if never_opened:
-        return Ending(False, "Hermes never opened a session", None, failure, cause, did_nothing=not wrapper)
+        # Behind a wrapper, it may have opened one where we do not look.
+        reason = "Hermes never opened a session" + (f" in {_quote(plan.home)}" if plan.wrapper else "")
+        return Ending(False, reason, None, failure, cause, did_nothing=not plan.wrapper)
     return Ending(answered, failure=failure, cause=cause)
 
 

@@ -4,6 +4,7 @@ from hermes_units.hermes.plan import LATEST, MARK_PREFIX, SOURCE_PREFIX, Plan, c
 from hermes_units.hermes.rows import Counters, SessionRow, session_rows
 from hermes_units.hermes.state_db import Snapshot, Unreadable
 
+_FRESH = "started_at >= ? and parent_session_id is null"
 # A title also stands for its numbered sequels, and a compacted session for the one that continues it.
 _NAMED = """id in (
     with recursive named(id, continued) as (
@@ -32,15 +33,9 @@ def roots(db: Snapshot, plan: Plan, since: float, announced: str | None, earlier
     if plan.resume not in (None, LATEST):
         active = "exists (select 1 from messages where session_id = sessions.id and timestamp >= ?2)"
         found += session_rows(db, f"{_NAMED} and {active}", plan.resume, since)[:1]
-    fresh = "started_at >= ? and parent_session_id is null"
-    labelled = session_rows(db, f"{fresh} and source = ?", since, plan.source)
-    if plan.wrapper or not plan.tagged:
-        labelled = session_rows(
-            db, f"{fresh} and (source = ? or instr({_prompt(db)}, ?))", since, plan.source, plan.mark
-        )
     # After a resume, a labelled session is a Hermes that one of the tools started.
     if found or plan.resume is None or plan.wrapper:
-        found += labelled
+        found += labelled(db, plan, since)
     if not found and announced:
         found = session_rows(db, "id = ?", announced)
     if found or announced:
@@ -50,7 +45,13 @@ def roots(db: Snapshot, plan: Plan, since: float, announced: str | None, earlier
     if plan.tagged or plan.resume:
         return []
     unlabelled = f"instr(source, ?) != 1 and not instr({_prompt(db)}, ?)"
-    return _by_brief(db, plan, since, session_rows(db, f"{fresh} and {unlabelled}", since, SOURCE_PREFIX, MARK_PREFIX))
+    return _by_brief(db, plan, since, session_rows(db, f"{_FRESH} and {unlabelled}", since, SOURCE_PREFIX, MARK_PREFIX))
+
+
+def labelled(db: Snapshot, plan: Plan, since: float) -> list[SessionRow]:
+    if plan.tagged and not plan.wrapper:
+        return session_rows(db, f"{_FRESH} and source = ?", since, plan.source)
+    return session_rows(db, f"{_FRESH} and (source = ? or instr({_prompt(db)}, ?))", since, plan.source, plan.mark)
 
 
 def _prompt(db: Snapshot) -> str:

@@ -56,6 +56,10 @@ def effective_home(argv: Sequence[str], env: Mapping[str, str], cwd: Path | None
         profile = sticky if sticky not in ("", "default") else None
     if profile is not None:
         path = _profile_home(profile.strip().lower(), root, env)
+    # A home's .env is loaded before anything else is opened, and may itself name another home.
+    moved = loaded_environment(Home(path, root), {**env, "HERMES_HOME": str(path)})["HERMES_HOME"].strip()
+    if os.path.isabs(moved):
+        path = Path(moved)
     return Home(path, root_of(path, env))
 
 

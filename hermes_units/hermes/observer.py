@@ -34,7 +34,7 @@ class Observer:
         self._output = Output()
         self._sessions = Sessions(plan, self._since)
         self._log = AgentLog(Path(plan.home))
-        self._seeking_process = plan.wrapper
+        self._seeking = plan.wrapper
         self._phase = PhaseChange(Phase.STARTING)
         self._usage: Usage | None = None
         self._complained = False
@@ -81,7 +81,7 @@ class Observer:
         return self._sampled.ending.did_nothing
 
     def _read(self, results: list[ToolResult]) -> bool:
-        if self._seeking_process:
+        if self._seeking:
             self._look_behind_wrapper()
         sessions, output = self._sessions, self._output
         # What Hermes says from here on may be about rows that are not in this read.
@@ -93,11 +93,12 @@ class Observer:
         return sessions.delegations.transcripts_grew([call for a in sessions.agents for call in a.pending]) or moved
 
     def _look_behind_wrapper(self) -> None:
-        from hermes_units.hermes.processes import behind_wrapper
+        from hermes_units.hermes.wrappers import behind_wrapper, in_another_profile
 
         if self._sessions.main:
-            self._seeking_process = False
-        elif plan := behind_wrapper(self._sessions.plan):
+            self._seeking = False
+        # A Hermes that came and went between two samples leaves only its labels behind.
+        elif plan := behind_wrapper(self._sessions.plan) or in_another_profile(self._sessions.plan, self._since):
             if plan.home != self._sessions.plan.home:
                 self._sessions, self._log = Sessions(plan, self._since), AgentLog(Path(plan.home))
             self._sessions.plan = plan

@@ -35,6 +35,11 @@ class StateDb:
         # A commit shows only once the index's header says so, which may be long after the log was written.
         return (*files, _header(real + "-shm"))
 
+    def written_since(self, moment: float) -> bool:
+        real = os.path.realpath(self.path)
+        # File times come from a coarser clock than `moment`.
+        return any(file and file[-1] / 1e9 > moment - 1 for file in (_identity(real), _identity(real + "-wal")))
+
     def read(self, reader: Callable[["Snapshot"], T]) -> T | None:
         """What `reader`, which may be run again, makes of one consistent view. None if there is no database yet."""
         give_up = time.monotonic() + _PATIENCE_S

@@ -214,6 +214,19 @@ def test_a_wrappers_second_hermes_takes_over_but_a_tools_does_not(state):
     assert (observer.report()["session_id"], observer.report()["api_calls"]) == ("second", 2)
 
 
+def test_a_wrappers_hermes_is_found_in_another_profile_after_it_has_gone(state):
+    observer = observe(state, wrapper=True)
+    observer.sample()
+    assert observer.false_success(changed=False) == f"Hermes never opened a session in {state.path.parent}"
+    assert not observer.did_nothing()
+    profile = state.path.parent / "profiles" / "coder"
+    profile.mkdir(parents=True)
+    State(profile).open("quick", TAG)
+    State(profile).answer("quick")
+    observer.sample()
+    assert (observer.report()["home"], observer.false_success(changed=False)) == (str(profile), None)
+
+
 @pytest.mark.parametrize("how", ["archive", "delete", "continue"])
 def test_compaction_does_not_repeat_a_call(state, observer, how):
     state.step("main", "a")

@@ -69,8 +69,11 @@ def test_twins_with_the_users_own_source_and_one_brief_are_told_apart(hermes):
     assert list(sources(hermes.home).values()) == ["tool", "tool"]
 
 
-def test_a_source_in_dotenv_is_kept_and_continue_finds_that_session(hermes):
-    (hermes.home / ".env").write_text("HERMES_SESSION_SOURCE=cli\n")
+def test_a_home_and_a_source_in_dotenv_hold_and_continue_finds_that_session(hermes):
+    (hermes.base / ".hermes").mkdir()
+    for home in (hermes.base / ".hermes", hermes.home):
+        (home / ".env").write_text(f"HERMES_HOME={hermes.home}\nHERMES_SESSION_SOURCE=cli\n")
+    del hermes.env["HERMES_HOME"]
     first = hermes.watch(chat(script(say("One."))))
     session = first.until(lambda: first.observer.report()["session_id"])["session_id"]
     assert first.finish()["answered"]

@@ -1,0 +1,43 @@
+"""Find the Hermes that a wrapper has started."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_units.hermes.command import parse_turn
+from hermes_units.hermes.finder import labelled
+from hermes_units.hermes.home import effective_home, profiles
+from hermes_units.hermes.plan import Plan, checksum, resume_target
+from hermes_units.hermes.processes import commands, environment
+from hermes_units.hermes.state_db import StateDb, Unreadable
+
+
+def behind_wrapper(plan: Plan) -> Plan | None:
+    """The plan put right, once the wrapper has started a Hermes: it may have chosen a home, a source or a session."""
+    for process, argv in commands():
+        invocation = parse_turn(argv)
+        if invocation is None:
+            continue
+        env = environment(process)
+        source = env.get("HERMES_SESSION_SOURCE")
+        if plan.run_id != env.get("HERMES_UNITS_RUN") and source != plan.source:
+            continue
+        with suppress(OSError):
+            return plan._replace(
+                home=str(effective_home(argv, env, Path(os.readlink(process / "cwd"))).path),
+                tagged=source == plan.source and not invocation.value("--source"),
+                resume=resume_target(invocation),
+                brief_checksum=checksum(invocation.query) if invocation.query else None,
+            )
+    return None
+
+
+def in_another_profile(plan: Plan, since: float) -> Plan | None:
+    home = Path(plan.home)
+    root = home.parent.parent if home.parent.name == "profiles" else home
+    databases = {other: StateDb(other) for other in (root, *profiles(root)) if other != home}
+    for other, database in databases.items():
+        with suppress(Unreadable):
+            if database.written_since(since) and database.read(lambda db: bool(labelled(db, plan, since))):
+                return plan._replace(home=str(other))
+    return None
