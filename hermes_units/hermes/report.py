@@ -46,7 +46,7 @@ def _child(agent: Agent) -> dict[str, Any]:
     return {
         "session_id": agent.row.id,
         "parent_session_id": agent.parent,
-        "phase": agent.phase.value,
+        "phase": agent.phase.value if agent.working or agent.answered else "unfinished",
         "api_calls": agent.counters.api_calls,
         "tool_calls": agent.tool_calls,
         "last_tool": agent.last_tool,

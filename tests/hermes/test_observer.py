@@ -282,6 +282,7 @@ def test_subagents_add_to_the_totals_and_lend_their_phase(state, observer):
     assert observer.sample() == [PROGRESS, PhaseChange(Phase.TOOL, "browser", 2), Usage(2, 220, 0.75)]
     state.sql("update sessions set ended_at = 1 where id != 'main'")
     assert observer.sample() == [PhaseChange(Phase.MODEL)]
+    assert [child["phase"] for child in observer.report()["children"]] == ["unfinished"] * 2
 
 
 LOST = "Hermes lost a subagent to its {} and changed nothing"
