@@ -16,20 +16,33 @@ _SHORTEST_SECRET = 6
 _SHORTEST_BRIEF_LINE = 24
 # Programs read these back, and we made or checked them ourselves.
 _STRUCTURAL = frozenset(
-    {"id", "name", "outcome", "phase", "rule", "cause", "backend", "manager", "unit", "host", "boot_id", "cgroups"}
-    | {"log", "repo", "cwd", "tree", "work_root", "runtime", "code", "relay", "parent", "previous", "next_attempt"}
+    {"id", "name", "outcome", "phase", "rule", "cause", "backend", "manager", "unit", "host", "boot_id"}
+    | {
+        "log",
+        "repo",
+        "sentinels",
+        "cwd",
+        "tree",
+        "work_root",
+        "runtime",
+        "code",
+        "relay",
+        "parent",
+        "previous",
+        "next_attempt",
+    }
 )
 
 
 def find_secrets(env: Mapping[str, str], also: Iterable[str] = ()) -> dict[str, str]:
     """Each secret value, with its variable's name. `also` names variables that are secret whatever they look like."""
     named = set(also)
-    found = {}
+    found: dict[str, str] = {}
     for name, value in env.items():
         upper = name.upper()
         if name in named or (_SECRET_NAME.search(upper) and not upper.endswith(_NOT_THE_SECRET)):
             # Output is masked a line at a time, so each line of a key file counts too.
-            found |= {line: f"{name}/part" for line in value.splitlines()} | {value: name}
+            found |= dict.fromkeys(value.splitlines(), f"{name}/part") | {value: name}
         elif password := _URL_PASSWORD.search(value):
             found[password[1]] = f"{name}/part"
             found[value] = name

@@ -2,6 +2,8 @@
 
 import re
 
+SLICE = "hermes.slice"
+
 _ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
 _TIME_DIGITS, _RANDOM_DIGITS = 9, 5
 _ID = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_-]{{0,39}}-[{_ALPHABET}]{{{_TIME_DIGITS + _RANDOM_DIGITS}}}")

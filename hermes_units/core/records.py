@@ -26,8 +26,11 @@ class Spec(NamedTuple):
     given: dict[str, Any]
     hermes: bool
     cwd: str  # The repo, or its place in the run's own worktree.
+    origin: str  # Where the caller was.
     tree: str  # The top of that working tree.
     own_files: list[str]  # Where the client's own output goes.
+    sentinels: list[str]  # Ours, as the caller saw them.
+    command: list[str]  # As it may be shown: no secret and no brief.
     format: int = FORMAT
     job: str | None = None
     brief_sha256: str | None = None
@@ -95,7 +98,6 @@ class State:
     """Saved as it changes, so that others can show a live run and finish one whose watchdog has died."""
 
     watchdog_pid: int | None = None
-    cgroups: list[str] = field(default_factory=list)
     launched: bool = False  # From here on, the worker may have run.
     pid: int | None = None
     pid_started: int | None = None  # Tells the worker from a later process with its number.
@@ -115,7 +117,6 @@ class State:
     duration_s: float | None = None
     leftovers_killed: int | None = None
     log_skipped_bytes: int = 0
-    shared_tree_with: list[str] = field(default_factory=list)
     hermes: dict[str, Any] | None = None
     did_nothing: bool = False
     snapshot: Snapshot | None = None

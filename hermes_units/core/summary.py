@@ -146,7 +146,7 @@ def _utf8(value: Any) -> Any:
     return value
 
 
-def summarise(spec: Spec, state: State, command: list[str], now: float | None) -> Summary:
+def summarise(spec: Spec, state: State, now: float | None) -> Summary:
     """All that the spec and the state tell. `now` is monotonic, and None once the run is over."""
     settings = spec.settings
     summary = Summary(
@@ -157,7 +157,7 @@ def summarise(spec: Spec, state: State, command: list[str], now: float | None) -
         uid=spec.uid,
         backend=spec.backend,
         unit=spec.unit,
-        command=command,
+        command=spec.command,
         repo=spec.cwd,
         brief={"path": settings.brief, "sha256": spec.brief_sha256} if spec.brief_sha256 else None,
         log=f"{spec.work_root}/{spec.name}/{spec.id}/worker.log",

@@ -2,7 +2,7 @@
 
 import os
 import pwd
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -89,3 +89,19 @@ def acting_as(uid: int) -> Iterator[None]:
         os.seteuid(0)
         os.setegid(gid)
         os.setgroups(groups)
+
+
+def run_as(uid: int, action: Callable[[], object]) -> None:
+    """For more than reading files: in a child that has no way back to root, and no terminal."""
+    if uid == os.geteuid():
+        action()
+    elif child := os.fork():
+        os.waitpid(child, 0)
+    else:
+        try:
+            os.setsid()
+            become(pwd.getpwuid(uid))
+            os.setresuid(uid, uid, uid)
+            action()
+        finally:
+            os._exit(0)

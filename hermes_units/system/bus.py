@@ -4,6 +4,7 @@ Each call has its own short connection, to the manager's private socket where we
 of D-Bus's 256 connections, and neither a restart of dbus nor `daemon-reexec` disturbs it.
 """
 
+import errno
 import os
 import select
 import sys
@@ -22,15 +23,12 @@ T = TypeVar("T")
 _SERVICE = b"org.freedesktop.systemd1"
 _PATH = b"/org/freedesktop/systemd1"
 _END = (-1, None)
-# The manager's own answers. Any other error is the connection's, and worth another try.
-_FINAL = (
-    "systemd1.",
-    "Error.InvalidArgs",
-    "Error.AccessDenied",
-    "Error.Unknown",
-    "Error.PropertyReadOnly",
-    "Error.Inter",
+# pystemd drops an error's name, so its number has to tell a broken connection from the manager's own answer.
+_CONNECTION = (
+    *(errno.ETIMEDOUT, errno.EINTR, errno.EAGAIN, errno.ENOBUFS, errno.EPIPE, errno.ENXIO),
+    *(errno.ECONNRESET, errno.ECONNREFUSED, errno.ENOTCONN, errno.ESHUTDOWN, errno.EHOSTUNREACH),
 )
+_UNKNOWN_PROPERTY = errno.EBADR
 
 
 class Property(NamedTuple):
@@ -40,13 +38,13 @@ class Property(NamedTuple):
 
 
 class BusError(Exception):
-    def __init__(self, message: str, name: str = "") -> None:
+    def __init__(self, message: str, code: int = errno.ENOTCONN) -> None:
         super().__init__(message)
-        self.name = name
+        self.code = code
 
     @property
     def answered(self) -> bool:
-        return any(part in self.name for part in _FINAL)
+        return self.code not in _CONNECTION
 
 
 @cache
@@ -109,7 +107,7 @@ class Manager:
             self.call("StartTransientUnit", [*args, _END])
         except BusError as error:
             # Our names are unique, so this is our own first try, whose reply was lost.
-            if not error.name.endswith(".UnitExists"):
+            if error.code != errno.EEXIST:
                 raise
 
     def stop(self, unit: str) -> None:
@@ -136,7 +134,7 @@ class Manager:
             try:
                 return _decode(bus.call_method(_SERVICE, path, b"org.freedesktop.DBus.Properties", b"Get", args).body)
             except Exception as error:
-                if "Error.Unknown" in str(getattr(error, "err_name", "")):
+                if getattr(error, "errno", 0) == -_UNKNOWN_PROPERTY:
                     return None
                 raise
 
@@ -160,15 +158,19 @@ class Manager:
         # pystemd has no parameter for a call's time limit; libsystemd reads this.
         os.environ["SYSTEMD_BUS_TIMEOUT"] = f"{int(timeout * 1000)}ms"
         bus = dbuslib.DBusAddress(b"unix:path=" + bytes(self.socket), peer_to_peer=private)
+        failure = sys.modules["pystemd.dbusexc"].DBusBaseError, OSError  # An interruption is the second.
         try:
             with accounts.as_root() if private and self.kind == "system" else nullcontext():
                 bus.open()
+        except failure as error:
+            raise BusError(f"cannot connect to {self.socket}: {os.strerror(abs(error.errno))}") from None
+        try:
             # The handshake's own limit is 90 s, and cannot be set.
             if not select.select([bus.get_fd()], [], [], timeout)[0]:
                 raise BusError(f"the {self.kind} manager does not answer")
             return action(bus)
-        except sys.modules["pystemd.dbusexc"].DBusBaseError as error:
-            message = _decode(error.err_message) or os.strerror(abs(error.errno))
-            raise BusError(message, _decode(error.err_name) or "") from None
+        except failure as error:
+            message = _decode(getattr(error, "err_message", "")) or os.strerror(abs(error.errno))
+            raise BusError(message, abs(error.errno)) from None
         finally:
             bus.close()

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from hermes_units.system.procs import read_proc
@@ -13,9 +14,12 @@ def is_unified() -> bool:
     return (ROOT / "cgroup.controllers").exists()
 
 
-def own() -> Path:
-    path = next((line[3:] for line in read_proc("/proc/self/cgroup").splitlines() if line.startswith("0::")), "")
-    return ROOT / path.lstrip("/")
+@cache
+def of_manager(kind: str, uid: int) -> Path:
+    """The top of a manager's tree, found without asking the manager."""
+    init = next((line[3:] for line in read_proc("/proc/1/cgroup").splitlines() if line.startswith("0::")), "")
+    top = ROOT / init.removesuffix("/init.scope").lstrip("/")
+    return top if kind == "system" else top / f"user.slice/user-{uid}.slice/user@{uid}.service"
 
 
 def controllers(cgroup: Path) -> list[str]:

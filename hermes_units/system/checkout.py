@@ -20,6 +20,7 @@ class Look(NamedTuple):
 
     digest: int | None
     newest: float  # The wall-clock time of the latest change that can be dated.
+    size: int  # It falls when something was deleted or committed, which has no date.
 
 
 class Baseline(NamedTuple):
@@ -79,7 +80,7 @@ class Checkout:
         for path, info in self.walk():
             newest = max(newest, info.st_ctime)
             digest += _checksum(path) if stat.S_ISDIR(info.st_mode) else _checksum(path, info.st_size, info.st_mtime_ns)
-        return Look(digest, newest)
+        return Look(digest, newest, 0)
 
     def _look_at(self, top: Path, status: Status) -> Look:
         digest, newest = _checksum(status.head), 0.0
@@ -91,7 +92,7 @@ class Checkout:
                 info = None
             # A deletion, or a change inside a nested repository, has no date.
             newest = max(newest, info.st_ctime if info and not stat.S_ISDIR(info.st_mode) else 0)
-        return Look(digest, newest)
+        return Look(digest, newest, len(status.paths))
 
     def _stamp(self, path: Path) -> str:
         if os.path.lexists(path / ".git") and not path.is_symlink() and path != self.top:
@@ -157,9 +158,9 @@ class Checkout:
             (scratch / "info/alternates").write_bytes(os.fsencode(objects) + b"\n")
             env = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_OBJECT_DIRECTORY": str(scratch)}
             listing = b"".join(os.fsencode(path) + b"\0" for path in _fitting(self.top, paths))
-            git.run("-c", "core.splitIndex=false", "read-tree", base, stdin=b"", **env)
-            git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listing, **env)
-            return git.run("diff-index", "--cached", "--patch", "--binary", base, stdin=b"", **env)
+            git.run("-c", "core.splitIndex=false", "read-tree", base, env=env)
+            git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listing, env=env)
+            return git.run("diff-index", "--cached", "--patch", "--binary", base, env=env)
         finally:
             remove_tree(scratch)
 

@@ -25,6 +25,13 @@ def open_regular(path: Path, flags: int = os.O_RDONLY) -> int:
     return fd
 
 
+def open_fifo(path: Path) -> int:
+    """For writing too, so that writers can come and go with no end of file in between."""
+    with suppress(FileExistsError):
+        os.mkfifo(path, 0o600)
+    return os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+
 def read_bytes(path: Path, limit: int = 16 * MIB) -> bytes:
     with open(open_regular(path), "rb") as file:
         data = file.read(min(os.fstat(file.fileno()).st_size, limit) + 1)
@@ -39,10 +46,10 @@ def decode_text(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_json(path: Path) -> dict[str, Any] | None:
+def read_json(path: Path, limit: int = 16 * MIB) -> dict[str, Any] | None:
     """A JSON object, or None if the file is missing or holds anything else."""
     try:
-        value = json.loads(read_bytes(path))
+        value = json.loads(read_bytes(path, limit))
     except (OSError, ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None

@@ -33,12 +33,13 @@ class Git:
         self.timeout = timeout
         self.env = {name: value for name, value in env.items() if name.startswith(_KEPT)}
 
-    def run(self, *args: str, stdin: bytes = b"", **extra_env: str) -> bytes:
+    def run(self, *args: str, stdin: bytes = b"", nothing: int = 0, env: Mapping[str, str] | None = None) -> bytes:
+        """`nothing` is the exit status by which this command says that it found nothing."""
         # A file monitor is a daemon, which would outlive us.
         argv = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *args]
-        env = self.env | {"LC_ALL": "C"} | extra_env
+        env = {**self.env, "LC_ALL": "C", **(env or {})}
         reply = capture(argv, timeout=self.timeout, env=env, cwd=self.directory, stdin=stdin)
-        if reply.status:
+        if reply.status not in (0, nothing):
             said = reply.stderr.decode(errors="replace").strip().partition("\n")[0]
             raise GitError(said or f"git {args[0]} exited with status {reply.status}")
         return reply.stdout

@@ -120,7 +120,8 @@ def read_ready(fd: int) -> bytes:
 
 def original_environment() -> dict[str, str]:
     """As our caller gave it. `os.environ` gains LC_CTYPE when Python starts in the C locale."""
-    entries = (entry.partition("=") for entry in read_proc("/proc/self/environ").split("\0"))
+    raw = read_proc("/proc/self/environ").encode(errors="surrogateescape")
+    entries = (os.fsdecode(entry).partition("=") for entry in raw.split(b"\0"))
     return {name: value for name, equals, value in entries if name and equals} or dict(os.environ)
 
 

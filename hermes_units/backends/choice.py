@@ -1,0 +1,70 @@
+"""Picks the backend, and refuses what it could not enforce."""
+
+import os
+from typing import NamedTuple
+
+from hermes_units.backends import units
+from hermes_units.backends.properties import controller_of
+from hermes_units.core.errors import Refusal, Unavailable
+from hermes_units.core.settings import DECLARED, Settings
+from hermes_units.system import accounts, bus, cgroups
+
+_SYSTEMD_ONLY = ("memory_max", "cpu_quota", "tasks_max", "property", "uid", "scope")
+
+
+class Choice(NamedTuple):
+    backend: str
+    manager: str | None
+    warnings: list[str]
+
+
+def linger_remedy() -> str:
+    return f"run `loginctl enable-linger {accounts.name_of(os.geteuid())}`"
+
+
+def obstacle(manager: str) -> tuple[str, str] | None:
+    """Why systemd cannot be used here, and the remedy."""
+    if not bus.is_booted():
+        return "systemd is not running here", "use a host that runs systemd for the full promise"
+    if not cgroups.is_unified():
+        return "this host does not use cgroup v2", "boot with systemd.unified_cgroup_hierarchy=1"
+    if not os.path.exists(bus.Manager(manager).socket):
+        remedy = linger_remedy() if manager == "user" else "see `systemctl status`"
+        return f"the {manager} manager of this account is not running", remedy
+    return None
+
+
+def choose(settings: Settings) -> Choice:
+    manager = "system" if accounts.can_be_root() else "user"
+    problem = obstacle(manager)
+    if problem and settings.backend == "systemd":
+        raise Unavailable(*problem)
+    if settings.nice is not None and settings.nice < os.nice(0) and not accounts.can_be_root():
+        raise Refusal(f"only root can lower niceness to {settings.nice}", f"give --nice {os.nice(0)} or more")
+    warnings = []
+    if problem or settings.backend == "process":
+        for key in _SYSTEMD_ONLY:
+            if getattr(settings, key):
+                remedy = problem[1] if problem else "use --backend systemd"
+                raise Refusal(f"the process backend cannot enforce {DECLARED[key].flag}", f"leave it out, or {remedy}")
+        if problem and settings.backend == "auto":
+            return Choice("process", None, [f"using the process backend: {'; '.join(problem)}"])
+    else:
+        _check_limits(settings, manager)
+    if manager == "user" and not problem and not accounts.lingers(os.geteuid()):
+        warnings.append(f"linger is off, so logging out would end this run; {linger_remedy()}")
+    return Choice("process", None, warnings) if settings.backend == "process" else Choice("systemd", manager, warnings)
+
+
+def _check_limits(settings: Settings, manager: str) -> None:
+    for limit in units.limits(settings):
+        controller = controller_of(limit.name)
+        # systemd would accept the limit and do nothing.
+        if controller and controller not in cgroups.controllers(cgroups.of_manager(manager, os.geteuid())):
+            remedy = "delegate it to user@.service" if manager == "user" else "enable it for cgroup v2"
+            fact = f"{limit.name} needs the {controller} cgroup controller, which the {manager} manager lacks"
+            raise Refusal(fact, f"{remedy}, or leave the limit out")
+        if settings.scope and not controller:
+            raise Refusal(f"a scope cannot have {limit.name}", "leave out --scope or that --property")
+        if settings.uid and settings.verify:
+            raise Refusal("under --uid, --verify would run outside the limits", "verify within the worker's command")

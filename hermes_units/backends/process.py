@@ -1,0 +1,149 @@
+"""The process backend: a warden, forked from the watchdog, does what systemd would.
+
+The warden is the worker's parent and a child subreaper, so nothing escapes by forking. Each of the two covers for
+the other: if the watchdog dies or wedges, the warden ends the tree and writes the summary; if the warden dies, the
+tree falls to the watchdog, which is a subreaper too.
+"""
+
+import math
+import os
+import resource
+import select
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+from hermes_units.backends.worker import Outside, Worker
+from hermes_units.core.outcomes import Exit
+from hermes_units.core.records import Spec
+from hermes_units.store import code
+from hermes_units.store.launch import Runtime
+from hermes_units.system import procs
+
+# The watchdog's own deadline comes first; the warden's is for a watchdog that is frozen.
+_BACKSTOP = 2.0
+
+
+def exit_message(status: int) -> str:
+    return f"exit {os.waitstatus_to_exitcode(status)}"
+
+
+class Warden:
+    """The watchdog's handle on it. Fork it before any thread starts."""
+
+    def __init__(self, spec: Spec) -> None:
+        procs.become_subreaper()
+        orders, self._orders = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        watchdog = os.getpid()
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                os.close(self._orders)
+                _serve(spec, orders, watchdog)
+            finally:
+                os._exit(0)
+        os.close(orders)
+
+    def order(self, line: str) -> None:
+        with suppress(OSError):
+            os.write(self._orders, line.encode() + b"\n")
+
+    @property
+    def alive(self) -> bool:
+        stat = procs.stat_of(self.pid)
+        return stat is not None and stat.alive
+
+    def dismiss(self) -> None:
+        procs.send([self.pid], signal.SIGKILL)
+        os.waitpid(self.pid, 0)
+        procs.end_descendants(grace=0)
+
+
+class ProcessWorker(Worker):
+    reports_exit = True
+
+    def __init__(self, warden: Warden, step: str = "worker") -> None:
+        self._warden, self._step = warden, step
+        self._asked = False
+
+    def start(self) -> None:
+        if not self._asked:
+            self._asked = True
+            self._warden.order(f"start {self._step}")
+
+    def has_failed_to_start(self) -> str | None:
+        return "the worker's process could not be set up" if self.reported or not self._warden.alive else None
+
+    def ping(self, status: str, allowance: float | None = None) -> None:
+        self._warden.order(f"ping {allowance or 0}")
+        if not self._warden.alive:
+            return
+        with suppress(ChildProcessError):  # Only orphans of our helpers, which nobody else would reap.
+            child = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if child and child.si_pid != self._warden.pid and os.getsid(child.si_pid) != child.si_pid:
+                os.waitpid(child.si_pid, os.WNOHANG)
+
+    def members(self) -> list[int]:
+        return procs.descendants(self._warden.pid if self._warden.alive else os.getpid())
+
+    def terminate(self, *, unhealthy: bool) -> None:
+        procs.send(self.members(), signal.SIGTERM)
+
+    def outside(self, patience: float) -> Outside | None:
+        return None
+
+    def collect(self) -> Exit:
+        self._warden.order("ended")
+        return self.reported or Exit()
+
+    def close(self) -> None:
+        self._warden.dismiss()
+
+
+def _serve(spec: Spec, orders: int, watchdog: int) -> None:
+    procs.set_name("hermes-warden")
+    procs.become_subreaper()
+    signals = procs.signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    settings, runtime = spec.settings, Runtime.of(spec)
+    worker: subprocess.Popen[bytes] | None = None
+    deadline, silent_at, result = math.inf, time.monotonic() + max(settings.watchdog_sec, 180), "signal"
+    while True:
+        now = time.monotonic()
+        ready = select.select([orders, signals], [], [], min(max(min(deadline, silent_at) - now, 0), 3600))[0]
+        procs.read_ready(signals)
+        if orders in ready:
+            if not (data := procs.read_ready(orders)):
+                break
+            for verb, _, value in (line.partition(" ") for line in data.decode().splitlines()):
+                if verb == "ping":
+                    silent_at = time.monotonic() + max(float(value), settings.watchdog_sec)
+                elif verb == "ended":
+                    deadline = math.inf
+                else:
+                    argv = code.command(spec.code, "execstep", str(runtime.path), value)
+                    worker = subprocess.Popen(argv, start_new_session=True)
+                    deadline = time.monotonic() + (settings.timeout or math.inf) + _BACKSTOP
+        _reap(runtime, worker.pid if worker else 0)
+        if time.monotonic() >= deadline:
+            runtime.tell("deadline")
+            procs.end_descendants(settings.kill_after)
+            deadline = math.inf
+        elif time.monotonic() >= silent_at and not ready:
+            result = "watchdog"
+            if os.getppid() == watchdog:
+                procs.send([watchdog], signal.SIGKILL)
+            break
+    procs.end_descendants(settings.kill_after)
+    argv = code.command(spec.code, "boot", "recover", str(runtime.path))
+    # In a child, so that our share of the run's lock lasts until the summary is written.
+    subprocess.run(argv, env={"SERVICE_RESULT": result, "PATH": os.defpath}, check=False)
+    procs.end_descendants(grace=0)
+
+
+def _reap(runtime: Runtime, worker: int) -> None:
+    with suppress(ChildProcessError):
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            if child[0] == worker:
+                usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+                runtime.tell(f"{exit_message(child[1])} {usage.ru_utime + usage.ru_stime:.3f}")

@@ -1,0 +1,81 @@
+"""`--property`: the systemd settings that a run may add to its worker's unit."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hermes_units.core import parsers
+from hermes_units.core.errors import Refusal
+from hermes_units.core.quantities import parse_size
+from hermes_units.core.text import nearest
+from hermes_units.system.bus import Property
+
+INFINITY = 2**64 - 1
+# Each of these, or a setting whose name starts so, would defeat the deadline, the kill, the recording or the summary.
+_BREAKS_THE_PROMISE = (
+    *("Kill", "SendSIG", "FinalKill", "Timeout", "Runtime", "Restart", "Standard", "Exec", "Type", "ExitType"),
+    *("RemainAfterExit", "BindsTo", "After", "Before", "Slice", "CollectMode", "OOM", "Watchdog", "Notify", "Delegate"),
+    *("User", "Group", "DynamicUser", "Environment", "SuccessExitStatus", "RefuseManual", "PAMName", "PrivatePIDs"),
+)
+
+
+def _boolean(text: str) -> bool:
+    yes, no = ("yes", "true", "on", "1"), ("no", "false", "off", "0")
+    return parsers.choice(*yes, *no)(text.lower()) in yes
+
+
+def _amount(text: str) -> int:
+    return INFINITY if text == "infinity" else parse_size(text)
+
+
+def _paths(text: str) -> list[str]:
+    return [parsers.matching(r"-?/[\w@+.,/-]*", "absolute paths of plain characters")(word) for word in text.split()]
+
+
+_KINDS: tuple[tuple[str, Callable[[str], Any], str], ...] = (
+    ("t", _amount, "MemoryMin MemoryLow MemoryHigh MemoryMax MemorySwapMax TasksMax"),
+    ("t", parsers.integer(1, 10000), "CPUWeight IOWeight"),
+    ("t", _amount, "LimitAS LimitCORE LimitCPU LimitDATA LimitFSIZE LimitMEMLOCK LimitNOFILE LimitNPROC LimitSTACK"),
+    ("i", parsers.integer(0, 7), "IOSchedulingPriority"),
+    (
+        "i",
+        lambda text: (
+            ("realtime", "best-effort", "idle").index(parsers.choice("realtime", "best-effort", "idle")(text)) + 1
+        ),
+        "IOSchedulingClass",
+    ),
+    ("s", parsers.choice("yes", "no", "true", "false", "full", "strict"), "ProtectSystem"),
+    ("s", parsers.choice("yes", "no", "true", "false", "read-only", "tmpfs"), "ProtectHome"),
+    ("s", parsers.choice("default", "invisible", "noaccess", "ptraceable"), "ProtectProc"),
+    ("as", _paths, "ReadWritePaths ReadOnlyPaths InaccessiblePaths"),
+    ("b", _boolean, "NoNewPrivileges PrivateTmp PrivateDevices PrivateNetwork PrivateIPC PrivateMounts PrivateUsers"),
+    ("b", _boolean, "ProtectClock ProtectControlGroups ProtectHostname ProtectKernelLogs ProtectKernelModules"),
+    ("b", _boolean, "ProtectKernelTunables RestrictRealtime RestrictSUIDSGID LockPersonality MemoryDenyWriteExecute"),
+    ("b", _boolean, "CPUAccounting IOAccounting IPAccounting"),
+)
+SUPPORTED = {name: (signature, parse) for signature, parse, names in _KINDS for name in names.split()}
+_FLAGS = {"CPUQuota": "--cpu-quota", "Nice": "--nice", "WorkingDirectory": "--repo"}
+
+
+def parse_property(assignment: str) -> list[Property]:
+    name, _, text = assignment.partition("=")
+    if name.startswith(_BREAKS_THE_PROMISE):
+        raise Refusal(f"--property {name} would break the supervision of the run", "leave it out; see `run --help`")
+    if name not in SUPPORTED:
+        guess = _FLAGS.get(name) or " or ".join(nearest(name, SUPPORTED, 2))
+        remedy = (f"use {guess}, or " if guess else "") + "put it in a drop-in under hermes-run-.service.d"
+        raise Refusal(f"--property does not know {name}", remedy)
+    signature, parse = SUPPORTED[name]
+    try:
+        value = parse(text)
+    except ValueError as error:
+        raise Refusal(f"--property {name} cannot be {text!r}", str(error)) from None
+    # In a unit file one value sets both limits; on the bus they are two properties.
+    return [
+        Property(each, signature, value) for each in ([name, f"{name}Soft"] if name.startswith("Limit") else [name])
+    ]
+
+
+def controller_of(name: str) -> str | None:
+    prefixes = {"Memory": "memory", "TasksMax": "pids", "CPUQuota": "cpu", "CPUWeight": "cpu", "IOWeight": "io"}
+    found = (controller for prefix, controller in prefixes.items() if name.startswith(prefix))
+    return None if name == "MemoryDenyWriteExecute" else next(found, None)

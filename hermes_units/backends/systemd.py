@@ -1,0 +1,141 @@
+"""The watchdog's side of the systemd backend. systemd owns the deadline and the kill."""
+
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from hermes_units.backends import units
+from hermes_units.backends.properties import INFINITY
+from hermes_units.backends.worker import Outside, Worker
+from hermes_units.core import names
+from hermes_units.core.outcomes import Exit
+from hermes_units.core.records import Spec
+from hermes_units.system import bus, cgroups
+from hermes_units.system.files import wait_until
+from hermes_units.system.notify import notify
+
+_OVER = ("inactive", "failed")
+
+
+class SystemdWorker(Worker):
+    lateness = 2.0
+
+    def __init__(self, spec: Spec, step: str = "worker") -> None:
+        assert spec.manager and spec.unit
+        self._spec, self._step, self._kind = spec, step, spec.manager
+        self._unit = spec.unit if step == "worker" else names.verify_unit(spec.id)
+        self._interface = self._unit.rpartition(".")[2].title()
+        self.reports_exit = self._interface == "Scope"
+        self._slice = cgroups.of_manager(spec.manager, spec.uid) / names.SLICE
+        self._cgroup = self._slice / self._unit
+        self._measured = Exit()
+        self._slice_oom_kills = cgroups.counter(self._slice, "memory.events", "oom_kill")
+        self._events: int | None = None
+        self._ending = self._failure = ""
+        self._asked = False
+
+    def start(self) -> None:
+        notify("READY=1")
+        with suppress(bus.BusError):
+            bus.library()  # Now, while the worker starts, and while the package is certainly installed.
+        if self._step != "worker" and not self._asked:
+            self._asked = True
+            try:
+                bus.Manager(self._kind).start_transient(self._unit, units.worker(self._spec, self._step), {})
+            except bus.BusError as error:
+                self._failure = str(error)
+
+    def has_failed_to_start(self) -> str | None:
+        with suppress(bus.BusError):
+            unit = self._read(1, "Unit.ActiveState", "Unit.Job", "Service.ExecMainStatus", f"{self._interface}.Result")
+            if unit["ActiveState"] in _OVER and not unit["Job"][0]:
+                status = f"result {unit['Result']}, status {unit['ExecMainStatus']}"
+                return self._failure or f"systemd could not start {self._unit} ({status})"
+        return self._failure or None
+
+    def ping(self, status: str, allowance: float | None = None) -> None:
+        limit = round(max(allowance or 0, self._spec.settings.watchdog_sec) * 1e6)
+        extension = [f"EXTEND_TIMEOUT_USEC={round(allowance * 1e6)}"] if allowance else []
+        notify(f"WATCHDOG_USEC={limit}", "WATCHDOG=1", f"STATUS={status}", *extension)
+
+    def members(self) -> list[int]:
+        return cgroups.members(self._cgroup)
+
+    def terminate(self, *, unhealthy: bool) -> None:
+        # Either one takes the watchdog's unit out of `active`, and BindsTo= then stops the worker.
+        self._ending = self._ending or ("WATCHDOG=trigger" if unhealthy else "STOPPING=1")
+        notify(self._ending)
+
+    def remind(self) -> None:
+        if self._ending and not self.outside(0.1):
+            notify(self._ending)
+
+    def kill(self) -> None:
+        cgroups.kill(self._cgroup)
+        super().kill()
+
+    def outside(self, patience: float) -> Outside | None:
+        with suppress(bus.BusError):
+            manager = bus.Manager(self._kind, patience)
+            result = self._read(patience, f"{self._interface}.Result")["Result"]
+            own = manager.read(names.watchdog_unit(self._spec.id), ["Unit.Job", "Unit.ActiveState", "Service.Result"])
+            if own["Result"] == "watchdog":
+                return Outside.WATCHDOG_TIMEOUT
+            if own["Job"][0] or own["ActiveState"] == "deactivating":
+                stopping = manager.read(None, ["Manager.SystemState"])["SystemState"] == "stopping"
+                return Outside.SHUTDOWN if stopping else Outside.STOP
+            if result == "timeout":
+                return Outside.DEADLINE
+        return None
+
+    def begun(self) -> Sequence[int]:
+        with suppress(OSError):
+            self._events = os.open(self._cgroup / "memory.events", os.O_RDONLY)
+        self.measure()
+        return () if self._events is None else (self._events,)
+
+    def measure(self) -> None:
+        if self._events is not None:
+            with suppress(OSError):
+                os.pread(self._events, 4096, 0)  # Arms POLLPRI again.
+            kills = cgroups.counter(self._cgroup, "memory.events", "oom_kill")
+            peak = cgroups.counter(self._cgroup, "memory.peak")
+            if kills is not None:
+                self._measured = Exit(oom_kills=kills, memory_peak_bytes=peak or self._measured.memory_peak_bytes)
+
+    def collect(self, patience: float = 60) -> Exit:
+        wanted = ["Unit.LoadState", "Unit.ActiveState", "Service.ExecMainCode", "Service.ExecMainStatus"]
+        wanted += [f"{self._interface}.{name}" for name in ("Result", "CPUUsageNSec", "MemoryPeak")]
+        unit: dict[str, Any] = {}
+
+        def settled() -> bool:
+            unit.update(self._read(patience, *wanted))
+            return unit["ActiveState"] in _OVER
+
+        with suppress(bus.BusError):
+            wait_until(settled, 10)
+        reported = self.reported or Exit()
+        death = self._measured._replace(code=reported.code, signal=reported.signal)
+        if unit.get("LoadState") != "loaded":
+            return death
+        if unit["ExecMainCode"] == os.CLD_EXITED:
+            death = death._replace(code=unit["ExecMainStatus"])
+        elif unit["ExecMainCode"]:
+            death = death._replace(signal=unit["ExecMainStatus"])
+        cpu, peak = (None if unit[name] in (None, INFINITY) else unit[name] for name in ("CPUUsageNSec", "MemoryPeak"))
+        if death.rc == 128 + signal.SIGKILL and death.oom_kills == 0 and self._missed_oom_kill():
+            death = death._replace(oom_kills=1)
+        return death._replace(
+            unit_result=unit["Result"],
+            cpu_s=None if cpu is None else round(cpu / 1e9, 3),
+            memory_peak_bytes=peak or death.memory_peak_bytes,
+        )
+
+    def _missed_oom_kill(self) -> bool:
+        """systemd can remove the cgroup before we have read its last count; the slice's count includes it."""
+        return (cgroups.counter(self._slice, "memory.events", "oom_kill") or 0) > (self._slice_oom_kills or 0)
+
+    def _read(self, patience: float, *properties: str) -> dict[str, Any]:
+        return bus.Manager(self._kind, patience).read(self._unit, properties)

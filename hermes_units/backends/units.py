@@ -1,0 +1,115 @@
+"""The transient units of a run. They hold no user's text: a reload would parse it again, and anybody can read it."""
+
+from hermes_units.backends.properties import INFINITY, parse_property
+from hermes_units.core import names
+from hermes_units.core.records import Spec
+from hermes_units.core.settings import Settings
+from hermes_units.store import code
+from hermes_units.store.launch import Runtime
+from hermes_units.system.bus import Property
+
+# Covers git and the journal before and after the worker; longer steps extend it as they begin.
+HOUSEKEEPING = 180.0
+_SIGUSR1 = 10
+
+
+def _microseconds(seconds: float) -> int:
+    return max(round(seconds * 1e6), 1000)  # systemd reads 0 as infinity.
+
+
+def _command(name: str, argv: list[str]) -> Property:
+    return Property(name, "a(sasb)", [(argv[0], argv, False)])
+
+
+def _common(description: str, uid: int | None = None) -> list[Property]:
+    return [
+        Property("Description", "s", description),
+        Property("Slice", "s", names.SLICE),
+        Property("CollectMode", "s", "inactive-or-failed"),
+        *([Property("User", "s", str(uid))] if uid else []),
+    ]
+
+
+def _account(spec: Spec) -> int | None:
+    return spec.uid if spec.manager == "system" else None
+
+
+def limits(settings: Settings) -> list[Property]:
+    found = [each for assignment in settings.property for each in parse_property(assignment)]
+    if settings.memory_max:
+        # Without this, the limit only makes the worker swap.
+        swap = [] if any(each.name == "MemorySwapMax" for each in found) else [Property("MemorySwapMax", "t", 0)]
+        found += [Property("MemoryMax", "t", settings.memory_max), *swap]
+    if settings.cpu_quota:
+        found.append(Property("CPUQuotaPerSecUSec", "t", _microseconds(settings.cpu_quota / 100)))
+    if settings.tasks_max:
+        found.append(Property("TasksMax", "t", settings.tasks_max))
+    return found
+
+
+def _bounded(spec: Spec, step: str) -> list[Property]:
+    settings, watchdog = spec.settings, names.watchdog_unit(spec.id)
+    return [
+        *_common(f"hermes-units {step} {spec.id}", _account(spec)),
+        Property("BindsTo", "as", [watchdog]),
+        Property("After", "as", [watchdog]),
+        Property("RuntimeMaxUSec", "t", _microseconds(settings.timeout) if settings.timeout else INFINITY),
+        Property("TimeoutStopUSec", "t", _microseconds(settings.kill_after)),
+        Property("KillMode", "s", "control-group"),
+        *limits(settings),
+    ]
+
+
+def worker(spec: Spec, step: str = "worker") -> list[Property]:
+    nice = spec.settings.nice
+    return [
+        *_bounded(spec, step),
+        _command("ExecStart", code.command(spec.code, "execstep", str(Runtime.of(spec).path), step)),
+        Property("Type", "s", "exec"),
+        # The unit outlasts its main process, so that the watchdog can count the leftovers before they are ended.
+        Property("ExitType", "s", "cgroup"),
+        Property("StandardInput", "s", "null"),
+        Property("OOMPolicy", "s", "continue"),
+        *([] if nice is None else [Property("Nice", "i", nice)]),
+    ]
+
+
+def scope(spec: Spec, pid: int) -> list[Property]:
+    return [*_bounded(spec, "worker"), Property("PIDs", "au", [pid])]
+
+
+def watchdog(spec: Spec) -> list[Property]:
+    settings, directory = spec.settings, str(Runtime.of(spec).path)
+    watched = [str(spec.unit), *([names.verify_unit(spec.id)] if settings.verify else [])]
+    recover = " ".join(code.command(spec.code, "boot", "recover", directory))
+    hooks = sum(hook["timeout"] for hook in settings.hooks)
+    return [
+        *_common(f"hermes-units watchdog {spec.id}", _account(spec)),
+        _command("ExecStart", code.command(spec.code, "boot", "watch", directory)),
+        # A watchdog that finished its work has removed the directory, which saves starting Python again.
+        _command("ExecStopPost", ["/bin/sh", "-c", f"test ! -d {directory} || exec {recover}"]),
+        Property("Type", "s", "notify"),
+        Property("NotifyAccess", "s", "main"),
+        Property("SyslogIdentifier", "s", "hermes-units"),
+        # Keeps the worker's unit loaded, with its result, until we have read it.
+        Property("Before", "as", watched),
+        # A stop job on the worker then shows as one on us; its exit status alone could not tell.
+        Property("PartOf", "as", watched),
+        Property("WatchdogUSec", "t", _microseconds(settings.watchdog_sec)),
+        Property("WatchdogSignal", "i", _SIGUSR1),
+        Property("TimeoutStartUSec", "t", _microseconds(max(settings.watchdog_sec, HOUSEKEEPING))),
+        Property("TimeoutStopUSec", "t", _microseconds(settings.kill_after + HOUSEKEEPING + 3 * hooks)),
+        Property("KillMode", "s", "mixed"),
+        Property("OOMPolicy", "s", "continue"),
+    ]
+
+
+def keeper(argv: list[str]) -> list[Property]:
+    return [
+        *_common("hermes-units queue"),
+        _command("ExecStart", argv),
+        Property("SyslogIdentifier", "s", "hermes-units"),
+        Property("Restart", "s", "on-failure"),
+        Property("RestartUSec", "t", 500_000),
+        Property("StartLimitIntervalUSec", "t", 0),
+    ]

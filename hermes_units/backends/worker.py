@@ -1,0 +1,69 @@
+"""What the watchdog needs from a backend."""
+
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from hermes_units.core.outcomes import Exit
+from hermes_units.system import procs
+
+
+class Outside(Enum):
+    """Who, other than the watchdog, has begun to end the worker."""
+
+    DEADLINE = auto()
+    STOP = auto()
+    SHUTDOWN = auto()
+    WATCHDOG_TIMEOUT = auto()
+
+
+class Worker(ABC):
+    """One contained command: the worker itself, or --verify."""
+
+    # How long the backend's own deadline and SIGKILL may be late before the watchdog steps in.
+    lateness = 0.0
+    # The exit status arrives as a message from the worker's parent.
+    reports_exit = False
+    reported: Exit | None = None
+
+    @abstractmethod
+    def start(self) -> None:
+        """May be called again until the worker has said hello."""
+
+    @abstractmethod
+    def has_failed_to_start(self) -> str | None: ...
+
+    @abstractmethod
+    def ping(self, status: str, allowance: float | None = None) -> None:
+        """The watchdog is well. With `allowance`, its next sign of life may take that long."""
+
+    @abstractmethod
+    def members(self) -> list[int]: ...
+
+    @abstractmethod
+    def terminate(self, *, unhealthy: bool) -> None:
+        """Begin to end the whole tree, with SIGTERM."""
+
+    @abstractmethod
+    def outside(self, patience: float) -> Outside | None: ...
+
+    @abstractmethod
+    def collect(self) -> Exit:
+        """Once the tree is empty."""
+
+    def kill(self) -> None:
+        procs.send(self.members(), signal.SIGKILL)
+
+    def remind(self) -> None:  # noqa: B027
+        """Repeat a `terminate` that may have been lost."""
+
+    def begun(self) -> Sequence[int]:
+        """The worker runs. Returns descriptors on which POLLPRI asks for `measure`."""
+        return ()
+
+    def measure(self) -> None:  # noqa: B027
+        """Read the counters that vanish with the tree."""
+
+    def close(self) -> None:  # noqa: B027
+        """The run has been released."""

@@ -1,0 +1,76 @@
+"""Our own output."""
+
+import json
+import os
+import select
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from hermes_units.core.records import FORMAT
+from hermes_units.core.text import printable
+
+_ERASE = b"\r\x1b[K"
+
+
+def write(fd: int, data: bytes) -> None:
+    """Also to a descriptor that somebody else has made non-blocking."""
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(fd, view) :]
+        except BlockingIOError:
+            select.select([], [fd], [])
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    write(1, "".join(f"{line}\n" for line in lines).encode(sys.stdout.encoding, "backslashreplace"))
+
+
+def print_json(data: dict[str, Any]) -> None:
+    print_lines([json.dumps({"format": FORMAT} | data, indent=2)])
+
+
+class Screen:
+    """stderr: our few lines, and on a terminal one live line that keeps out of the way of all other output."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._shown = False
+        self._mid_line = False
+
+    @property
+    def is_live(self) -> bool:
+        try:
+            return os.tcgetpgrp(2) == os.getpgrp() and os.environ.get("TERM") != "dumb"
+        except OSError:
+            return os.isatty(2) and os.environ.get("TERM") != "dumb"
+
+    def pass_on(self, fd: int, data: bytes) -> None:
+        """A reader that has gone is no reason to end a run."""
+        with suppress(OSError):
+            if not os.isatty(fd):
+                write(fd, data)
+                return
+            with self._lock:
+                self.live("")
+                write(fd, data)
+                self._mid_line = not data.endswith(b"\n")
+
+    def say(self, text: str) -> None:
+        start = "\n" if self._mid_line and os.isatty(2) else ""
+        self.pass_on(2, f"{start}hermes-units: {printable(text)}\n".encode(errors="backslashreplace"))
+
+    def live(self, text: str) -> None:
+        """An empty text takes the line away."""
+        if (self._shown or (text and self.is_live and not self._mid_line)) and self._lock.acquire(blocking=False):
+            with suppress(OSError):
+                width = (os.get_terminal_size(2).columns or 80) - 1
+                self._shown = bool(text)
+                write(2, _ERASE + text[:width].encode())
+            self._lock.release()
+
+
+screen = Screen()

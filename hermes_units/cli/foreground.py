@@ -1,0 +1,93 @@
+"""A client that stays with its run: it passes the output on, shows a live line and turns signals into stops."""
+
+import signal
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_units.cli.console import screen
+from hermes_units.core.outcomes import Outcome, Verdict, signal_name
+from hermes_units.core.records import Spec
+from hermes_units.core.summary import Summary
+from hermes_units.dispatch import control
+from hermes_units.finish.queueing import pool_of
+from hermes_units.report import views
+from hermes_units.store import relay, sentinels
+from hermes_units.store.run import Run
+from hermes_units.system import procs
+
+
+def standing(run: Run) -> str:
+    """Where a queued run stands, and what holds it."""
+    assert run.spec
+    pool = pool_of(run.spec)
+    ticket = pool.ticket(run.id)
+    paused = sentinels.engaged(map(Path, ticket.sentinels)) if ticket else []
+    hold = f"paused by {paused[0]}" if paused else pool.hold() and "the pool is held; see `hermes-units status`"
+    return f"{run.id} is queued, number {pool.place_of(run.id)} in the pool {pool.name}" + (f"; {hold}" if hold else "")
+
+
+class Foreground:
+    """Make it before the run is accepted, so that no output and no signal is missed."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._signals = procs.signal_pipe(signal.SIGINT, signal.SIGTERM)
+        self._receiver = relay.Receiver(spec)
+        self._thread = threading.Thread(target=self._pass_output_on, daemon=True)
+        self._caught: list[int] = []
+        self._asked: tuple[str, int] | None = None
+        self._insist_at = float("inf")
+        self._standing = ""
+        self._next_look = 0.0
+
+    def _pass_output_on(self) -> None:
+        for stream, data in self._receiver.frames():
+            if stream == relay.NOTE:
+                note = data.decode(errors="surrogateescape")
+                screen.say(f"warning: {note}")
+            else:
+                screen.pass_on(stream, data)
+
+    def follow(self, run: Run) -> Summary:
+        self._thread.start()
+        summary = control.wait_for_last(run, self._tick, self._signals)
+        self._receiver.end()
+        # The reader sets the pace from here, unless a signal says to go.
+        while self._thread.is_alive():
+            self._caught += procs.read_ready(self._signals)
+            self._thread.join(1 if self._caught else 0.2)
+            if self._caught:
+                break
+        screen.live("")
+        return summary
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._receiver.end()
+
+    def _tick(self, run: Run) -> float:
+        now = time.monotonic()
+        self._caught += procs.read_ready(self._signals)
+        if self._caught and self._asked != (run.id, len(self._caught)):
+            self._asked, first = (run.id, len(self._caught)), self._caught[0]
+            reason = f"the client got {signal_name(first)}"
+            control.request_stop(
+                run, Verdict(Outcome.STOPPED, reason, "stop", status=128 + first), now=self._asked[1] > 1
+            )
+            self._insist_at = now + control.ANSWER_TIME
+            if screen.is_live and self._asked[1] == 1:
+                screen.say("stopping; press Ctrl-C again to kill at once")
+        if now >= self._insist_at:
+            self._insist_at = float("inf")
+            if not control.has_answered(run):
+                control.insist(run)
+        queued = run.is_queued()
+        if now >= self._next_look and (queued or screen.is_live):
+            self._next_look = now + 0.5
+            if not queued:
+                screen.live(views.live_line(run.view()))
+            elif (said := standing(run)) != self._standing:
+                self._standing = said
+                screen.say(said)
+        return min(0.5 if screen.is_live else 3600, max(self._insist_at - now, 0))

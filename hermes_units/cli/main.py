@@ -1,0 +1,96 @@
+"""The executables. A command's module is imported only when it is used."""
+
+import gc
+import os
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from hermes_units import __version__
+from hermes_units.core.errors import Refusal
+
+COMMANDS = {
+    "run": "run.run",
+    "chat": "run.chat",
+    "list": "browse.list_runs",
+    "show": "browse.show",
+    "logs": "browse.logs",
+    "wait": "operate.wait",
+    "stop": "operate.stop",
+    "rerun": "operate.rerun",
+    "config": "config.config",
+}
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, name = COMMANDS[cmd_name].partition(".")
+        command: click.Command = getattr(import_module(f"hermes_units.cli.{module}"), name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings=_SETTINGS)
+@click.version_option(__version__, prog_name="hermes-units", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Run unattended workers so that they never hang, leave nothing behind and always say why they ended.
+
+    \b
+    Examples:
+      hermes-units run --timeout 10m --idle 2m -- make test
+      hermes-units chat --brief fix.md --repo /srv/app --detach
+      hermes-units list
+      hermes-units postmortem fix
+    """
+
+
+def _exit_with(command: click.Command, name: str, **extra: Any) -> NoReturn:
+    gc.freeze()
+    # With a standard stream closed, the next file that we open would take its place.
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+    status, message = 2, None
+    try:
+        status = command.main(prog_name=name, standalone_mode=False, **extra) or 0
+    except Refusal as refusal:
+        status, message = refusal.status, str(refusal)
+    except click.UsageError as error:
+        if type(error).__name__ == "NoArgsIsHelpError":
+            error.show()
+        else:
+            message = (
+                f"{error.format_message().rstrip('.')}; see `{error.ctx.command_path if error.ctx else name} --help`"
+            )
+    except click.Abort:
+        status = 130
+    except OSError as error:
+        status, message = 69, f"{error}; see `hermes-units doctor`"
+    if message:
+        from hermes_units.cli.console import screen
+
+        screen.say(message)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    os._exit(status)  # Tearing the interpreter down would add a tenth to a short run.
+
+
+def main() -> NoReturn:
+    _exit_with(cli, "hermes-units")
+
+
+def drop_in() -> NoReturn:
+    """hermes-worker-run: `run --quiet`, with the defaults of the script that it replaces."""
+    from hermes_units.cli.run import run
+    from hermes_units.dispatch.config import Layer
+
+    root = os.path.abspath(os.path.join(os.environ.get("TMPDIR") or "/tmp", "hermes-workers"))
+    values = {"quiet": True, "timeout": 900.0, "work_root": root}
+    _exit_with(run, "hermes-worker-run", obj=Layer(values, dict.fromkeys(values, "hermes-worker-run")), **_SETTINGS)

@@ -1,0 +1,156 @@
+"""Settings in layers: flag, job file, environment, the account's config, the host's config, default."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hermes_units.core.errors import Refusal
+from hermes_units.core.masking import unmask
+from hermes_units.core.settings import DECLARED, Setting, Settings
+from hermes_units.core.text import nearest, shorten
+from hermes_units.store import places
+from hermes_units.system.files import MIB, decode_text, read_bytes
+
+_POOL_KEYS = ("max_concurrent", "daily_max_cost", "daily_max_tokens", "breaker_delay")
+
+
+class Layer(NamedTuple):
+    values: dict[str, Any]
+    origins: dict[str, str]
+
+
+def read_text(path: Path, what: str, limit: int = MIB) -> str:
+    try:
+        return decode_text(read_bytes(path, limit))
+    except FileNotFoundError:
+        raise Refusal(f"{what} not found: {path}", "check the path") from None
+    except OSError as error:
+        raise Refusal(f"cannot read the {what} {path}: {error.strerror}", "give a readable text file") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise Refusal(f"{path}, line {line}: this is not UTF-8", "save the file as UTF-8") from None
+
+
+def _parse(setting: Setting[Any], value: object, where: str, base: Path | None = None) -> Any:
+    try:
+        parsed = setting.parse(value)
+    except ValueError as error:
+        shown = "" if setting.key in ("env", "hooks", "command") else f" {shorten(repr(value), 60)}"
+        raise Refusal(f"{where}: bad value{shown}", str(error)) from None
+    if setting.metavar not in ("FILE", "DIR"):
+        return parsed
+
+    def absolute(path: str) -> str:
+        return os.path.abspath(os.path.join(base or "", os.path.expanduser(path)))
+
+    try:
+        return [absolute(each) for each in parsed] if isinstance(parsed, list) else absolute(parsed)
+    except FileNotFoundError:
+        raise Refusal("the current directory no longer exists", "change to one that does") from None
+
+
+def flag_layer(flags: Mapping[str, Any]) -> Layer:
+    given = {key: value for key, value in flags.items() if value is not None and value != ()}
+    values = {key: _parse(DECLARED[key], value, DECLARED[key].flag) for key, value in given.items()}
+    return Layer(values, {key: DECLARED[key].flag for key in values})
+
+
+def _environment_layer() -> Layer:
+    layer = Layer({}, {})
+    for key, setting in DECLARED.items():
+        if setting.env and (value := os.environ.get(setting.env)):
+            layer.origins[key] = f"${setting.env}"
+            layer.values[key] = _parse(setting, value, layer.origins[key])
+    return layer
+
+
+class TomlFile:
+    def __init__(self, path: Path, what: str) -> None:
+        import tomllib
+
+        self.path, self._what = path, what
+        self._text = read_text(path, what)
+        try:
+            self._table = tomllib.loads(self._text)
+        except (tomllib.TOMLDecodeError, RecursionError, ValueError) as error:
+            hint = 'correct that line; text and durations need straight quotes, as in timeout = "10m"'
+            raise Refusal(f"{path} is not valid TOML: {error}", hint) from None
+
+    def _where(self, key: str, after: str = "") -> str:
+        start = max(self._text.find(after), 0)
+        found = re.compile(rf"(?m)^[ \t\[\"']*{re.escape(key)}[\"'\]\s]*(?:[=.#]|\]$)").search(self._text, start)
+        line = self._text.count("\n", 0, found.start()) + 1 if found else None
+        return f"{self.path}, line {line}" if line else str(self.path)
+
+    def _layer(self, table: Mapping[str, Any], allowed: list[str], section: str = "") -> Layer:
+        layer = Layer({}, {})
+        for written, value in table.items():
+            key, where = written.replace("-", "_"), self._where(written, section)
+            if key in DECLARED and key not in allowed and not section:
+                raise Refusal(f"{where}: {written} describes one job", "move it to a job file or a flag")
+            if key not in allowed:
+                guess = nearest(key.lower(), allowed, 1)
+                remedy = f"did you mean {guess[0]}?" if guess else "`hermes-units config` lists the keys"
+                raise Refusal(f"{where}: unknown key {written!r}", remedy)
+            if key in layer.values:
+                raise Refusal(f"{where}: {key} is set twice", "keep one")
+            if isinstance(value, dict) and key == "hooks":
+                raise Refusal(f"{where}: [hooks] is a single table", "start each hook with [[hooks]]")
+            try:
+                value = unmask(value, os.environ)
+            except KeyError as error:
+                raise Refusal(f"{where}: {written} needs the variable {error.args[0]}", "set it") from None
+            layer.values[key] = _parse(DECLARED[key], value, f"{where}: {written}", self.path.parent)
+            layer.origins[key] = where
+        return layer
+
+    def layer(self) -> Layer:
+        is_job = self._what == "job file"
+        allowed = [key for key, setting in DECLARED.items() if is_job or not setting.one_run]
+        return self._layer({k: v for k, v in self._table.items() if is_job or k != "pools"}, allowed)
+
+    def pool_layer(self, name: str) -> Layer:
+        """Every pool's table is checked, so that a mistake shows before the night on which it matters."""
+        pools = self._table.get("pools", {})
+        if not isinstance(pools, dict) or not all(isinstance(table, dict) for table in pools.values()):
+            raise Refusal(f"{self._where('pools')}: pools must be tables", "write [pools.NAME]")
+        layers = {each: self._layer(table, list(_POOL_KEYS), f"pools.{each}") for each, table in pools.items()}
+        return layers.get(name, Layer({}, {}))
+
+
+def find_job(job: str) -> Path:
+    """A name is looked up beside the config files; anything with a slash or .toml is a path."""
+    if "/" in job or job.endswith(".toml"):
+        return Path(job).absolute()
+    folders = [config.parent / "jobs" for config in places.config_files()]
+    for path in (*(folder / f"{job}.toml" for folder in folders), Path(job)):
+        if os.path.isfile(path):
+            return path.absolute()
+    known = sorted({path.stem for folder in folders if os.access(folder, os.R_OK) for path in folder.glob("*.toml")})
+    remedy = f"choose from {', '.join(known)}" if known else f"save one with `run --save-job {folders[0]}/{job}.toml`"
+    raise Refusal(f"there is no job {job!r}", remedy)
+
+
+def load(flags: Mapping[str, Any], job: Path | None = None, defaults: Layer | None = None) -> Settings:
+    layers = [flag_layer(flags), *([TomlFile(job, "job file").layer()] if job else []), _environment_layer()]
+    configs = [TomlFile(path, "config file") for path in places.config_files() if os.path.exists(path)]
+    general = [config.layer() for config in configs]
+    pool = next((each.values["pool"] for each in (*layers, *general) if "pool" in each.values), "default")
+    for config, layer in zip(configs, general, strict=True):
+        layers += [config.pool_layer(pool), layer]
+    return merge([*layers, *([defaults] if defaults else [])])
+
+
+def merge(layers: list[Layer]) -> Settings:
+    """The first layer that has a key wins. Hooks add up, so that a job cannot silence the host's alerts."""
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for layer in reversed(layers):
+        values |= layer.values
+        origins |= layer.origins
+    if hooked := [layer for layer in layers if layer.values.get("hooks")]:
+        values["hooks"] = [hook for layer in hooked for hook in layer.values["hooks"]]
+        origins["hooks"] = " and ".join(layer.origins["hooks"] for layer in hooked)
+    return Settings(values, origins)

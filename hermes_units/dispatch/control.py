@@ -1,0 +1,143 @@
+"""Stops and waits for runs."""
+
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from hermes_units.core.names import is_id
+from hermes_units.core.outcomes import Verdict
+from hermes_units.core.summary import Summary
+from hermes_units.finish import queueing
+from hermes_units.store.run import Run
+from hermes_units.store.workroot import WorkRoot
+from hermes_units.system import accounts, bus, files, procs
+
+# After this long with no answer to a request, the watchdog is taken to be wedged.
+ANSWER_TIME = 3.0
+
+
+def settle(run: Run) -> None:
+    if run.uid == os.geteuid() and os.path.lexists(run.marker) and not run.is_alive():
+        from hermes_units.finish import recover
+
+        recover.settle(run)
+
+
+def tidy(root: WorkRoot) -> list[Run]:
+    """Give every run that has died its summary, restart a queue that has lost its keeper, and return the live runs."""
+    alive = []
+    for run in root.live():
+        with run.as_owner():
+            if run.is_alive():
+                alive.append(run)
+                continue
+        settle(run)
+    if root.uid == os.geteuid():
+        queueing.revive_queue(root)
+    return alive
+
+
+def request_stop(run: Run, verdict: Verdict, *, now: bool = False) -> None:
+    def request() -> None:
+        run.runtime.request_stop(verdict, now)
+        if run.is_queued():
+            from hermes_units.finish.conclude import end_if_queued
+
+            end_if_queued(run)
+
+    accounts.run_as(run.uid, request)
+
+
+def has_answered(run: Run) -> bool:
+    with run.as_owner():
+        return not run.is_alive() or run.state().verdict is not None
+
+
+def insist(run: Run) -> None:
+    """Stop a run whose watchdog does not answer. Both ways also wake a watchdog that was merely stopped."""
+    with run.as_owner(), suppress(OSError, bus.BusError):
+        spec, pid = run.spec, run.state().watchdog_pid
+        if spec and spec.manager and spec.unit:
+            manager = bus.Manager(spec.manager, patience=5)
+            # The record is the account's own, and could name anybody's unit.
+            lent = spec.manager == "system" and run.uid != 0
+            if not lent or manager.read(spec.unit, ["Service.User"])["User"] == str(run.uid):
+                manager.stop(spec.unit)
+        elif pid and os.stat(f"/proc/{pid}").st_uid == run.uid:
+            stat = procs.stat_of(pid)
+            if stat and stat.name == procs.WATCHDOG:
+                procs.send([pid], signal.SIGCONT)
+
+
+def stop(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -> None:
+    """Returns once each has begun to end."""
+
+    def running(run: Run) -> bool:
+        with run.as_owner():
+            return not run.is_queued()
+
+    # The queued ones first, or they would take the slots that the others free.
+    for run in sorted(runs, key=running):
+        request_stop(run, verdict, now=now)
+    give_up = time.monotonic() + ANSWER_TIME
+    for run in runs:
+        if not files.wait_until(partial(has_answered, run), give_up - time.monotonic()):
+            insist(run)
+
+
+def stop_and_wait(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -> list[Summary]:
+    stop(runs, verdict, now=now)
+    summaries = []
+    for run in runs:
+        summary = wait(run)
+        while following := next_attempt(run, summary):  # It was queued just before our request came.
+            stop([run := following], verdict, now=now)
+            summary = wait(run)
+        summaries.append(summary)
+    return summaries
+
+
+def next_attempt(run: Run, summary: Summary) -> Run | None:
+    following = summary.next_attempt
+    return run.sibling(following) if following and is_id(following) and following > run.id else None
+
+
+def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None = None) -> Summary:
+    """Until every process is gone and the name is free. `tick` is called on the way, and says when to call it next."""
+    pause, queue_checked = 0.001, time.monotonic()
+    watchdog: int | None = None
+    while True:
+        with run.as_owner():
+            if watchdog is None:
+                watchdog = run.runtime.open_control()
+            over = watchdog is None and not run.is_alive() and not run.has_units()
+        if over:
+            settle(run)
+            if not (summary := run.view()).live:
+                return summary
+        poller = select.poll()
+        if watchdog is not None:
+            poller.register(watchdog, select.POLLERR)
+        if wake is not None:
+            poller.register(wake, select.POLLIN)
+        # With no watchdog to wait on, the run is queued, starting or being finished, and we look ever less often.
+        timeout = min(tick(run) if tick else 3600, 3600 if watchdog is not None else pause)
+        pause = min(pause * 1.3, 0.25)
+        if watchdog in dict(poller.poll(timeout * 1000)):
+            assert watchdog is not None
+            os.close(watchdog)
+            watchdog, pause = None, 0.001
+        if watchdog is None and run.uid == os.geteuid() and time.monotonic() > queue_checked + 2:
+            queue_checked = time.monotonic()
+            queueing.revive_queue(WorkRoot(run.root, run.uid))
+
+
+def wait_for_last(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None = None) -> Summary:
+    """Follows retries."""
+    while following := next_attempt(run, summary := wait(run, tick, wake)):
+        run = following
+    return summary

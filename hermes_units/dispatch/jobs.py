@@ -1,0 +1,41 @@
+"""Writes job files."""
+
+import os
+from pathlib import Path
+
+import tomli_w
+
+from hermes_units.core.errors import Refusal
+from hermes_units.core.masking import Masker, find_secrets
+from hermes_units.core.settings import DECLARED, Settings
+from hermes_units.dispatch.config import TomlFile
+from hermes_units.system.files import write_atomic
+
+
+def save(path: Path, settings: Settings, source: Path | None) -> None:
+    """Keeps what the flags and the job file `source` gave; the environment and the config still apply later."""
+    if not settings.command and not settings.chat:
+        raise Refusal("no worker command given", "put it after --")
+    inherited = TomlFile(source, "job file").layer().values if source else {}
+    flags = {key: value for key, value in settings.given.items() if settings.origins.get(key, "").startswith("--")}
+    chosen = {"repo": os.getcwd()} | inherited | flags
+    assigned = dict(item.split("=", 1) for item in settings.env if "=" in item)
+    if "env" in chosen:
+        chosen["env"] = [item.partition("=")[0] for item in settings.env]
+    masker = Masker(find_secrets({**os.environ, **assigned}))
+    table = masker.deep({key: chosen[key] for key in DECLARED if key in chosen})
+    if "hooks" in table:
+        table["hooks"] = [{key: value for key, value in hook.items() if value} for hook in table["hooks"]]
+    if path.exists():
+        try:
+            TomlFile(path, "job file").layer()
+        except Refusal:
+            raise Refusal(f"{path} exists and is not a job file", "choose another path") from None
+    try:
+        data = tomli_w.dumps(table).encode()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(path.resolve(), data, mode=0o644 if "hooks" not in table else 0o600)
+    except UnicodeEncodeError:
+        raise Refusal("TOML cannot hold an argument that is not UTF-8", "put the command in a script") from None
+    except OSError as error:
+        raise Refusal(f"cannot write {path}: {error.strerror}", "choose another path") from None

@@ -1,0 +1,158 @@
+"""The one process of a work root's queue. It starts runs as slots come free, and leaves when nothing is queued."""
+
+import os
+import select
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from hermes_units.backends import starter
+from hermes_units.core.errors import Refusal
+from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.finish import queueing, recover
+from hermes_units.finish.conclude import end_if_queued
+from hermes_units.store import pools, sentinels, trees
+from hermes_units.store.launch import Launch
+from hermes_units.store.pools import Pool, Ticket
+from hermes_units.store.run import Run
+from hermes_units.system import bus, files, procs
+
+# A removed sentinel, a dead run and the end of a delay ring no bell.
+_LOOK_EVERY = 1.0
+_RELAUNCH_AFTER = 2.0
+_MOST_LAUNCHES = 5
+
+
+def main(link: str) -> None:
+    procs.set_name(procs.KEEPER)
+    try:
+        root = Path(link).readlink()
+        bell = files.open_fifo(starter.keeper_bell(root))
+        lock = os.open(starter.keeper_lock(root), os.O_WRONLY | os.O_CREAT, 0o600)
+    except FileNotFoundError:  # The work root has been deleted.
+        return
+    if not files.wait_until(lambda: files.try_lock(lock), 0.5):
+        return
+    lines: dict[str, Line] = {}
+    while os.fstat(lock).st_nlink:
+        procs.read_ready(bell)
+        with suppress(Refusal, OSError):  # A full disk or a stuck lock: try again.
+            for pool in pools.pools_in(root):
+                lines.setdefault(pool.name, Line(pool)).advance()
+            if not any(line.tickets for line in lines.values()):
+                with pools.queue_lock(root):
+                    if not any(pool.has_queue() for pool in pools.pools_in(root)):
+                        os.close(lock)
+                        return
+        select.select([bell], [], [], _LOOK_EVERY)
+
+
+class Line:
+    """One pool's queue. A ticket stays in it until the run's watchdog takes it, so our own crash loses nothing."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self.tickets: dict[str, Ticket] = {}
+        self._launches: dict[str, tuple[int, float]] = {}
+        self._swept = 0.0
+
+    def advance(self) -> None:
+        self._read_queue()
+        if not self.tickets:
+            return
+        if time.monotonic() > self._swept + _LOOK_EVERY / 2:
+            self._swept = time.monotonic()
+            self._sweep()
+        engaged = cache(lambda path: sentinels.inspect(Path(path)) is not None)
+        running, busy_trees = set(self._pool.running()), set()
+        for run_id, ticket in self.tickets.items():
+            if run_id in running or ticket.not_before > time.monotonic() or ticket.lock in busy_trees:
+                continue
+            if any(map(engaged, ticket.sentinels)):
+                continue
+            if 0 < ticket.cap <= len(running):
+                return
+            run = self._pool.run(run_id)
+            if not run or not (launch := run.runtime.load()):
+                continue
+            if self._held(launch, ticket, running):
+                return
+            with pools.queue_lock(self._pool.root):
+                running = set(self._pool.running())
+                if 0 < ticket.cap <= len(running):
+                    return
+                if not trees.enter(run, launch.spec, alone=bool(ticket.lock)):
+                    busy_trees.add(ticket.lock)
+                    continue
+                self._pool.take_slot(run_id)
+                running.add(run_id)
+            self._note_probe(run_id)
+            self._launch(run, launch)
+
+    def _read_queue(self) -> None:
+        present = set(self._pool.queued())
+        for gone in self.tickets.keys() - present:
+            del self.tickets[gone]
+            self._launches.pop(gone, None)
+        arrivals = {}
+        for run_id in present - self.tickets.keys():
+            run, ticket = self._pool.run(run_id), self._pool.ticket(run_id)
+            if run and ticket and run.is_queued():
+                arrivals[run_id] = ticket
+            else:
+                self._drop(run_id, run)
+        if arrivals:
+            self.tickets = dict(sorted((self.tickets | arrivals).items(), key=lambda item: item[1].order))
+
+    def _drop(self, run_id: str, run: Run | None) -> None:
+        files.remove(self._pool.path / "queue" / run_id)
+        if run:
+            recover.settle(run, "its place in the queue was lost")
+
+    def _sweep(self) -> None:
+        """Free the slots of runs that have died, and start again those whose watchdog never came up."""
+        if not (head := self._pool.run(first := next(iter(self.tickets)))) or not head.is_queued():
+            self._drop(first, head)
+        for run_id in self._pool.running():
+            run = self._pool.run(run_id)
+            if run and run.is_queued():
+                count, last = self._launches.get(run_id, (0, 0.0))
+                starting = run.has_units() or files.is_locked(run.marker) or time.monotonic() < last + _RELAUNCH_AFTER
+                if not starting and count >= _MOST_LAUNCHES:
+                    end_if_queued(run, Verdict(Outcome.NOT_STARTED, "its watchdog would not start; see the journal"))
+                elif not starting and (launch := run.runtime.load()):
+                    self._launch(run, launch)
+            elif not run or not run.is_alive():
+                if run:
+                    recover.settle(run)
+                if not run or not run.is_alive():
+                    self._pool.free_slot(run_id)
+
+    def _held(self, launch: Launch, ticket: Ticket, running: set[str]) -> bool:
+        ledger = self._pool.ledger()
+        spent = ledger.spending.exceeds(ticket.daily_max_cost, ticket.daily_max_tokens) or ""
+        if spent != ledger.budget_hold:
+            with self._pool.ledger_lock():
+                self._pool.save(self._pool.ledger()._replace(budget_hold=spent))
+            if spent:
+                queueing.announce_hold(launch, spent)
+        breaker = ledger.breaker
+        return bool(spent) or (breaker.tripped and (breaker.probe in running or breaker.wait(time.time()) > 0))
+
+    def _note_probe(self, run_id: str) -> None:
+        if self._pool.ledger().breaker.tripped:
+            with self._pool.ledger_lock():
+                ledger = self._pool.ledger()
+                self._pool.save(ledger._replace(breaker=ledger.breaker._replace(probe=run_id)))
+
+    def _launch(self, run: Run, launch: Launch) -> None:
+        self._launches[run.id] = self._launches.get(run.id, (0, 0))[0] + 1, time.monotonic()
+        if (hold := run.hold()) is not None:
+            try:
+                starter.start_run(launch.spec, hold)
+            except (OSError, bus.BusError) as error:
+                if isinstance(error, bus.BusError) and error.answered:
+                    end_if_queued(run, Verdict(Outcome.NOT_STARTED, f"systemd would not start the run: {error}"))
+            finally:
+                os.close(hold)

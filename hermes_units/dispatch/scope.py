@@ -1,0 +1,41 @@
+"""--scope: the worker is this process's child, and so keeps its namespaces and limits."""
+
+import os
+import threading
+
+from hermes_units.backends import starter
+from hermes_units.backends.process import exit_message
+from hermes_units.core.records import Spec
+from hermes_units.store import code
+from hermes_units.store.run import Run
+from hermes_units.system import files, procs
+
+
+def start(run: Run, spec: Spec, hold: int) -> None:
+    gate, opener = os.pipe2(os.O_CLOEXEC)
+    if not (child := os.fork()):
+        try:
+            os.close(opener)
+            os.close(hold)
+            os.setsid()
+            # Should the client die first, the read gives nothing, and nothing runs unwatched.
+            if os.read(gate, 1):
+                argv = code.command(spec.code, "execstep", str(run.runtime.path), "worker")
+                os.execv(argv[0], argv)
+        finally:
+            os._exit(125)
+    os.close(gate)
+    try:
+        starter.start_run(spec, hold, scope_pid=child)
+
+        def inside() -> bool:
+            return str(spec.unit) in procs.read_proc(f"/proc/{child}/cgroup")
+
+        files.wait_until(lambda: run.has_units() or not run.marker.exists(), 30)
+        files.wait_until(lambda: inside() or not run.has_units(), float("inf"))
+        if inside():
+            os.write(opener, b".")
+    finally:
+        os.close(opener)
+    # A scope has no exit status, so the parent passes it on.
+    threading.Thread(target=lambda: run.runtime.tell(exit_message(os.waitpid(child, 0)[1])), daemon=True).start()

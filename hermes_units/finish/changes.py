@@ -1,0 +1,68 @@
+"""What a run changed in its repo."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.core import codec
+from hermes_units.core.masking import Masker
+from hermes_units.store.launch import Launch, Runtime
+from hermes_units.store.run import Run
+from hermes_units.system import files
+from hermes_units.system.checkout import Baseline, Checkout
+
+
+class Changes(NamedTuple):
+    changed: bool | None = None  # None if it could not be measured.
+    paths: list[str] | None = None  # In git only.
+    problem: str | None = None
+
+
+def checkout_of(launch: Launch, timeout: float = 30) -> Checkout:
+    spec = launch.spec
+    excluded = [spec.work_root, *spec.own_files, *([launch.plan["home"]] if launch.plan else [])]
+    real = [path for path in map(os.path.realpath, excluded) if path != spec.cwd]
+    return Checkout(Path(spec.cwd), launch.env, real, timeout)
+
+
+def record_baseline(launch: Launch) -> Baseline:
+    """Raises OSError."""
+    baseline = checkout_of(launch).baseline(exact=launch.spec.settings.require_changes)
+    files.write_json(Runtime.of(launch.spec).baseline, codec.dump(baseline))
+    return baseline
+
+
+def stored_baseline(launch: Launch) -> Baseline | None:
+    try:
+        return codec.load(Baseline, files.read_json(Runtime.of(launch.spec).baseline, limit=512 * files.MIB))
+    except ValueError:
+        return None
+
+
+def measure(launch: Launch, since: float | None) -> Changes:
+    """`since` is the wall-clock time of the start."""
+    if not (baseline := stored_baseline(launch)):
+        return Changes()
+    checkout = checkout_of(launch, timeout=20)
+    try:
+        if baseline.in_git:
+            paths = checkout.changed_since(baseline)
+            return Changes(bool(paths), paths)
+        checkout.top = None
+        if baseline.digest is not None:
+            return Changes(checkout.look().digest != baseline.digest)
+        # Only Hermes's honest endings ask, and for them a date is enough.
+        return Changes(checkout.look().newest > since) if launch.spec.hermes and since else Changes()
+    except OSError as error:
+        return Changes(problem=f"the changed files could not be counted: {error}")
+
+
+def save_diff(run: Run, launch: Launch, paths: list[str]) -> str | None:
+    baseline, target = stored_baseline(launch), run.dir / "changes.diff"
+    with suppress(OSError):
+        if baseline and (patch := checkout_of(launch).diff(baseline, paths, run.dir / ".objects")):
+            masked = Masker(launch.secrets).text(patch.decode(errors="surrogateescape"))
+            files.write_atomic(target, masked.encode(errors="surrogateescape"))
+            return str(target)
+    return None

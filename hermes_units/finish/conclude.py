@@ -1,0 +1,132 @@
+"""Writes a run's summary and lets go of all that it holds. Every ending comes through here."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_units.core import names
+from hermes_units.core.masking import Masker
+from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.records import Spec, State
+from hermes_units.core.summary import Summary, summarise, timestamp
+from hermes_units.core.text import printable, shorten
+from hermes_units.finish import changes as changed
+from hermes_units.finish import queueing
+from hermes_units.finish.changes import Changes
+from hermes_units.store import relay, trees
+from hermes_units.store.launch import Launch
+from hermes_units.store.logbook import Logbook
+from hermes_units.store.run import Run
+from hermes_units.system import files, journal
+
+_LISTED_FILES = 200
+_LAST_LINES = 20
+
+
+def conclude(run: Run, launch: Launch, state: State, changes: Changes, *, may_retry: bool = True) -> None:
+    spec, masker = launch.spec, launch.masker()
+    summary = summarise(spec, state, None)
+    summary.ended_at = timestamp(time.time())
+    summary.warnings += filter(None, (changes.problem, trees.sharing_note(run, spec)))
+    if changes.paths is not None:
+        summary.changed_paths, summary.changed_files = len(changes.paths), changes.paths[:_LISTED_FILES]
+    if summary.outcome is not Outcome.SUCCEEDED:
+        summary.diff = changed.save_diff(run, launch, changes.paths) if changes.paths else None
+        summary.journal = _journal_excerpt(spec)
+    # After a reboot we no longer know which values are secret.
+    if run.runtime.launch.exists():
+        summary.last_output = _last_output(run.log, masker)
+    if spec.settings.worktree:
+        summary.worktree = _settle_worktree(launch, changes)
+    hold = queueing.account(spec, summary)
+    if may_retry:
+        summary.next_attempt = queueing.queue_retry(run, launch, state, summary)
+    summary = Summary.from_json(masker.deep(summary.to_json()))
+    saved = run.save_summary(summary)
+    Logbook(spec, masker).finish(summary)
+    queueing.free_slot(spec)
+    results = queueing.announce_hold(launch, hold) if hold else []
+    if spec.settings.hooks:
+        from hermes_units.finish.hooks import fire_all
+
+        results += fire_all(launch, "finish", summary.to_json(), summary.outcome)
+    if results:
+        summary.hooks += [result._replace(name=masker.text(result.name)) for result in results]
+        saved = run.save_summary(summary)
+    release(run, spec, saved)
+
+
+def release(run: Run, spec: Spec, saved: bool) -> None:
+    if spec.relay:
+        relay.Sender(spec).ring()  # Clears up after a client that has gone.
+    if saved:
+        run.release()
+    else:
+        files.remove(run.runtime.launch)
+
+
+def stop_children(run: Run) -> list[Run]:
+    """Runs that were started from inside this one, and not detached, end with it."""
+    children = []
+    for child_id in files.names_in(run.runtime.children):
+        with suppress(OSError):
+            child = Run.at_marker((run.runtime.children / child_id).readlink())
+            if child:
+                verdict = Verdict(Outcome.STOPPED, f"its parent {run.id} ended", "stop")
+                child.runtime.request_stop(verdict, now=False)
+                end_if_queued(child)
+                children.append(child)
+    return children
+
+
+def end_if_queued(run: Run, verdict: Verdict | None = None) -> bool:
+    """Take a run out of the queue, for the verdict or for its stop request. False if it has left already."""
+    launch = run.runtime.load() if run.is_queued() else None
+    if not launch or (hold := run.hold()) is None:
+        return False
+    try:
+        if not files.remove(run.ticket):
+            return False
+        state = State(verdict=verdict or run.runtime.stop_request(), warnings=launch.warnings)
+        if state.verdict and state.verdict.rule:
+            Logbook(launch.spec, launch.masker()).verdict(state.verdict, state)
+        conclude(run, launch, state, Changes())
+    finally:
+        os.close(hold)
+    return True
+
+
+def _last_output(log: Path, masker: Masker) -> list[str]:
+    try:
+        with open(files.open_regular(log), "rb") as file:
+            start = file.seek(max(os.fstat(file.fileno()).st_size - 65536, 0))
+            text = masker.text(file.read(65536).decode(errors="surrogateescape"))
+    except OSError:
+        return []
+    # A cut may have left part of a secret at the start, where no mask matches it.
+    lines = (text[4096:] if start else text).rstrip().split("\n")[-_LAST_LINES:] if text else []
+    return [shorten(printable(line.rstrip("\r").rpartition("\r")[2]), 300) for line in lines]
+
+
+def _journal_excerpt(spec: Spec) -> list[str] | None:
+    """What the manager has said about the two units."""
+    if not spec.manager:
+        return None
+    field = "UNIT" if spec.manager == "system" else "USER_UNIT"
+    matches = [f"{field}={unit}" for unit in (spec.unit, names.watchdog_unit(spec.id))]
+    try:
+        entries = journal.read([*matches, "SYSLOG_IDENTIFIER=systemd", "--lines=20"], timeout=3)
+    except (OSError, ValueError):
+        return None
+    return [shorten(printable(str(entry.get("MESSAGE"))), 300) for entry in entries] or None
+
+
+def _settle_worktree(launch: Launch, changes: Changes) -> dict[str, str] | None:
+    from hermes_units.gates import worktree
+
+    spec = launch.spec
+    if changes.changed is False and (baseline := changed.stored_baseline(launch)):
+        worktree.remove_if_unused(launch, baseline.head)
+    kept = {"path": spec.tree, "branch": worktree.branch_of(spec.id), "of": spec.settings.repo}
+    return kept if os.path.isdir(spec.tree) else None

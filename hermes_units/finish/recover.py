@@ -1,0 +1,106 @@
+"""Finishes a run whose watchdog could not: as its ExecStopPost=, or in whichever command next meets the run."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_units.core.outcomes import Outcome
+from hermes_units.core.records import State
+from hermes_units.finish import changes, queueing
+from hermes_units.finish.conclude import conclude, release, stop_children
+from hermes_units.store.launch import Launch, Runtime
+from hermes_units.store.logbook import Logbook
+from hermes_units.store.run import Run
+from hermes_units.system import files, procs
+
+_HOW = {
+    "watchdog": "the watchdog stopped answering",
+    "timeout": "the watchdog stopped answering",
+    "signal": "the watchdog was killed",
+    "oom-kill": "the watchdog was killed for lack of memory",
+    "core-dump": "the watchdog crashed",
+    "exit-code": "the watchdog crashed",
+}
+
+
+def main(directory: str) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if not (launch := Runtime(Path(directory)).load()):
+        return
+    run = Run.of(launch.spec)
+    run.hold()
+    # A run that is still queued, or that somebody else has taken from the queue, is not ours to end.
+    if not launch.spec.queued or run.state().watchdog_pid:
+        _finish(run, launch, _HOW.get(os.environ.get("SERVICE_RESULT", ""), ""))
+
+
+def settle(run: Run, detail: str = "") -> None:
+    """Does nothing to a run that is alive, over, or another account's."""
+    if run.uid != os.geteuid() or not os.path.lexists(run.marker) or run.is_alive() or not run.spec:
+        return
+    with suppress(OSError):
+        if (hold := run.hold(alone=True)) is None:
+            return
+        try:
+            if not run.is_queued() and not run.has_units():
+                files.remove(run.ticket)
+                _finish(run, run.runtime.load(), detail)
+        finally:
+            os.close(hold)
+
+
+def _finish(run: Run, launch: Launch | None, detail: str) -> None:
+    assert run.spec
+    if summary := run.summary():
+        queueing.free_slot(run.spec)
+        release(run, run.spec, (run.dir / "summary.json").exists() or run.save_summary(summary))
+        return
+    state = run.state()
+    decided, whole = state.verdict is not None, launch is not None
+    state.verdict = run.lost_verdict(state, detail)
+    if not launch:
+        # The environment has gone with the reboot; hooks get the present one.
+        launch = Launch.of(run.spec, procs.original_environment(), 0o077, None)
+    elif state.launched:
+        _await_worker(run, launch, state)
+    if not decided and state.verdict.rule:
+        Logbook(launch.spec, launch.masker()).verdict(state.verdict, state)
+    children = stop_children(run)
+    files.wait_until(lambda: not any(child.is_alive() for child in children), launch.spec.settings.kill_after + 10)
+    found = changes.measure(launch, state.started_at) if state.launched else changes.Changes()
+    conclude(run, launch, state, found, may_retry=whole and state.verdict.outcome is not Outcome.UNKNOWN)
+
+
+def _await_worker(run: Run, launch: Launch, state: State) -> None:
+    grace = launch.spec.settings.kill_after
+    if launch.spec.manager:
+        from hermes_units.backends.systemd import SystemdWorker
+
+        # BindsTo= is ending them.
+        steps = [SystemdWorker(launch.spec, step) for step in ("worker", "verify")]
+        files.wait_until(lambda: not any(step.members() for step in steps), grace + 10)
+        state.death = state.death or steps[0].collect(patience=5)
+    else:
+        _end_session(state, grace)
+    if state.duration_s is None:
+        state.killed = state.pid is not None
+        state.duration_s = round(time.monotonic() - state.started, 3) if state.started else None
+
+
+def _end_session(state: State, grace: float) -> None:
+    """For when the warden has died too. A session's number is not reused while any member lives."""
+    leader = procs.stat_of(state.pid) if state.pid else None
+    if not state.pid or not leader or leader.started != state.pid_started:
+        return
+
+    def members() -> list[int]:
+        stats = filter(None, map(procs.stat_of, procs.all_pids()))
+        session = [stat.pid for stat in stats if stat.session == state.pid and stat.alive]
+        return [*session, *procs.descendants(leader.pid)] if session else []
+
+    procs.send(members(), signal.SIGTERM)
+    if not files.wait_until(lambda: not members(), grace):
+        procs.send(members(), signal.SIGKILL)
+        files.wait_until(lambda: not members(), 10)

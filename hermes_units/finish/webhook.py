@@ -1,0 +1,51 @@
+"""Delivers one webhook, signed as Hermes signs its own. A script: the request comes on stdin, the result goes out."""
+
+import hashlib
+import hmac
+import http.client
+import json
+import os
+import sys
+import time
+import urllib.error
+import urllib.request
+from typing import Any
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *args: Any, **kwargs: Any) -> None:
+        return None
+
+
+def deliver(url: str, body: bytes, secret: bytes, timeout: float) -> tuple[bool, str]:
+    payload = json.loads(body)
+    headers = {
+        "Content-Type": "application/json",
+        "User-Agent": "hermes-units",
+        "X-Hermes-Event": payload["event"],
+        "X-Hermes-Delivery": payload["delivery_id"],
+        "X-Hermes-Signature-256": "sha256=" + hmac.new(secret, body, hashlib.sha256).hexdigest(),
+    }
+    opener = urllib.request.build_opener(_NoRedirects)
+    for attempt in (1, 2):
+        try:
+            with opener.open(urllib.request.Request(url, body, headers), timeout=timeout) as response:
+                return True, f"HTTP {response.status}"
+        except urllib.error.HTTPError as error:
+            detail = f"HTTP {error.code}" + (", a redirect, which is not followed" if 300 <= error.code < 400 else "")
+            if error.code < 500:
+                return False, detail
+        except (OSError, http.client.HTTPException, ValueError) as error:
+            # Other errors' texts can quote the address, which may hold a secret.
+            detail = str(getattr(error, "reason", error)) if isinstance(error, OSError) else type(error).__name__
+        if attempt == 1:
+            time.sleep(0.5)
+    return False, f"{detail}, after 2 tries"
+
+
+if __name__ == "__main__":
+    request = json.load(sys.stdin)
+    key = os.fsencode(os.environ[request["secret_env"]])
+    ok, said = deliver(request["url"], request["body"].encode(), key, request["timeout"])
+    print(said)
+    sys.exit(not ok)

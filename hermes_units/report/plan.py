@@ -1,0 +1,49 @@
+"""What --dry-run shows: the units and the command."""
+
+from typing import Any
+
+from hermes_units.backends import units
+from hermes_units.backends.properties import INFINITY
+from hermes_units.core import names
+from hermes_units.core.quantities import seconds
+from hermes_units.core.text import printable
+from hermes_units.report.layout import command_line
+from hermes_units.store.launch import Launch
+from hermes_units.system.bus import Property
+
+
+def _as_in_a_unit_file(each: Property) -> tuple[str, str]:
+    name, value = each.name, each.value
+    if name == "CPUQuotaPerSecUSec":
+        return "CPUQuota", f"{value / 10000:g}%"
+    if value == INFINITY:
+        value = "infinity"
+    elif name.endswith("USec"):
+        value = seconds(value / 1e6)
+    elif each.signature == "a(sasb)":
+        value = command_line(value[0][1])
+    elif isinstance(value, list):
+        value = " ".join(map(str, value))
+    elif isinstance(value, bool):
+        value = "yes" if value else "no"
+    return name.replace("USec", "Sec"), str(value)
+
+
+def describe(launch: Launch) -> tuple[dict[str, Any], list[str]]:
+    spec = launch.spec
+    found: dict[str, dict[str, str]] = {}
+    if spec.unit:
+        worker = units.scope(spec, 0)[:-1] if spec.settings.scope else units.worker(spec)
+        for unit, properties in ((spec.unit, worker), (names.watchdog_unit(spec.id), units.watchdog(spec))):
+            found[unit] = dict(map(_as_in_a_unit_file, properties))
+    lines = []
+    for unit, settings in found.items():
+        lines += [f"# {unit}", *(f"{name}={value}" for name, value in settings.items()), ""]
+    lines += [printable(f"# In {spec.cwd}, on the {spec.backend} backend:"), command_line(spec.command)]
+    return {
+        "name": spec.name,
+        "backend": spec.backend,
+        "repo": spec.cwd,
+        "command": spec.command,
+        "units": found,
+    }, lines

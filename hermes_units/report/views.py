@@ -1,0 +1,133 @@
+"""Summaries as `list`, `show` and `wait` print them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from hermes_units.core import names
+from hermes_units.core.quantities import byte_size, span
+from hermes_units.core.summary import Summary
+from hermes_units.core.text import plural, printable, shorten
+from hermes_units.report.layout import command_line, fields, table
+
+
+def _span(seconds: float | None) -> str | None:
+    return None if seconds is None else span(seconds)
+
+
+def _cost(summary: Summary) -> str | None:
+    cost = summary.hermes_number("cost_usd")
+    return None if cost is None else f"${cost:.2f}"
+
+
+def listing(summaries: Sequence[Summary], now: float, colour: bool, *, hosts: bool = False) -> list[str]:
+    """With `hosts`, or runs of several accounts, a column says whose each is."""
+    owners = len({summary.uid for summary in summaries} - {None}) > 1
+    extra = [*(["HOST"] if hosts else []), *(["UID"] if owners else [])]
+    rows: list[Sequence[object]] = [["ID", *extra, "OUTCOME", "AGE", "TIME", "PHASE", "QUIET", "REASON"]]
+    for summary in summaries:
+        whose = [*([summary.host] if hosts else []), *([summary.uid] if owners else [])]
+        age = span(now - names.created_at(summary.id)) if names.is_id(summary.id) else None
+        doing = [summary.phase, _span(summary.quiet_s)] if summary.live else [None, None]
+        rows.append(
+            [summary.id, *whose, summary.outcome, age, _span(summary.duration_s), *doing, shorten(summary.reason, 60)]
+        )
+    return table(rows, colour)
+
+
+def batch_table(summaries: Sequence[Summary], colour: bool) -> list[str]:
+    rows: list[Sequence[object]] = [["NAME", "OUTCOME", "CHANGED", "TIME", "TOKENS", "COST", "REASON"]]
+    for each in summaries:
+        figures = each.changed_paths, _span(each.duration_s), each.tokens, _cost(each)
+        rows.append([each.name, each.outcome, *figures, shorten(each.reason, 70)])
+    counts = Counter(summary.outcome for summary in summaries)
+    return [*table(rows, colour), ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())]
+
+
+def ending(summary: Summary) -> str:
+    """One line."""
+    took = f" after {span(summary.duration_s)}" if summary.duration_s is not None else ""
+    changed = f", {plural(summary.changed_paths, 'path')} changed" if summary.changed_paths else ""
+    return printable(
+        f"{summary.id} {summary.outcome}{took}{changed}" + (f": {summary.reason}" if summary.reason else "")
+    )
+
+
+def live_line(summary: Summary) -> str:
+    elapsed, limits = summary.duration_s or 0, summary.limits
+    parts = [f"{span(int(elapsed))} {summary.phase or 'starting'}"]
+    if summary.phase not in ("stopping", "verifying"):
+        if idle := limits.get("idle_s"):
+            parts.append(f"idle limit in {span(int(max(idle - (summary.quiet_s or 0), 0)))}")
+        if timeout := limits.get("timeout_s"):
+            parts.append(f"deadline in {span(int(max(timeout - elapsed, 0)))}")
+    return printable(" | ".join(parts))
+
+
+def resources(summary: Summary) -> str:
+    parts = [
+        summary.cpu_s is not None and f"{span(summary.cpu_s)} of CPU",
+        summary.memory_peak_bytes is not None and f"{byte_size(summary.memory_peak_bytes)} of memory at most",
+        summary.oom_kills and plural(summary.oom_kills, "OOM kill"),
+        summary.leftovers_killed and f"{plural(summary.leftovers_killed, 'leftover process')} ended",
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def hermes_usage(summary: Summary) -> str:
+    hermes = summary.hermes or {}
+    counts = (("model call", summary.hermes_number("api_calls")), ("tool call", summary.hermes_number("tool_calls")))
+    parts = [hermes.get("session_id"), hermes.get("model")]
+    parts += [plural(int(count), noun) for noun, count in (*counts, ("token", summary.tokens)) if count is not None]
+    return ", ".join(str(part) for part in (*parts, _cost(summary), hermes.get("answered") and "answered") if part)
+
+
+def _subagents(children: list[dict[str, Any]], parent: object, depth: int) -> Iterator[str]:
+    known = [child.get("session_id") for child in children]
+    for child in children:
+        above = child.get("parent_session_id")
+        if (above == parent if depth else above not in known) and depth < 8:
+            calls = f"{child.get('api_calls')} model and {child.get('tool_calls')} tool calls"
+            tool = f", last {child['last_tool']}" if child.get("last_tool") else ""
+            yield f"{'  ' * depth}└ {child.get('session_id')}: {child.get('phase')}, {calls}{tool}"
+            yield from _subagents(children, child.get("session_id"), depth + 1)
+
+
+def details(summary: Summary, colour: bool) -> list[str]:
+    children = (summary.hermes or {}).get("children")
+    children = [child for child in children if isinstance(child, dict)][:100] if isinstance(children, list) else []
+    death = summary.signal or (None if summary.rc is None else f"status {summary.rc}")
+    changed = ", ".join(summary.changed_files[:8]) + (", ..." if summary.changed_files[8:] else "")
+    pairs: list[tuple[str, object]] = [
+        ("id", summary.id),
+        ("name", summary.name),
+        ("outcome", summary.outcome),
+        ("reason", summary.reason),
+        ("cause", summary.cause),
+        ("now", f"{live_line(summary)} | quiet for {_span(summary.quiet_s)}" if summary.live and summary.pid else None),
+        ("exit", death and death + (", after we intervened" if summary.killed else "")),
+        ("command", command_line(summary.command)),
+        ("repo", summary.repo),
+        ("worktree", summary.worktree and f"branch {summary.worktree.get('branch')}"),
+        ("brief", (summary.brief or {}).get("path")),
+        ("started", summary.started_at),
+        ("took", None if summary.live else _span(summary.duration_s)),
+        ("changed", summary.changed_paths and f"{plural(summary.changed_paths, 'path')}: {changed}"),
+        ("diff", summary.diff),
+        ("used", resources(summary)),
+        ("hermes", hermes_usage(summary)),
+        *(("", line) for line in _subagents(children, None, 0)),
+        ("batch", summary.batch),
+        ("labels", ", ".join(f"{key}={value}" for key, value in summary.labels.items())),
+        ("parent", summary.parent),
+        ("attempt", f"{summary.attempt}, after {summary.previous}" if summary.previous else None),
+        ("retried as", summary.next_attempt),
+        ("unit", summary.unit or (summary.backend and f"none ({summary.backend} backend)")),
+        ("log", summary.log),
+        *(("warning", warning) for warning in summary.warnings),
+        *(
+            ("hook", f"{hook.event} {hook.name}: {'ok' if hook.ok else 'FAILED'}, {hook.detail}")
+            for hook in summary.hooks
+        ),
+    ]
+    return fields(pairs, colour)

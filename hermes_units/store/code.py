@@ -1,0 +1,67 @@
+"""A private copy of this package for runs to execute, so that no upgrade or removal changes code under them."""
+
+import os
+import sys
+import zlib
+from importlib.util import find_spec
+from pathlib import Path
+
+from hermes_units.system.files import make_private_dirs, remove_tree
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def _fingerprint(python: str, paths: bytes) -> str:
+    stamps = [python]
+    for directory, folders, files in os.walk(_PACKAGE):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        for name in (name for name in files if name.endswith(".py")):
+            info = os.stat(f"{directory}/{name}")
+            stamps.append(f"{directory}/{name} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}")
+    data = os.fsencode("\n".join(sorted(stamps))) + paths
+    return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
+
+
+def _dependency_paths() -> bytes:
+    specs = (find_spec(name) for name in ("pystemd", "sdnotify", "yaml"))
+    folders = (Path(spec.origin).parents[1] for spec in specs if spec and spec.origin)
+    return b"\0".join(dict.fromkeys(map(bytes, folders)))
+
+
+def snapshot(runtime: Path) -> Path:
+    """Made once for each installed version. Its paths are plain enough for unit properties."""
+    python, paths = os.path.realpath(sys.executable), _dependency_paths()
+    while True:
+        fingerprint = _fingerprint(python, paths)
+        code = runtime / "code" / fingerprint
+        if code.exists():
+            os.utime(code)  # Keeps gc away.
+            return code
+        import shutil
+
+        draft = code.with_name(f".{os.urandom(4).hex()}")
+        try:
+            make_private_dirs(draft)
+            shutil.copytree(_PACKAGE, draft / _PACKAGE.name)
+            for directory, _, _ in os.walk(draft):
+                os.chmod(directory, 0o700)
+            (draft / "python").symlink_to(python)
+            (draft / "paths").write_bytes(paths)
+            if _fingerprint(python, paths) == fingerprint:
+                draft.rename(code)
+        except OSError:
+            if not code.exists() and _fingerprint(python, paths) == fingerprint:
+                raise
+        finally:
+            remove_tree(draft)
+
+
+def pin(code: Path) -> None:
+    """Make this process's later imports come from the copy too."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == _PACKAGE.name and hasattr(module, "__path__"):
+            module.__path__ = [str(code.joinpath(*name.split(".")))]
+
+
+def command(code: str, script: str, *args: str) -> list[str]:
+    return [f"{code}/python", "-I", "-S", "-Xutf8", f"{code}/{_PACKAGE.name}/{script}.py", *args]

@@ -1,0 +1,85 @@
+"""Our entries in the journal and in the audit log. A failure to write either never affects a run."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hermes_units.core.masking import Masker
+from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.records import Spec, State
+from hermes_units.core.summary import Summary, timestamp
+from hermes_units.core.text import printable, valid_utf8
+from hermes_units.system import journal
+from hermes_units.system.files import open_regular
+
+START = "6d1f0c7e5b8a4c52a3e94f1b7c20d8a1"
+VERDICT = "b47a92e3c6d54f0d8e15a7c3902f6be2"
+FINISH = "2c8e5f41a9b3476f9d60e2b8f1a47c53"
+REFUSAL = "f0936ab2d7e14c8bb52c4e9a60d3f174"
+HOLD = "8a5d3e96f2c047b1a7f8b0c4d61e9235"
+
+
+def audit(root: Path, masker: Masker, reason: str, run: str | None, **fields: Any) -> None:
+    known = {key: value for key, value in fields.items() if value is not None}
+    line = masker.deep({"ts": timestamp(time.time()), "reason": reason, "run": run, "elapsed_s": 0} | known)
+    # One write to a file opened for appending, so that lines never mix.
+    with suppress(OSError):
+        fd = open_regular(root / "audit.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW)
+        with open(fd, "wb", buffering=0) as file:
+            file.write(json.dumps(line).encode() + b"\n")
+
+
+def announce(message: str, priority: int, patience: float = 1, **fields: object) -> bool:
+    entry = {"MESSAGE": printable(message), "PRIORITY": priority, "SYSLOG_IDENTIFIER": "hermes-units"}
+    return journal.send(entry | fields, patience)
+
+
+class Logbook:
+    def __init__(self, spec: Spec, masker: Masker) -> None:
+        self._spec = spec
+        self.masker = masker
+        self._fields: dict[str, object] = {"HERMES_RUN": spec.id, "HERMES_NAME": spec.name}
+        if spec.unit:
+            # Lets `journalctl -u` of the worker's unit show what we say about it.
+            self._fields["OBJECT_SYSTEMD_UNIT" if spec.manager == "system" else "USER_UNIT"] = spec.unit
+
+    def say(self, message: str, priority: int = journal.NOTICE, patience: float = 1, **fields: object) -> bool:
+        return announce(self.masker.text(message), priority, patience, **self._fields | fields)
+
+    def start(self, summary: Summary) -> None:
+        message = f"Started {summary.id} in {summary.repo}: {' '.join(summary.command)[:500]}"
+        self.say(message, MESSAGE_ID=START, HERMES_START=json.dumps(self.masker.deep(summary.to_json())))
+
+    def verdict(self, verdict: Verdict, state: State) -> None:
+        hermes = state.hermes or {}
+        iteration, most = state.iteration or (hermes.get("iteration"), hermes.get("max_iterations"))
+        elapsed = state.duration_s or (time.monotonic() - state.started if state.started else 0)
+        audit(
+            Path(self._spec.work_root),
+            self.masker,
+            verdict.rule,
+            self._spec.id,
+            name=self._spec.name,
+            elapsed_s=round(max(elapsed, 0), 3),
+            detail=valid_utf8(verdict.reason),
+            model=hermes.get("model"),
+            iteration=iteration,
+            max_iterations=most,
+            session_key=str(hermes.get("session_id") or "")[:20] or None,
+        )
+        message = f"Ending {self._spec.id} as {verdict.outcome}: {verdict.reason}"
+        reason = self.masker.text(verdict.reason)
+        self.say(message, journal.WARNING, MESSAGE_ID=VERDICT, HERMES_VERDICT=verdict.outcome, HERMES_REASON=reason)
+
+    def finish(self, summary: Summary) -> None:
+        self.say(
+            f"Finished {summary.id}: {summary.outcome}" + (f": {summary.reason}" if summary.reason else ""),
+            journal.NOTICE if summary.outcome is Outcome.SUCCEEDED else journal.WARNING,
+            patience=5,
+            MESSAGE_ID=FINISH,
+            HERMES_OUTCOME=summary.outcome,
+            HERMES_SUMMARY=json.dumps(summary.to_json()),
+        )

@@ -1,0 +1,65 @@
+"""Where things are, for an account."""
+
+import os
+import pwd
+import stat
+from pathlib import Path
+
+from hermes_units.core.errors import Unavailable
+from hermes_units.system import accounts, bus
+
+HOST_STATE = Path("/var/lib/hermes-units")
+HOST_CONFIG = Path("/etc/hermes-units/config.toml")
+HOST_RUNTIME = Path("/run/hermes-units")
+_ACCOUNT_STATE = ".local/state/hermes-units"
+
+
+def config_files() -> list[Path]:
+    """The account's, then the host's."""
+    return [accounts.xdg("XDG_CONFIG_HOME", ".config") / "hermes-units/config.toml", HOST_CONFIG]
+
+
+def default_work_root() -> Path:
+    return HOST_STATE if os.geteuid() == 0 else accounts.xdg("XDG_STATE_HOME", ".local/state") / "hermes-units"
+
+
+def account_state() -> Path:
+    """Holds the account's sentinel. Not under $XDG_STATE_HOME: a pause must hold for cron too."""
+    return accounts.home() / _ACCOUNT_STATE
+
+
+def state_of(account: pwd.struct_passwd) -> Path:
+    return HOST_STATE if account.pw_uid == 0 else Path(account.pw_dir, _ACCOUNT_STATE)
+
+
+def lent_runtime(uid: int) -> Path:
+    """For runs that root dispatches as this account."""
+    return Path(f"{HOST_RUNTIME}-accounts/{uid}")
+
+
+def runtime_candidates() -> list[Path]:
+    uid = os.geteuid()
+    shared = [Path(f"{parent}/hermes-units-{uid}") for parent in ("/dev/shm", "/tmp")]
+    return [HOST_RUNTIME, *shared] if uid == 0 else [bus.user_runtime(uid) / "hermes-units", *shared]
+
+
+def is_private(path: Path) -> bool:
+    try:
+        info = path.lstat()
+    except OSError:
+        return False
+    return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid() and not info.st_mode & 0o077
+
+
+def runtime() -> Path:
+    """A directory that only this account can enter, and that no reboot keeps."""
+    if os.geteuid() and accounts.can_be_root():
+        return lent_runtime(os.geteuid())
+    for path in runtime_candidates():
+        try:
+            path.mkdir(0o700, exist_ok=True)
+        except OSError:
+            continue
+        if is_private(path):
+            return path
+    raise Unavailable(f"cannot make a private directory such as {path}", "remove what is there, or make room")

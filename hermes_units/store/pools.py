@@ -1,0 +1,114 @@
+"""Pools: who has a slot, who waits for one, and what holds the queue."""
+
+import os
+import time
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.core import codec
+from hermes_units.core.breaker import Breaker, Spending
+from hermes_units.core.names import created_at, is_id
+from hermes_units.core.quantities import span
+from hermes_units.store.run import Run
+from hermes_units.system import files
+
+
+class Ticket(NamedTuple):
+    """All that the queue needs in order to decide on a run."""
+
+    order: float  # Monotonic, as is not_before; a ticket does not outlive its boot.
+    cap: int
+    sentinels: list[str]
+    lock: str | None = None  # The marks of the working tree that it must have to itself.
+    not_before: float = 0.0
+    daily_max_cost: float = 0.0
+    daily_max_tokens: int = 0
+
+
+class Ledger(NamedTuple):
+    breaker: Breaker = Breaker()
+    spending: Spending = Spending()
+    budget_hold: str = ""  # What the queue was last told about today's budget.
+
+
+def today() -> str:
+    return time.strftime("%Y-%m-%d")
+
+
+def queue_lock(root: Path) -> AbstractContextManager[None]:
+    """Held while a slot is given out, and while the keeper decides to leave."""
+    return files.mutex(root / ".pools")
+
+
+def pools_in(root: Path) -> list["Pool"]:
+    return [Pool(root, name) for name in sorted(files.names_in(root / ".pools")) if name[0] != "."]
+
+
+class Pool:
+    def __init__(self, root: Path, name: str) -> None:
+        self.root, self.name = root, name
+        self.path = root / ".pools" / name
+
+    def running(self) -> list[str]:
+        return [name for name in files.names_in(self.path / "running") if is_id(name)]
+
+    def queued(self) -> list[str]:
+        return [name for name in files.names_in(self.path / "queue") if name[0] != "."]
+
+    def has_queue(self) -> bool:
+        with suppress(OSError), os.scandir(self.path / "queue") as entries:
+            return any(entry.name[0] != "." for entry in entries)
+        return False
+
+    def place_of(self, run_id: str) -> int:
+        waiting = set(self.queued()) - set(self.running())
+        return 1 + sum(created_at(other) < created_at(run_id) for other in waiting if is_id(other))
+
+    def run(self, run_id: str) -> Run | None:
+        return Run.at_marker(self.root / ".live" / run_id)
+
+    def take_slot(self, run_id: str) -> None:
+        files.make_private_dirs(self.path / "running")
+        (self.path / "running" / run_id).touch(0o600)
+
+    def free_slot(self, run_id: str) -> None:
+        files.remove(self.path / "running" / run_id)
+
+    def enqueue(self, run_id: str, ticket: Ticket) -> None:
+        files.make_private_dirs(self.path / "queue")
+        files.write_json(self.path / "queue" / run_id, codec.dump(ticket))
+
+    def ticket(self, run_id: str) -> Ticket | None:
+        try:
+            return codec.load(Ticket, files.read_json(self.path / "queue" / run_id))
+        except ValueError:
+            return None
+
+    def ledger(self) -> Ledger:
+        ledger = codec.load(Ledger, files.read_json(self.path / "ledger.json") or {})
+        return ledger if ledger.spending.day == today() else Ledger(ledger.breaker, Spending(today()))
+
+    def ledger_lock(self) -> AbstractContextManager[None]:
+        return files.mutex(self.path, 10)
+
+    def save(self, ledger: Ledger) -> None:
+        files.write_json(self.path / "ledger.json", codec.dump(ledger))
+
+    def reset_breaker(self) -> bool:
+        """Whether it was holding the queue."""
+        if not self.ledger().breaker.failures:
+            return False
+        with self.ledger_lock():
+            ledger = self.ledger()
+            self.save(ledger._replace(breaker=Breaker()))
+        return ledger.breaker.tripped
+
+    def hold(self) -> str | None:
+        """Why the queue does not move, in words."""
+        ledger = self.ledger()
+        breaker = ledger.breaker
+        if breaker.tripped:
+            probe = f"{breaker.probe} is trying" if breaker.probe else f"next try in {span(breaker.wait(time.time()))}"
+            return f"{breaker.failures} runs in a row failed on the provider's side ({breaker.cause}); {probe}"
+        return ledger.budget_hold or None

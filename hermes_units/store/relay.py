@@ -1,0 +1,111 @@
+"""Carries the worker's two streams, apart, to a foreground client.
+
+The watchdog appends frames to a spool file and the client reads them at its own pace, so a slow reader loses
+nothing and never holds the worker up. A FIFO wakes the client, and tells the watchdog whether it is still there.
+"""
+
+import os
+import select
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_units.core.records import Spec
+from hermes_units.system import files
+from hermes_units.system.procs import read_ready
+
+STDOUT, STDERR, NOTE = 1, 2, 3
+_HEADER = struct.Struct("<BI")
+_LARGEST_BACKLOG = 1 << 30
+_PUNCH_HOLE = 0x03
+
+
+def _paths(spec: Spec) -> tuple[Path, Path]:
+    return Path(spec.work_root, ".relays", str(spec.relay)), Path(spec.runtime, "relays", str(spec.relay))
+
+
+class Sender:
+    def __init__(self, spec: Spec) -> None:
+        self._paths = _paths(spec)
+        self._spool = self._bell = -1
+        self.dropped = 0
+        if spec.relay:
+            try:
+                self._bell = os.open(self._paths[1], os.O_WRONLY | os.O_NONBLOCK)
+                self._spool = os.open(self._paths[0], os.O_WRONLY | os.O_APPEND)
+            except OSError:
+                self._abandon()
+
+    def send(self, stream: int, data: bytes | memoryview) -> None:
+        if self._spool < 0:
+            return
+        before = os.fstat(self._spool)
+        try:
+            if before.st_blocks * 512 > _LARGEST_BACKLOG:
+                raise BlockingIOError
+            if os.writev(self._spool, [_HEADER.pack(stream, len(data)), data]) < _HEADER.size + len(data):
+                os.ftruncate(self._spool, before.st_size)
+                raise BlockingIOError
+        except OSError:
+            self.dropped += len(data)
+        self.ring()
+
+    def ring(self) -> None:
+        try:
+            if self._bell >= 0:
+                os.write(self._bell, b".")
+        except BrokenPipeError:
+            self._abandon()
+        except BlockingIOError:
+            pass
+
+    def _abandon(self) -> None:
+        """The client has gone."""
+        for fd in (self._spool, self._bell):
+            if fd >= 0:
+                os.close(fd)
+        self._spool = self._bell = -1
+        for path in self._paths:
+            files.remove(path)
+
+
+class Receiver:
+    def __init__(self, spec: Spec) -> None:
+        self._paths = _paths(spec)
+        for path in self._paths:
+            files.make_private_dirs(path.parent)
+        self._bell = files.open_fifo(self._paths[1])
+        self._spool = os.open(self._paths[0], os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        self._ended = False
+
+    def frames(self) -> Iterator[tuple[int, bytes]]:
+        """Until `end` has been called and the spool is empty."""
+        offset = freed = 0
+        while True:
+            ended = self._ended
+            header = os.pread(self._spool, _HEADER.size, offset)
+            stream, size = _HEADER.unpack(header) if len(header) == _HEADER.size else (0, 0)
+            if stream and len(data := os.pread(self._spool, size, offset + _HEADER.size)) == size:
+                offset += _HEADER.size + size
+                yield stream, data
+                if offset - freed > 8 * files.MIB:
+                    freed = self._free(offset)
+            elif ended:
+                return
+            else:
+                select.select([self._bell], [], [])
+                read_ready(self._bell)
+
+    def _free(self, offset: int) -> int:
+        import ctypes
+
+        ctypes.CDLL(None).fallocate64(self._spool, _PUNCH_HOLE, ctypes.c_int64(0), ctypes.c_int64(offset))
+        return offset
+
+    def end(self) -> None:
+        self._ended = True
+        with suppress(OSError):
+            os.write(self._bell, b".")
+        for path in self._paths:
+            files.remove(path)

@@ -1,0 +1,59 @@
+"""Which live runs share a working tree."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from hermes_units.core.records import Spec
+from hermes_units.store.run import Run
+from hermes_units.store.workroot import key_of
+from hermes_units.system import files
+
+
+def marks_of(spec: Spec) -> Path:
+    return Path(spec.runtime, "trees", key_of(spec.tree))
+
+
+def occupants(marks: Path, but: str) -> Iterator[Run]:
+    for run_id in files.names_in(marks):
+        with suppress(OSError):
+            run = Run.at_marker((marks / run_id).readlink())
+            if run_id != but and run and run.is_alive():
+                yield run
+            elif run_id != but:
+                files.remove(marks / run_id)
+
+
+def enter(run: Run, spec: Spec, *, alone: bool) -> bool:
+    """With `alone`, only if nobody else is in the tree."""
+    marks = marks_of(spec)
+    with files.mutex(marks.parent):
+        # Beyond the first few, they have been told already.
+        others = list(islice(occupants(marks, run.id), 3))
+        if others and alone:
+            return False
+        files.make_private_dirs(marks)
+        with suppress(FileExistsError):
+            os.symlink(run.marker, marks / run.id)
+    for other in others:
+        for one, another in ((run, other), (other, run)):
+            with suppress(OSError), open(one.runtime.path / "shared", "a") as notes:
+                notes.write(another.id + "\n")
+    return True
+
+
+def leave(spec: Spec) -> None:
+    files.remove(marks_of(spec) / spec.id)
+
+
+def sharing_note(run: Run, spec: Spec) -> str | None:
+    try:
+        others = list(dict.fromkeys((run.runtime.path / "shared").read_text().split()))
+    except OSError:
+        return None
+    return (
+        f"{', '.join(others[:3])}{' and others' if others[3:] else ''} ran in {spec.tree} at the same time, so "
+        "progress and changed files may be the other run's; use --lock-repo or --worktree"
+    )

@@ -1,0 +1,152 @@
+"""A work root: the directory of an account's runs. There is no index; the directories are the record."""
+
+import heapq
+import os
+import pwd
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.core import names
+from hermes_units.core.errors import Refusal, Unavailable
+from hermes_units.core.quantities import byte_size
+from hermes_units.core.settings import Settings
+from hermes_units.store import places
+from hermes_units.store.run import Run
+from hermes_units.system import accounts, files
+
+
+def key_of(path: Path | str) -> str:
+    return f"{zlib.crc32(os.fsencode(path)):08x}{zlib.adler32(os.fsencode(path)):08x}"
+
+
+class WorkRoot(NamedTuple):
+    path: Path
+    uid: int
+
+    @staticmethod
+    def of(settings: Settings) -> "WorkRoot":
+        return WorkRoot(Path(settings.work_root or places.default_work_root()), os.geteuid())
+
+    def prepare(self) -> None:
+        """Create it, and refuse one that we cannot write or that another account controls."""
+        remedy = "choose another with --work-root or HERMES_WORK_ROOT"
+        try:
+            if self.path == places.HOST_STATE and not self.path.exists():
+                self.path.mkdir(exist_ok=True)
+                self.path.chmod(0o755)  # Every account must see the host's sentinel.
+            files.make_private_dirs(self.path)
+            own, target = self.path.lstat(), self.path.stat()
+        except OSError as error:
+            raise Refusal(f"cannot create the work root {self.path}: {error.strerror}", remedy) from None
+        if not os.access(self.path, os.W_OK | os.X_OK):
+            raise Refusal(f"cannot write to the work root {self.path}", remedy)
+        if own.st_uid not in (0, self.uid) or target.st_uid != self.uid:
+            owner = accounts.name_of(target.st_uid if target.st_uid != self.uid else own.st_uid)
+            raise Refusal(f"the work root {self.path} is controlled by the account {owner}", remedy)
+        if target.st_mode & 0o002:
+            raise Refusal(f"every account can write to the work root {self.path}", f"use a subdirectory, or {remedy}")
+        self._register()
+
+    def _register(self) -> None:
+        """So that `list`, and root, find it without being told."""
+        home = places.HOST_STATE if self.uid == 0 else places.account_state()
+        link = home / ".roots" / key_of(self.path)
+        if self.path != home and not os.path.lexists(link):
+            with suppress(OSError, Refusal):
+                WorkRoot(home, self.uid).prepare()
+                files.make_private_dirs(link.parent)
+                link.symlink_to(self.path)
+
+    def check_space(self, needed: int) -> None:
+        disk = os.statvfs(self.path)
+        free = disk.f_bavail * disk.f_frsize
+        if (disk.f_blocks and free < needed) or (disk.f_files and disk.f_favail < 50):
+            left = byte_size(free) if free < needed else f"{disk.f_favail} inodes"
+            raise Unavailable(f"the disk of {self.path} is nearly full ({left} left)", "try `hermes-units gc`")
+
+    def live(self) -> list[Run]:
+        """Runs that have not been released, newest first. Some may have died."""
+        with accounts.acting_as(self.uid):
+            markers = [self.path / ".live" / name for name in files.names_in(self.path / ".live") if names.is_id(name)]
+            runs = [run for marker in markers if (run := Run.at_marker(marker, self.uid))]
+        return sorted(runs, key=age_order)
+
+    def names(self) -> list[str]:
+        with accounts.acting_as(self.uid):
+            return [name for name in files.names_in(self.path) if name[0] != "."]
+
+    def ids_of(self, name: str) -> list[str]:
+        with accounts.acting_as(self.uid):
+            return [entry for entry in files.names_in(self.path / name) if names.is_id(entry)]
+
+    def latest(self, name: str) -> Run | None:
+        with accounts.acting_as(self.uid), suppress(OSError):
+            if names.is_id(run_id := os.readlink(self.path / name / "latest")):
+                return Run(self.path, name, run_id, self.uid)
+        run_id = max(self.ids_of(name), default="")
+        return Run(self.path, name, run_id, self.uid) if run_id else None
+
+    def by_id(self, run_id: str) -> Run | None:
+        slug = names.slug_of(run_id)
+
+        def candidates() -> Iterator[str]:
+            yield slug
+            part = max(slug.split("-"), key=len) if slug != "run" else ""
+            yield from (name for name in self.names() if part in name and names.slug(name) == slug)
+
+        with accounts.acting_as(self.uid):
+            found = next((name for name in candidates() if os.path.isdir(self.path / name / run_id)), None)
+            return (
+                Run(self.path, found, run_id, self.uid)
+                if found
+                else Run.at_marker(self.path / ".live" / run_id, self.uid)
+            )
+
+    def runs(self) -> Iterator[Run]:
+        """Newest first, reading no more directories than it must: a name's is never older than its newest run."""
+        pending: list[tuple[float, str, str]] = []
+        with accounts.acting_as(self.uid), suppress(OSError):
+            fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+            for name in self.names():
+                try:
+                    pending.append((-os.stat(name, dir_fd=fd).st_mtime - 0.05, name, ""))
+                except OSError:
+                    continue
+            os.close(fd)
+        heapq.heapify(pending)
+        while pending:
+            _, name, run_id = heapq.heappop(pending)
+            if run_id:
+                yield Run(self.path, name, run_id, self.uid)
+            else:
+                for each in self.ids_of(name):
+                    heapq.heappush(pending, (-names.created_at(each), name, each))
+
+
+def age_order(run: Run) -> float:
+    return -names.created_at(run.id)
+
+
+def visible_roots(settings: Settings, *, own_only: bool = False) -> list[WorkRoot]:
+    """The one that a flag or variable names; otherwise all that the account has used, and for root everybody's."""
+    own = WorkRoot.of(settings)
+    if settings.origins.get("work_root", "").startswith(("--", "$")):
+        with suppress(OSError, KeyError):
+            if own.uid == 0 and not own_only:
+                return [WorkRoot(own.path, pwd.getpwuid(own.path.stat().st_uid).pw_uid)]
+        return [own]
+    homes = [WorkRoot(places.HOST_STATE if own.uid == 0 else places.account_state(), own.uid)]
+    if own.uid == 0 and not own_only:
+        homes += [WorkRoot(places.state_of(account), account.pw_uid) for account in pwd.getpwall() if account.pw_uid]
+    roots = {os.path.realpath(own.path): own}
+    for home in filter(lambda home: os.path.isdir(home.path), homes):
+        with accounts.acting_as(home.uid):
+            links = [home.path / ".roots" / name for name in files.names_in(home.path / ".roots")]
+            for path in map(os.path.realpath, (home.path, *links)):
+                with suppress(OSError):
+                    if os.stat(path).st_uid == home.uid:
+                        roots.setdefault(path, WorkRoot(Path(path), home.uid))
+    return list(roots.values())

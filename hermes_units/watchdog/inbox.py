@@ -1,0 +1,92 @@
+"""All that can wake the watchdog: output, messages on the control FIFO, signals and finished samples."""
+
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+
+from hermes_units.core.events import Event
+from hermes_units.core.outcomes import Exit, Outcome, Verdict, signal_name
+from hermes_units.store.launch import Runtime
+from hermes_units.system import procs
+from hermes_units.system.files import open_fifo
+from hermes_units.watchdog.output import Output
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Inbox:
+    def __init__(self, runtime: Runtime, output: Output) -> None:
+        self._runtime, self._output = runtime, output
+        self._control = open_fifo(runtime.control)
+        # SIGUSR1 is the unit's WatchdogSignal=; we stay to drain the pipes and write the summary.
+        self._signals = procs.signal_pipe(*_STOP_SIGNALS, signal.SIGUSR1, signal.SIGHUP)
+        self.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._poller = select.poll()
+        for fd in (self._control, self._signals, self.bell, *output.streams):
+            self._poller.register(fd, select.POLLIN)
+        self._watched: set[int] = set()
+        self._signalled: int | None = None
+        self.stop: Verdict | None = None
+        self.kill_now = False
+        self._read_stop()
+        self.next_step()
+
+    def next_step(self) -> None:
+        for fd in list(self._watched):
+            self.unwatch(fd)
+        self.hello: tuple[int, float] | None = None
+        self.exec_error: str | None = None
+        self.exit: Exit | None = None
+        self.deadline_enforced = False
+
+    def watch(self, fd: int, events: int) -> None:
+        self._poller.register(fd, events)
+        self._watched.add(fd)
+
+    def unwatch(self, fd: int) -> None:
+        self._poller.unregister(fd)
+        self._watched.remove(fd)
+
+    def wait(self, timeout: float) -> tuple[list[Event], list[int]]:
+        """What the output said, and which of the watched descriptors are ready."""
+        events: list[Event] = []
+        ready = []
+        for fd, _ in self._poller.poll(min(max(timeout, 0), 3600) * 1000):
+            if fd in self._output.streams:
+                events += self._output.read(fd, time.monotonic()) or []
+            elif fd == self._control:
+                for line in procs.read_ready(fd).decode(errors="surrogateescape").splitlines():
+                    with suppress(ValueError, IndexError):
+                        self._receive(*line.partition(" ")[::2])
+            elif fd == self._signals:
+                self._signalled = next(
+                    (each for each in procs.read_ready(fd) if each in _STOP_SIGNALS), self._signalled
+                )
+                self._read_stop()
+            elif fd == self.bell:
+                os.eventfd_read(fd)
+            else:
+                ready.append(fd)
+        return events, ready
+
+    def _receive(self, verb: str, rest: str) -> None:
+        words = rest.split()
+        if verb == "hello":
+            self.hello = self.hello or (int(words[0]), float(words[1]))
+        elif verb == "exec-error":
+            self.exec_error = rest
+        elif verb == "exit":
+            code, cpu_s = int(words[0]), float(words[1]) if words[1:] else None
+            self.exit = Exit(code, cpu_s=cpu_s) if code >= 0 else Exit(signal=-code, cpu_s=cpu_s)
+        elif verb == "deadline":
+            self.deadline_enforced = True
+        elif verb == "stop":
+            self._read_stop()
+
+    def _read_stop(self) -> None:
+        self.stop = self.stop or self._runtime.stop_request()
+        if self._signalled and not self.stop:
+            self.stop = Verdict(Outcome.STOPPED, f"the watchdog was sent {signal_name(self._signalled)}", "stop")
+        self.kill_now = self._runtime.kill_requested()

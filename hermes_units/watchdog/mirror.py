@@ -1,0 +1,91 @@
+"""The journal's copy of the output: repeats folded, secrets masked, and throttled so that journald drops nothing."""
+
+import os
+import time
+from collections.abc import Callable
+
+from hermes_units.core.heartbeat import Classifier
+from hermes_units.core.text import plural, shorten
+from hermes_units.store.logbook import Logbook
+from hermes_units.system import journal
+
+# journald allows 10,000 entries in 30 s, and all of an account's user units share that.
+_WINDOW = 30.0
+_FOR_ALL_RUNS = 4000
+_FOR_ONE_RUN = 1000
+_LONGEST_LINE = 16384
+
+
+class Mirror:
+    def __init__(self, book: Logbook, live_runs: Callable[[], int]) -> None:
+        self._book, self._live_runs = book, live_runs
+        self._enabled = os.path.exists(journal.SOCKET)
+        self._partial: dict[str, bytes | None] = {}  # None: in a line whose start was skipped.
+        self._seen = Classifier()
+        self._last = ""
+        self._repeats = self._skipped = self._allowance = 0
+        self._window_ends = 0.0
+
+    def feed(self, stream: str, data: memoryview, now: float) -> None:
+        if not self._enabled:
+            return
+        if now >= self._window_ends:
+            self._window_ends = now + _WINDOW
+            self._allowance = max(min(_FOR_ONE_RUN, _FOR_ALL_RUNS // self._live_runs()), 2)
+            self._account_for_rest()
+        # Folding costs time too, so only so much of a flood is even split into lines.
+        text = bytes(data[:65536]) if self._allowance > 0 else b""
+        partial = self._partial.get(stream, b"")
+        *lines, rest = ((partial or b"") + text).replace(b"\r", b"\n").split(b"\n")
+        if partial is None and lines:
+            self._skipped += len(lines.pop(0)) + 1
+        elif partial is None:
+            self._partial[stream], self._skipped = None if data[-1] != 10 else b"", self._skipped + len(data)
+            return
+        for index, line in enumerate(lines):
+            if self._allowance <= 0:
+                self._skipped += sum(map(len, lines[index:])) + len(lines) - index
+                break
+            self._line(stream, line)
+            self._allowance -= len(data) > 4096 and self._repeats > 0
+        # Part of a line may be part of a secret, which no mask would match.
+        if len(text) < len(data) or len(rest) > _LONGEST_LINE:
+            self._skipped += len(rest) + len(data) - len(text)
+            self._partial[stream] = None if data[-1] != 10 else b""
+        else:
+            self._partial[stream] = rest
+
+    def _line(self, stream: str, raw: bytes) -> None:
+        if not (line := raw.decode(errors="surrogateescape").rstrip()):
+            return
+        if (len(line) < 1000 and self._seen.repeats(line, time.time())) or line == self._last:
+            self._repeats, self._last = self._repeats + 1, line
+            return
+        self._account_for_rest()
+        self._last = line
+        self._allowance -= 1
+        if not self._say(self._shown(line), HERMES_STREAM=stream):
+            self._skipped += len(raw) + 1
+
+    def _shown(self, line: str) -> str:
+        return shorten(self._book.masker.text(line), 2000)
+
+    def _say(self, message: str, **fields: object) -> bool:
+        return self._book.say(message, journal.INFO, patience=0.005, **fields)
+
+    def _account_for_rest(self) -> None:
+        if self._repeats:
+            self._allowance -= 1
+            self._say(f"[repeated {plural(self._repeats, 'more time')}: {self._shown(self._last)}]")
+            self._repeats = 0
+        if self._skipped and self._book.say(
+            f"[skipped {self._skipped} bytes of output; see worker.log]", patience=0.05
+        ):
+            self._skipped = 0
+
+    def flush(self) -> None:
+        for stream, partial in self._partial.items():
+            if partial:
+                self._line(stream, partial)
+        self._partial.clear()
+        self._account_for_rest()

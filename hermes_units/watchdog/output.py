@@ -1,0 +1,73 @@
+"""Reads the worker's pipes, and hands what comes to the log, the client, the journal and the judge."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from hermes_units.core.events import Event, Progress, Source
+from hermes_units.core.heartbeat import FLOOD, Classifier
+from hermes_units.core.records import Spec
+from hermes_units.store import relay
+from hermes_units.store.logbook import Logbook
+from hermes_units.store.run import Run
+from hermes_units.system.files import open_fifo
+from hermes_units.watchdog.mirror import Mirror
+from hermes_units.watchdog.recorder import Recorder
+
+_PIPE, _LARGE_PIPE = 1 << 16, 1 << 18
+
+
+class Output:
+    def __init__(self, run: Run, spec: Spec, book: Logbook) -> None:
+        self._quiet, self._sources = spec.settings.quiet, spec.settings.progress
+        self.recorder = Recorder(run.log, spec.settings.log_max)
+        self.client = relay.Sender(spec)
+        self._mirror = Mirror(book, lambda: _live_runs(run))
+        self.streams = {open_fifo(run.runtime.path / name): name for name in ("stdout", "stderr")}
+        self._classifiers = {fd: Classifier() for fd in self.streams}
+        self._buffer = memoryview(bytearray(_PIPE))
+        self._enlarged: set[int] = set()
+        self.listener: Callable[[bytes, bool], list[Event]] | None = None
+
+    def read(self, fd: int, now: float) -> list[Event] | None:
+        """None when the pipe is empty."""
+        try:
+            data = self._buffer[: os.readv(fd, [self._buffer])]
+        except BlockingIOError:
+            return None
+        name = self.streams[fd]
+        self.recorder.write(data)
+        if not self._quiet:
+            self.client.send(relay.STDERR if name == "stderr" else relay.STDOUT, data)
+        self._mirror.feed(name, data, now)
+        events = self.listener(bytes(data), name == "stderr") if self.listener else []
+        if Source.LOG in self._sources:
+            events.append(Progress(Source.LOG))
+        elif Source.OUTPUT in self._sources:
+            events += self._classifiers[fd].feed(bytes(data[: FLOOD + 1]), time.time())
+        # Only for a worker that fills its pipe: an account may hold no more than 64 MiB in pipes.
+        if len(data) >= _PIPE and fd not in self._enlarged:
+            self._enlarged.add(fd)
+            self._buffer = memoryview(bytearray(_LARGE_PIPE))
+            with suppress(OSError):
+                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 4 * _LARGE_PIPE)
+        return events
+
+    def drain(self) -> None:
+        """Bounded, since a process outside the run may have been handed a pipe and may never stop writing."""
+        for fd in self.streams:
+            for _ in range(64):
+                if self.read(fd, time.monotonic()) is None:
+                    break
+        self._mirror.flush()
+
+
+def _live_runs(run: Run) -> int:
+    """From the number of cgroups in the slice, two to a run."""
+    cgroup = run.cgroup("")
+    try:
+        return max((cgroup.stat().st_nlink - 2) // 2, 1) if cgroup else 1
+    except OSError:
+        return 1

@@ -1,0 +1,76 @@
+"""What the watchdog tells the world while a run lives: its state, the journal, the client and the hooks."""
+
+import threading
+import time
+
+from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.records import Moment, State
+from hermes_units.core.summary import summarise
+from hermes_units.store import relay
+from hermes_units.store.launch import Launch
+from hermes_units.store.logbook import Logbook
+from hermes_units.store.run import Run
+from hermes_units.system import journal
+
+_MOST_MOMENTS = 60
+
+
+class Reporter:
+    def __init__(self, run: Run, launch: Launch, state: State) -> None:
+        self.run, self.launch, self.state = run, launch, state
+        self.book = Logbook(launch.spec, launch.masker())
+        self.client: relay.Sender | None = None
+        self._hooks: list[threading.Thread] = []
+
+    def save(self, *, keep: bool = False) -> None:
+        self.run.save_state(self.state, self.book.masker, keep=keep)
+
+    def mark(self, what: str) -> None:
+        """The timeline keeps its start and its end."""
+        timeline = self.state.timeline
+        timeline.append(Moment(round(time.monotonic() - (self.state.started or time.monotonic()), 3), what))
+        if len(timeline) > _MOST_MOMENTS:
+            del timeline[10]
+
+    def warn(self, text: str) -> None:
+        if text not in self.state.warnings and len(self.state.warnings) < 50:
+            self.state.warnings.append(text)
+            self.book.say(text, journal.WARNING)
+            if self.client:
+                self.client.send(relay.NOTE, self.book.masker.text(text).encode(errors="surrogateescape"))
+
+    def started(self) -> None:
+        self.mark("started")
+        self.save(keep=True)
+        self.book.start(summarise(self.launch.spec, self.state, time.monotonic()))
+        self._fire("start", None)
+
+    def decided(self, verdict: Verdict) -> None:
+        """Before the kill: the unit's own result will not say why."""
+        self.state.verdict = verdict
+        self.mark(f"{verdict.outcome}: {verdict.reason}")
+        self.save()
+
+    def announce(self, verdict: Verdict) -> None:
+        """After the kill has begun, so that a slow disk, journal or hook cannot delay it."""
+        self.book.verdict(verdict, self.state)
+        self.save(keep=True)
+        if verdict.outcome in (Outcome.STALLED, Outcome.LOOPING):
+            self._fire("stall", verdict.outcome)
+
+    def _fire(self, event: str, outcome: Outcome | None) -> None:
+        if any(event in hook["events"] for hook in self.launch.spec.settings.hooks):
+            from hermes_units.finish.hooks import fire_all
+
+            summary = summarise(self.launch.spec, self.state, time.monotonic())
+            summary.outcome = outcome or summary.outcome
+            body = summary.to_json()
+            thread = threading.Thread(
+                target=lambda: self.state.hooks.extend(fire_all(self.launch, event, body, outcome)), daemon=True
+            )
+            thread.start()
+            self._hooks.append(thread)
+
+    def await_hooks(self) -> None:
+        for thread in self._hooks:
+            thread.join()

@@ -1,0 +1,75 @@
+"""A look at the worker's tree before it is killed. It is taken in a thread, ahead of the limit where one is known."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from hermes_units.core.masking import Masker
+from hermes_units.core.records import Process
+from hermes_units.core.text import printable, shorten
+from hermes_units.system import procs, waits
+from hermes_units.system.commands import capture
+
+_MOST_PROCESSES = 40
+_MOST_STACKS = 3
+
+
+class Photograph:
+    """`processes` is whole at each stage: first the tree and its waits, then who holds what, then the stacks."""
+
+    def __init__(self, members: Callable[[], list[int]], env: Mapping[str, str], masker: Masker) -> None:
+        self.began = time.monotonic()
+        self.processes: list[Process] = []
+        self.omitted = 0
+        self._env, self._masker = env, masker
+        self._done = threading.Event()
+        with suppress(RuntimeError):  # The host is out of threads.
+            threading.Thread(target=self._take, args=(members,), daemon=True).start()
+
+    def wait(self, allowance: float) -> None:
+        """One that has had its time already delays nothing."""
+        self._done.wait(max(self.began + allowance - time.monotonic(), 0))
+
+    def _take(self, members: Callable[[], list[int]]) -> None:
+        try:
+            pids = sorted(members())
+            self.omitted = max(len(pids) - _MOST_PROCESSES, 0)
+            found = {}
+            for stat in filter(None, map(procs.stat_of, pids[:_MOST_PROCESSES])):
+                wait = found[stat.pid] = waits.wait_of(stat.pid) if stat.state not in "RT" else None
+                command = self._command(stat.pid) or stat.name
+                self.processes.append(Process(stat.pid, stat.ppid, command, stat.state, stat.cpu_s, wait and wait.text))
+            self._add_holders(found)
+            self._add_stacks()
+        finally:
+            self._done.set()
+
+    def _command(self, pid: int) -> str:
+        words = procs.read_proc(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
+        return shorten(printable(" ".join(self._masker.argv(words))), 200)
+
+    def _add_holders(self, found: dict[int, waits.Wait | None]) -> None:
+        links = {link for wait in found.values() if wait for link in wait.links}
+        holders = waits.holders_of(links, list(found), timeout=0.1)
+        for index, process in enumerate(self.processes):
+            if wait := found[process.pid]:
+                others = {*wait.holders, *(pid for link in wait.links for pid in holders.get(link, []))}
+                # Only the name: another process's arguments may hold secrets that we do not know.
+                stats = filter(None, map(procs.stat_of, sorted(others - {process.pid})[:5]))
+                held_by = [f"{stat.pid} ({printable(stat.name)})" for stat in stats]
+                self.processes[index] = process._replace(held_by=held_by if wait.links or wait.holders else None)
+
+    def _add_stacks(self) -> None:
+        exes = ((index, os.path.realpath(f"/proc/{each.pid}/exe")) for index, each in enumerate(self.processes))
+        for index in [index for index, exe in exes if "python" in os.path.basename(exe)][:_MOST_STACKS]:
+            process = self.processes[index]
+            argv = ["py-spy", "dump", "--nonblocking", "--pid", str(process.pid)]
+            try:
+                reply = capture(argv, timeout=5, env={"PATH": self._env.get("PATH", os.defpath)})
+            except OSError:
+                return
+            # Its first lines repeat the command line.
+            if stack := reply.stdout.decode(errors="replace").partition("\nThread ")[2].strip():
+                self.processes[index] = process._replace(stack=shorten(self._masker.text(f"Thread {stack}"), 6000))

@@ -1,0 +1,92 @@
+"""Sources of progress that must be sampled. Each sample has a thread, so that a slow one never stops the recording."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from hermes_units.core.events import Event, Notice, Progress, Source
+from hermes_units.system.checkout import Baseline, Checkout, Look, stamp
+
+
+class Files:
+    def __init__(self, checkout: Checkout, baseline: Baseline) -> None:
+        self._checkout = checkout
+        if not baseline.in_git:
+            checkout.top = None
+        self._last = Look(baseline.digest, 0, len(baseline.dirty))
+        self._looked = time.monotonic()
+
+    def __call__(self) -> list[Event]:
+        began = time.monotonic()
+        try:
+            look = self._checkout.look()
+        except OSError as error:
+            return [Notice(f"changes to files cannot be seen: {error}")]
+        age = time.time() - look.newest
+        recent = -1 < age < time.monotonic() - self._looked
+        before, self._last, self._looked = self._last, look, began
+        if look.digest == before.digest or (before.digest is None and not recent):
+            return []
+        return [Progress(Source.FILES, max(age, 0) if recent and look.size >= before.size else 0)]
+
+
+class ProgressFiles:
+    def __init__(self, paths: list[Path]) -> None:
+        self._paths = paths
+        self._stamps = self._read()
+
+    def _read(self) -> list[str]:
+        return [stamp(Path(os.path.realpath(path))) for path in self._paths]
+
+    def __call__(self) -> list[Event]:
+        before, self._stamps = self._stamps, self._read()
+        return [Progress(Source.PROGRESS_FILE)] if before != self._stamps else []
+
+
+class Sampled:
+    """One source and its schedule. A `lazy` one can date what it finds, so it backs off while it finds nothing."""
+
+    def __init__(self, read: Callable[[], list[Event]], poll: float, *, lazy: bool = False) -> None:
+        self._read, self._poll, self._lazy = read, poll, lazy
+        self._interval = poll
+        self.due = time.monotonic() + poll
+        self.as_of = 0.0  # When the last finished sample began.
+        self._began = 0.0
+        self._thread: threading.Thread | None = None
+        self._events: list[Event] | None = None
+
+    def begin(self, bell: int) -> None:
+        if self._thread:
+            return
+
+        def sample() -> None:
+            events: list[Event] = []
+            try:
+                events = self._read()
+            finally:
+                self._events = events
+                os.eventfd_write(bell, 1)
+
+        self._began, self.due = time.monotonic(), float("inf")
+        self._thread = threading.Thread(target=sample, daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError:  # The host is out of threads.
+            sample()
+
+    def collect(self) -> list[Event] | None:
+        if (events := self._events) is None:
+            return None
+        now = time.monotonic()
+        self._events, self._thread, self.as_of = None, None, self._began
+        if self._lazy:
+            self._interval = self._poll if events else min(self._interval * 2, 12 * self._poll)
+        # However large the checkout, looking at it takes about 1% of the time at most.
+        self.due = now + max(self._interval, 100 * (now - self._began) if self._lazy else 0)
+        return events
+
+    def wait(self, timeout: float) -> None:
+        if self._thread and self._thread.is_alive():
+            self._thread.join(timeout)

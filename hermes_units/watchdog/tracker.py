@@ -1,0 +1,161 @@
+"""Turns what a watch sees into the run's state."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from hermes_units.core.events import (
+    Event,
+    GhostTurn,
+    Heartbeat,
+    Iteration,
+    Notice,
+    PhaseChange,
+    Progress,
+    Source,
+    Usage,
+)
+from hermes_units.core.judge import Judge
+from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.quantities import seconds, span
+from hermes_units.core.records import State
+from hermes_units.core.text import printable, shorten
+from hermes_units.finish.queueing import pool_of
+from hermes_units.system import procs
+from hermes_units.watchdog.reporter import Reporter
+
+_WARN_AT = 0.8
+_SAVE_EVERY = 1.0
+
+
+class Tracker:
+    """For the worker itself."""
+
+    def __init__(self, reporter: Reporter, report: Callable[[], dict[str, Any]] | None = None) -> None:
+        self._reporter, self._report = reporter, report
+        self._settings = reporter.launch.spec.settings
+        self.state = reporter.state
+        self.env, self.masker = reporter.launch.worker_env, reporter.book.masker
+        self.mark, self.warn = reporter.mark, reporter.warn
+        self.stop_request = reporter.run.runtime.stop_request
+        self._judge: Judge | None = None
+        self._warn_at = self._save_at = math.inf
+        self._replied = False
+
+    def started(self, pid: int, judge: Judge) -> None:
+        state, stat, self._judge = self.state, procs.stat_of(pid), judge
+        state.pid, state.pid_started = pid, stat.started if stat else None
+        state.started, state.started_at = judge.started, time.time() - (time.monotonic() - judge.started)
+        state.phase, state.idle_limit = judge.doing.phase, _finite(judge.idle_limit)
+        self._warn_at = judge.started + _WARN_AT * (self._settings.timeout or math.inf)
+        self._reporter.started()
+
+    def counts(self, event: Event) -> bool:
+        """Budgets and loops need Hermes to be followed even when --progress leaves it out."""
+        if isinstance(event, PhaseChange) or (isinstance(event, Progress) and event.source is Source.HERMES):
+            return Source.HERMES in self._settings.progress
+        return True
+
+    def note(self, event: Event, now: float) -> bool:
+        """True if the status line has changed."""
+        state, judge = self.state, self._judge
+        if not judge:
+            return False
+        self._save_at = min(self._save_at, now + _SAVE_EVERY)
+        match event:
+            case Progress(source, age):
+                state.activity = state.activity.noting(source, now - age - judge.started)
+                if state.last_progress != judge.last_progress:
+                    state.last_progress, state.last_source = judge.last_progress, source
+            case Heartbeat() | GhostTurn():
+                state.activity = state.activity.noting("heartbeat", now - judge.started)
+            case Iteration(number, limit):
+                state.iteration = [number, limit]
+            case Notice(text):
+                self.warn(text)
+            case Usage():
+                self._note_usage(event)
+            case PhaseChange(phase, tool) if not state.verdict:
+                state.phase, state.tool, state.idle_limit = phase, tool, _finite(judge.idle_limit)
+                self.mark(f"{phase} {tool}" if tool else phase)
+                return True
+        return False
+
+    def _note_usage(self, usage: Usage) -> None:
+        if usage.api_calls and not self._replied:
+            self._replied = True
+            pool = pool_of(self._reporter.launch.spec)
+            if pool.ledger().breaker.probe == self._reporter.run.id:
+                pool.reset_breaker()
+        if usage.api_calls and usage.cost_usd is None and (self._settings.max_cost or self._settings.daily_max_cost):
+            limit = "--max-cost" if self._settings.max_cost else "daily_max_cost"
+            self.warn(f"{limit} cannot be enforced, because the model has no known price; limit tokens instead")
+
+    def sampled(self) -> None:
+        if self._report:
+            self.state.hermes = self._report()
+
+    def next_wake(self) -> float:
+        return min(self._warn_at, self._save_at)
+
+    def save_soon(self, now: float) -> None:
+        if now >= self._warn_at:
+            self._warn_at = math.inf
+            if not self.state.verdict and self.state.duration_s is None:
+                self.mark("80% of the deadline")
+                self.warn(f"80% of the {seconds(self._settings.timeout)} deadline has passed")
+        if now >= self._save_at:
+            self._save_at = math.inf
+            self._reporter.save()
+
+    def status_line(self) -> str:
+        state, judge, now = self.state, self._judge, time.monotonic()
+        if state.verdict:
+            return shorten(
+                printable(self.masker.text(f"ending as {state.verdict.outcome}: {state.verdict.reason}")), 200
+            )
+        if not judge:
+            return "starting"
+        doing = printable(f"{state.phase} {state.tool}" if state.tool else state.phase)
+        quiet = f"quiet {span(now - judge.last_progress)} of {span(judge.idle_limit)}"
+        return f"{doing}; elapsed {span(now - judge.started)} of {span(judge.deadline - judge.started)}; {quiet}"
+
+    def decided(self, verdict: Verdict) -> None:
+        self._reporter.decided(verdict)
+
+    def announce(self, verdict: Verdict) -> None:
+        self._reporter.announce(verdict)
+
+
+class VerifyTracker(Tracker):
+    """For --verify, which leaves the worker's own figures as they are."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__(reporter)
+        self.state = State()
+
+    def started(self, pid: int, judge: Judge) -> None:
+        self._reporter.state.verifying = True
+        self.mark("--verify started")
+        self._reporter.save()
+
+    def status_line(self) -> str:
+        return "verifying"
+
+    def decided(self, verdict: Verdict) -> None:
+        self._reporter.decided(self.meaning(verdict))
+
+    def announce(self, verdict: Verdict) -> None:
+        self._reporter.announce(self.meaning(verdict))
+
+    @staticmethod
+    def meaning(verdict: Verdict) -> Verdict:
+        """For the run as a whole."""
+        if verdict.outcome in (Outcome.SUCCEEDED, Outcome.STOPPED, Outcome.UNKNOWN):
+            return verdict
+        return Verdict(Outcome.INCOMPLETE, f"--verify failed: {verdict.reason}", verdict.rule)
+
+
+def _finite(limit: float) -> float | None:
+    return None if math.isinf(limit) else limit

@@ -1,0 +1,259 @@
+"""Watches one contained command from its start until its whole tree is gone."""
+
+import math
+import os
+import select
+import signal
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from hermes_units.backends.worker import Outside, Worker
+from hermes_units.core.events import Event, Phase, Progress
+from hermes_units.core.judge import Judge
+from hermes_units.core.outcomes import Outcome, Verdict, natural_verdict
+from hermes_units.core.quantities import seconds
+from hermes_units.core.records import Snapshot
+from hermes_units.core.settings import Settings
+from hermes_units.core.text import plural
+from hermes_units.system import procs
+from hermes_units.watchdog.inbox import Inbox
+from hermes_units.watchdog.sources import Sampled
+from hermes_units.watchdog.tracker import Tracker
+
+if TYPE_CHECKING:
+    from hermes_units.watchdog.snapshot import Photograph
+
+_UNHEALTHY = (Outcome.STALLED, Outcome.LOOPING)
+_START_LIMIT = 120.0
+# Waking later than this means that we were frozen or starved.
+_OVERSLEPT = 0.25
+_SNAPSHOT_ALLOWANCE = 0.15
+_UNKILLABLE_AFTER = 30.0
+
+
+class Watch:
+    def __init__(
+        self, worker: Worker, inbox: Inbox, tracker: Tracker, settings: Settings, sources: list[Sampled], phase: Phase
+    ) -> None:
+        self._worker, self._inbox, self._tracker, self._sources = worker, inbox, tracker, sources
+        self._settings, self._state = settings, tracker.state
+        self._judge = Judge(settings, time.monotonic(), phase)
+        self._phase = phase
+        self._pidfd: int | None = None
+        self._main_ended = False
+        self._photograph: Photograph | None = None
+        self._verdict: Verdict | None = None
+        self._terminated_at = math.inf
+        self._asked_at: float | None = None
+        self._next_ping = 0.0
+
+    def run(self) -> Verdict:
+        if failure := self._start():
+            return failure
+        while not self._main_ended and not self._verdict:
+            self._wait(self._next_wake() - time.monotonic())
+            if not self._main_ended and (verdict := self._due_verdict(time.monotonic())):
+                self._intervene(verdict)
+        if not self._verdict:
+            self._after_exit()
+        self._await_empty()
+        self._await_exit_status()
+        death = self._state.death = self._worker.collect()
+        if self._state.killed and death.signal == signal.SIGKILL and not self._inbox.kill_now:
+            self._state.needed_sigkill = self._settings.kill_after > 0
+        return self._verdict or natural_verdict(death, self._inbox.exec_error)
+
+    def _start(self) -> Verdict | None:
+        began = time.monotonic()
+        self._worker.start()
+        check_at = began + 0.5
+        while not self._inbox.hello:
+            self._wait(check_at - time.monotonic())
+            if not self._inbox.hello and (now := time.monotonic()) >= check_at:
+                check_at = now + min(now - began, 2)
+                failure = self._worker.has_failed_to_start()
+                if now - began > _START_LIMIT:
+                    failure = f"the worker did not start within {seconds(_START_LIMIT)}"
+                    self._worker.terminate(unhealthy=False)
+                    self._worker.kill()
+                self._wait(0)
+                if failure and not self._inbox.hello:
+                    return self._outside_verdict(5) or Verdict(Outcome.NOT_STARTED, failure)
+                self._worker.start()
+        pid, started = self._inbox.hello
+        self._judge = Judge(self._settings, started, self._phase)
+        try:
+            self._pidfd = os.pidfd_open(pid)
+            self._inbox.watch(self._pidfd, select.POLLIN)
+        except ProcessLookupError:
+            self._main_ended = True
+        for fd in self._worker.begun():
+            self._inbox.watch(fd, select.POLLPRI)
+        self._tracker.started(pid, self._judge)
+        self._next_ping = 0
+        return None
+
+    def _wait(self, timeout: float) -> None:
+        """One turn of the loop. Output is recorded and systemd is pinged in every stage."""
+        before = time.monotonic()
+        if before >= self._next_ping:
+            self._worker.ping(self._tracker.status_line())
+            self._worker.measure()
+            self._next_ping = before + min(self._settings.watchdog_sec / 10, 10)
+        timeout = max(min(timeout, self._next_ping - before), 0)
+        events, ready = self._inbox.wait(timeout)
+        now = time.monotonic()
+        for fd in ready:
+            self._worker.measure()
+            if fd == self._pidfd:
+                self._main_ended = True
+                self._inbox.unwatch(fd)
+        self._worker.reported = self._inbox.exit
+        if now - before > timeout + _OVERSLEPT:
+            self._judge.excuse(now - before, now)
+        self._observe(events, now)
+        for source in self._sources:
+            if (sampled := source.collect()) is not None:
+                self._observe(sampled, now)
+                self._tracker.sampled()
+        self._tracker.save_soon(now)
+
+    def _observe(self, events: Iterable[Event], now: float) -> None:
+        for event in events:
+            if self._tracker.counts(event) and not self._verdict:
+                self._judge.observe(event, now)
+                if isinstance(event, Progress):
+                    self._asked_at = None
+            if self._tracker.note(event, now):
+                self._next_ping = 0
+
+    def _lead(self) -> float:
+        return min(1.0, self._judge.idle_limit / 4, (self._settings.timeout or math.inf) / 4)
+
+    def _next_wake(self) -> float:
+        now, judge = time.monotonic(), self._judge
+        # A freeze shorter than one sleep cannot be seen, so sleeps are short beside the idle limit.
+        wakes = [now + min(max(judge.idle_limit / 20, 0.05), 10), self._tracker.next_wake()]
+        wakes += [moment for moment in (judge.due - self._lead(), judge.due, judge.deadline) if moment > now]
+        if now >= judge.deadline or (now >= judge.due and self._asked_at is None):
+            wakes.append(now + 0.01)
+        return min(wakes + [source.due for source in self._sources])
+
+    def _due_verdict(self, now: float) -> Verdict | None:
+        judge = self._judge
+        if self._inbox.stop:
+            return self._outside_verdict(0.1) or self._inbox.stop
+        if now >= judge.due - self._lead():
+            self._photograph_now(judge.due - self._lead())
+        if now >= judge.deadline:
+            # Until systemd has acted, the worker may still finish by itself.
+            overdue = now >= judge.deadline + self._worker.lateness
+            return self._outside_verdict(0.1) or (judge.deadline_verdict(now) if overdue else None)
+        verdict = judge.verdict(now)
+        self._asked_at = (self._asked_at or now) if verdict else None
+        stale = [source for source in self._sources if source.as_of < (self._asked_at or 0)]
+        for source in self._sources:
+            if source in stale or now >= source.due:
+                source.begin(self._inbox.bell)
+        if not verdict or (stale and verdict.outcome in _UNHEALTHY):
+            return None
+        return self._outside_verdict(0.05) or verdict
+
+    def _outside_verdict(self, patience: float) -> Verdict | None:
+        outside = Outside.DEADLINE if self._inbox.deadline_enforced else self._worker.outside(patience)
+        if outside is Outside.DEADLINE:
+            return self._judge.deadline_verdict(time.monotonic())
+        if outside is Outside.WATCHDOG_TIMEOUT:
+            silent = f"the watchdog was frozen or starved for over {seconds(self._settings.watchdog_sec)}"
+            return Verdict(Outcome.UNKNOWN, f"supervision was lost: {silent}; side effects are unknown", "lost")
+        if outside is None:
+            return None
+        why = "the host or the user's manager shut down" if outside is Outside.SHUTDOWN else "by systemctl stop"
+        return self._tracker.stop_request() or Verdict(Outcome.STOPPED, why, "stop")
+
+    def _photograph_now(self, not_before: float) -> None:
+        if not self._photograph or self._photograph.began < not_before:
+            from hermes_units.watchdog.snapshot import Photograph
+
+            self._photograph = Photograph(self._worker.members, self._tracker.env, self._tracker.masker)
+
+    def _intervene(self, verdict: Verdict) -> None:
+        expected = verdict.rule in ("deadline", "stall", "cache_loop")
+        if not self._main_ended and not (expected and self._photograph):
+            self._photograph_now(time.monotonic() - 1)
+        if photograph := self._photograph:
+            photograph.wait(_SNAPSHOT_ALLOWANCE)
+            doing, at_s = self._judge.doing, round(time.monotonic() - self._judge.started, 3)
+            tool = doing.tool or (self._state.hermes or {}).get("last_tool")
+            self._state.snapshot = Snapshot(at_s, doing.phase, tool, list(photograph.processes), photograph.omitted)
+        self._verdict, self._state.killed = verdict, True
+        self._tracker.decided(verdict)
+        self._terminated_at = time.monotonic()
+        if self._inbox.kill_now:
+            self._worker.kill()
+        self._worker.terminate(unhealthy=verdict.outcome in _UNHEALTHY)
+        self._tracker.announce(verdict)
+        self._next_ping = 0
+
+    def _after_exit(self) -> None:
+        """The main process has gone without a word from us."""
+        ended = time.monotonic()
+        leftovers = self._worker.members()
+        self._wait(0)
+        if verdict := self._outside_verdict(30):
+            self._intervene(verdict)
+            return
+        self._state.duration_s = round(ended - self._judge.started, 3)
+        self._state.leftovers_killed = len(leftovers)
+        self._tracker.mark("exited" + (f", leaving {plural(len(leftovers), 'process')} to end" if leftovers else ""))
+        self._terminated_at = time.monotonic()
+        procs.send(leftovers, signal.SIGTERM)
+
+    def _await_empty(self) -> None:
+        ours = not self._state.killed or not self._worker.lateness
+        grace = self._settings.kill_after
+        kill_at = self._terminated_at + grace + (0 if ours else self._worker.lateness)
+        remind_at, pause = time.monotonic() + 0.5, 0.001
+        while members := self._worker.members():
+            now = time.monotonic()
+            if self._state.leftovers_killed is None and self._main_ended:
+                self._state.leftovers_killed = self._others_at_verdict() or len(members)
+            if now >= kill_at + _UNKILLABLE_AFTER:
+                self._worker.terminate(unhealthy=False)
+                self._tracker.warn(f"SIGKILL did not end {plural(len(members), 'process')}, such as pid {members[0]}")
+                break
+            if now >= kill_at or self._inbox.kill_now:
+                self._worker.kill()
+            if now >= remind_at:
+                remind_at = now + 1
+                self._worker.remind()
+            self._wait(min(pause, kill_at - now) if now < kill_at else pause)
+            pause = min(pause * 1.5, 0.1)
+        if (
+            self._state.killed
+            and grace
+            and time.monotonic() >= self._terminated_at + grace
+            and not self._inbox.kill_now
+        ):
+            self._state.needed_sigkill = True
+        if self._state.leftovers_killed is None:
+            self._state.leftovers_killed = self._others_at_verdict()
+        if self._state.duration_s is None:
+            self._state.duration_s = round(time.monotonic() - self._judge.started, 3)
+            self._tracker.mark("ended by SIGKILL" if self._state.needed_sigkill else "ended")
+        if self._pidfd is not None:
+            with suppress(KeyError):
+                self._inbox.unwatch(self._pidfd)
+            os.close(self._pidfd)
+
+    def _others_at_verdict(self) -> int | None:
+        snapshot = self._state.snapshot
+        return len(snapshot.processes) + snapshot.omitted - 1 if snapshot and snapshot.processes else None
+
+    def _await_exit_status(self) -> None:
+        give_up = time.monotonic() + 3
+        self._wait(0)
+        while self._worker.reports_exit and not self._inbox.exit and time.monotonic() < give_up:
+            self._wait(give_up - time.monotonic())

@@ -1,0 +1,85 @@
+import compileall
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.harness import IN_TESTBED, Host
+
+SOURCE = Path(__file__).parents[1]
+ENTRY_POINTS = {"hermes-units": "main", "hermes-worker-run": "drop_in", "hermes-worker-run.sh": "drop_in"}
+
+
+@pytest.fixture(scope="session")
+def bin_dir():
+    """The executables: the installed ones with HERMES_UNITS_INSTALLED=1, else a copy of the checkout's."""
+    if os.environ.get("HERMES_UNITS_INSTALLED"):
+        yield Path(shutil.which("hermes-units")).parent
+        return
+    with tempfile.TemporaryDirectory(prefix="hu-bin-") as name:
+        folder = Path(name)
+        shutil.copytree(SOURCE / "hermes_units", folder / "hermes_units", ignore=shutil.ignore_patterns("__pycache__"))
+        compileall.compile_dir(folder, quiet=1)
+        for script, function in ENTRY_POINTS.items():
+            (folder / script).write_text(f"#!{sys.executable}\nfrom hermes_units.cli import main\nmain.{function}()\n")
+            (folder / script).chmod(0o755)
+        folder.chmod(0o755)
+        yield folder
+
+
+@pytest.fixture
+def make_host(bin_dir):
+    hosts = []
+
+    def make(mode):
+        if mode != "process" and not os.path.isdir("/run/systemd/system"):
+            pytest.skip("needs systemd; use tests/run")
+        if (mode == "root" and os.geteuid()) or (mode == "user" and not os.geteuid() and not IN_TESTBED):
+            pytest.skip(f"needs to run as {mode}; use tests/run")
+        base = Path(tempfile.mkdtemp(prefix="hu-"))
+        base.chmod(0o755)
+        hosts.append(Host(mode, base, bin_dir))
+        return hosts[-1]
+
+    yield make
+    for each in hosts:
+        each.close()
+        shutil.rmtree(each.base, ignore_errors=True)
+
+
+@pytest.fixture(params=["root", "user", "process"])
+def host(request, make_host):
+    """The system manager, a user manager and the process backend."""
+    return make_host(request.param)
+
+
+@pytest.fixture(params=["root", "user"])
+def systemd(request, make_host):
+    return make_host(request.param)
+
+
+@pytest.fixture
+def root(make_host):
+    """For what is the same on every backend."""
+    return make_host("root")
+
+
+@pytest.fixture
+def user(make_host):
+    return make_host("user")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("exclusive") and not IN_TESTBED:
+        pytest.skip("disturbs the whole host, so it runs only in the testbed")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    """In the testbed everything can run, so a skip there means that something is broken."""
+    report = (yield).get_result()
+    if report.skipped and (IN_TESTBED or os.environ.get("CI")):
+        report.outcome, report.longrepr = "failed", f"a test was skipped: {report.longrepr}"

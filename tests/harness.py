@@ -1,0 +1,185 @@
+"""Drives the executables as a user would, and looks at the result from outside."""
+
+import json
+import os
+import pwd
+import subprocess
+import time
+from pathlib import Path
+
+IN_TESTBED = os.path.exists("/etc/hermes-units-testbed")
+PATIENCE = 90
+
+
+def wait_for(condition, what="a condition", timeout=PATIENCE):
+    give_up = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < give_up, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except OSError:
+        return False
+
+
+def processes_with(file, text):
+    """The living processes whose /proc/PID/FILE holds the text."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            if text.encode() in (entry / file).read_bytes() and is_alive(entry.name):
+                found.append(int(entry.name))
+        except OSError:
+            continue
+    return found
+
+
+def journal(*matches):
+    command = ["journalctl", "--quiet", "--all", "--output=json", *matches]
+    return [json.loads(line) for line in subprocess.run(command, capture_output=True).stdout.splitlines()]
+
+
+class Host:
+    """One account with a home, a work root and a repo of its own. `mode` is root, user or process."""
+
+    def __init__(self, mode, base, bin_dir):
+        self.mode, self.base = mode, base
+        self.account = pwd.getpwnam("alice") if mode == "user" and os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
+        self.home, self.repo, self.root = base / "home", base / "repo", base / "runs"
+        # As under cron: no XDG_RUNTIME_DIR and no bus address.
+        self.env = {
+            "PATH": f"{bin_dir}:/usr/local/bin:/usr/bin:/bin",
+            "HOME": str(self.home),
+            "LANG": "C.UTF-8",
+            "HERMES_WORK_ROOT": str(self.root),
+            "TEST_MARK": str(base),
+        }
+        self._clients = []
+        self.expects_a_crash = False
+        self.repo.mkdir()
+        self.configure("")
+
+    def own(self, path=None):
+        """Give the account what the test has made."""
+        subprocess.run(["chown", "-hR", f"{self.account.pw_uid}:{self.account.pw_gid}", path or self.base], check=True)
+
+    def write(self, name, content):
+        """A file of the account's, relative to the repo."""
+        path = self.repo / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        subprocess.run(["chown", "-hR", str(self.account.pw_uid), self.base], capture_output=True)
+        return path
+
+    def configure(self, toml):
+        backend = "process" if self.mode == "process" else "systemd"
+        return self.write(self.home / ".config/hermes-units/config.toml", f'backend = "{backend}"\n{toml}')
+
+    def _options(self, env, options):
+        defaults = {"cwd": self.repo, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        defaults |= {"text": True, "errors": "surrogateescape"} if options.get("text", True) else {}
+        if self.account.pw_uid != os.geteuid():
+            defaults |= {"user": self.account.pw_uid, "group": self.account.pw_gid, "extra_groups": []}
+        merged = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
+        return defaults | {"env": merged} | options
+
+    def call(self, *argv, env=None, **options):
+        """Any command, as the account. In `env`, None unsets a variable."""
+        return subprocess.run([*map(_word, argv)], timeout=2 * PATIENCE, **self._options(env, options))
+
+    def cli(self, *args, **options):
+        return self.call("hermes-units", *args, **options)
+
+    def json(self, command, *args, **options):
+        result = self.cli(command, "--json", *args, **options)
+        assert result.stdout, result.stderr
+        return json.loads(result.stdout)
+
+    def spawn(self, *args, env=None, **options):
+        """`hermes-units ARGS` in the background."""
+        client = subprocess.Popen(["hermes-units", *map(_word, args)], **self._options(env, options))
+        self._clients.append(client)
+        return client
+
+    def run(self, script, *flags, name="job", **options):
+        """A shell script as the worker, in the foreground."""
+        return self.cli("run", "--name", name, *flags, "--", "sh", "-c", script, **options)
+
+    def detach(self, script, *flags, name="job", **options):
+        result = self.run(script, "--detach", *flags, name=name, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.removesuffix("\n")
+
+    def summary(self, name="job"):
+        return json.loads((self.root / name / "summary.json").read_text())
+
+    def log(self, name="job"):
+        path = self.root / name / "worker.log"
+        return path.read_text(errors="surrogateescape") if path.exists() else ""
+
+    def await_output(self, text, name="job"):
+        """Returns the run's id."""
+        wait_for(lambda: text in self.log(name), f"{text!r} in the log of {name}")
+        return os.readlink(self.root / name / "latest")
+
+    def audit(self):
+        path = self.root / "audit.jsonl"
+        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+    def git(self, *args):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        return self.call("git", *identity, *args, check=True).stdout
+
+    def init_git(self, **files):
+        for name, content in (files or {"hello.txt": "helo\n"}).items():
+            self.write(name, content)
+        self.git("init", "-q", "-b", "main")
+        self.git("add", ".")
+        self.git("commit", "-qm", "Start")
+
+    def systemctl(self, *args):
+        if self.mode != "user":
+            return self.call("systemctl", *args).stdout
+        env = {"XDG_RUNTIME_DIR": f"/run/user/{self.account.pw_uid}"}
+        return self.call("systemctl", "--user", *args, env=env).stdout
+
+    def units(self, run_id):
+        return [] if self.mode == "process" else self.systemctl("list-units", "--all", "-q", f"*{run_id}*").splitlines()
+
+    def watchdog_pid(self, run_id):
+        def find():
+            return set(processes_with("cmdline", f"/runs/{run_id}")) & set(processes_with("comm", "hermes-watchdog"))
+
+        return min(wait_for(find, "the watchdog"))
+
+    def leftovers(self):
+        """Processes that came from this host's environment."""
+        return processes_with("environ", f"TEST_MARK={self.base}\0")
+
+    def close(self):
+        """End what the test left running, and check the promise for every run that it made."""
+        for client in self._clients:
+            client.kill()
+            client.communicate()
+        if live := [path.name for path in self.root.glob(".live/[!.]*")]:
+            self.configure("")
+            self.cli("stop", "--now", *live, cwd="/")
+        assert self.leftovers() == []
+        assert list(self.root.glob(".live/[!.]*")) == []
+        ids = [path.parent.name for path in self.root.glob("[!.]*/*-*/run.json")]
+        if ids and self.mode != "process":
+            loaded = self.systemctl("list-units", "--all", "-q", "hermes-*") if self.repo.exists() else ""
+            assert [run_id for run_id in ids if run_id in loaded] == []
+            # ExecStopPost= would hide a watchdog that crashed after its verdict.
+            fields = ("_SYSTEMD_UNIT", "_SYSTEMD_USER_UNIT")
+            units = [f"{fields[self.mode == 'user']}=hermes-watchdog-{run_id}.service" for run_id in ids[:50]]
+            crash = [entry["MESSAGE"] for entry in journal(*units, "_TRANSPORT=stdout")]
+            assert self.expects_a_crash or not crash, "\n".join(map(str, crash))
+
+
+def _word(value):
+    return value if isinstance(value, bytes) else str(value)
