@@ -20,7 +20,14 @@ COMMANDS = {
     "wait": "operate.wait",
     "stop": "operate.stop",
     "rerun": "operate.rerun",
+    "postmortem": "postmortem.postmortem",
+    "pause": "pause.pause",
+    "resume": "pause.resume",
+    "status": "status.status",
+    "doctor": "doctor.doctor",
     "config": "config.config",
+    "metrics": "metrics.metrics",
+    "gc": "gc.gc",
 }
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
