@@ -10,7 +10,7 @@ from hermes_units.backends.units import HOUSEKEEPING
 from hermes_units.backends.worker import Worker
 from hermes_units.core.errors import Refusal
 from hermes_units.core.events import Phase, Source
-from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.outcomes import Cause, Outcome, Verdict
 from hermes_units.core.records import Spec, State
 from hermes_units.finish import changes
 from hermes_units.finish.changes import Changes
@@ -169,6 +169,8 @@ class Supervisor:
             for event in observer.sample():
                 tracker.note(event, time.monotonic())
             state.hermes, state.did_nothing = observer.report(), observer.did_nothing()
+            if verdict.outcome is Outcome.STALLED and state.phase in (Phase.FIRST_CALL, Phase.MODEL):
+                state.hermes.setdefault("cause", Cause.PROVIDER.value)
         self._changes = changes.measure(self._launch, state.started_at)
         verdict = self._honestly(verdict, observer)
         if verdict.outcome is Outcome.SUCCEEDED and self._settings.verify:
