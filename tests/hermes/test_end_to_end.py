@@ -1,0 +1,153 @@
+"""The real Hermes under the runner."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.harness import is_alive, wait_for
+from tests.hermes.homes import chat, offline_config
+from tests.hermes.scripted_model import FIX_HELLO, HANG, after, delegate, fail, forever, say, script, shell
+
+# Hermes's start-up counts as idle time, and takes many seconds on a busy host.
+IDLE = 25
+
+
+@pytest.fixture
+def equip(model, real_hermes):
+    """Gives a host the real Hermes, talking to the scripted model, and a git repo."""
+
+    def equip(host, **sections):
+        host.env |= {"PATH": f"{host.env['PATH']}:{real_hermes.parent}", "HERMES_WORKER_POLL": "0.3"}
+        host.write(host.home / ".hermes/config.yaml", json.dumps(offline_config(model.url) | sections))
+        host.init_git()
+
+    return equip
+
+
+def run(host, argv, *flags, name="job"):
+    done = host.cli("run", "--name", name, "--timeout", 150, *flags, "--", *argv)
+    assert (host.root / name).exists(), done.stderr
+    return {**host.summary(name), "status": done.returncode}
+
+
+@pytest.mark.parametrize(("mode", "command"), [("root", "run"), ("user", "chat"), ("process", "chat")])
+def test_hermes_fixes_a_file(make_host, equip, mode, command):
+    equip(host := make_host(mode))
+    brief = script(FIX_HELLO)
+    rest = ["--", *chat(brief)] if command == "run" else ["--brief", host.write(host.base / "fix.md", brief)]
+    done = host.cli(command, "--name", "job", *rest)
+    assert done.returncode == 0, done.stderr
+    summary = host.summary()
+    assert (summary["outcome"], summary["changed_paths"]) == ("succeeded", 1)
+    assert (host.repo / "hello.txt").read_text() == "hello\n"
+    assert [summary["hermes"][key] for key in ("api_calls", "last_tool", "answered")] == [2, "patch", True]
+    assert brief not in json.dumps(summary)
+
+
+def test_three_runs_in_one_home_get_three_verdicts(user, equip):
+    equip(user)
+    pid_file = user.base / "tool.pid"
+    briefs = {
+        "healthy": script(*(after(4, shell(f"sleep 4; echo {step}")) for step in range(7))),
+        "provider": script(shell("true"), HANG),
+        "tool": script(shell(f"echo $$ > {pid_file}; sleep 170")),
+    }
+    limits = ["--idle", IDLE, "--tool-idle", IDLE + 1, "--kill-after", 10]
+    with ThreadPoolExecutor() as pool:
+        healthy, provider, tool = pool.map(lambda name: run(user, chat(briefs[name]), *limits, name=name), briefs)
+
+    assert (healthy["outcome"], healthy["hermes"]["tool_calls"]) == ("succeeded", 7)
+    assert healthy["duration_s"] > 2 * IDLE
+    assert (provider["status"], provider["outcome"], provider["stall_phase"]) == (124, "stalled", "idle")
+    assert provider["hermes"]["cause"] == "provider"
+    assert (tool["outcome"], tool["stall_phase"], tool["stall_threshold_seconds"]) == ("stalled", "in_tool", IDLE + 1)
+    assert "cause" not in tool["hermes"]
+    assert not provider["hermes"]["answered"] and not tool["hermes"]["answered"]
+    assert not is_alive(pid_file.read_text().strip())
+
+
+def test_a_tool_loop_is_ended_and_quoted(root, equip):
+    equip(root)
+    summary = run(root, chat(script(forever(after(0.3, shell("grep -r nowhere . || exit 3"))))), "--loop-after", 2)
+    assert (summary["status"], summary["outcome"]) == (124, "looping")
+    assert "grep -r nowhere" in summary["reason"]
+    assert [line["reason"] for line in root.audit()] == ["tool_loop"]
+
+
+@pytest.mark.parametrize(("flag", "limit"), [("--max-api-calls", 2), ("--max-tokens", 2000)])
+def test_a_budget_counts_subagents_and_an_unpriced_one_says_so(root, equip, flag, limit):
+    equip(root)
+    summary = run(root, ["hermes", "-z", script(delegate(shell("true"), HANG))], flag, limit, "--max-cost", 1)
+    assert (summary["status"], summary["outcome"]) == (124, "over-budget")
+    assert (summary["hermes"]["api_calls"], summary["hermes"]["cost_usd"]) == (2, None)
+    assert any("no known price" in warning for warning in summary["warnings"])
+
+
+FALSE_SUCCESSES = {
+    "used up its turns": chat(script(forever(shell("true"))), "--max-turns", "2"),
+    "no reply": chat(script(say(""))),
+    "never opened a session": ["sh", "-c", "hermes chat -Q -q ''"],
+    "dropped": chat(script(delegate(shell("sleep 100")))),
+    "child timeout": ["hermes", "-z", script(delegate(HANG))],
+    "denied an approval": chat(script(shell("rm -rf ./scratch"))),
+}
+
+
+@pytest.mark.parametrize("reason", FALSE_SUCCESSES)
+def test_a_false_success_is_incomplete(root, equip, reason):
+    # Hermes allows no shorter child timeout.
+    equip(root, approvals={"timeout": 1}, delegation={"child_timeout_seconds": 30})
+    summary = run(root, FALSE_SUCCESSES[reason], "--worker", "hermes")
+    assert (summary["status"], summary["outcome"], summary["rc"]) == (1, "incomplete", 0)
+    assert reason in summary["reason"]
+
+
+def test_a_worker_that_answered_and_then_crashed_says_so(root, equip):
+    equip(root)
+    summary = run(root, ["sh", "-c", "hermes chat -Q -q hello; kill -KILL $$"], "--worker", "hermes")
+    assert (summary["outcome"], summary["hermes"]["answered"]) == ("failed", True)
+    assert "it had answered" in summary["reason"]
+
+
+def test_a_provider_that_fails_after_a_tool_call_is_blamed_but_not_retried(root, equip, model):
+    equip(root)
+    summary = run(root, chat(script(shell("true"), fail(401))), "--retries", 2)
+    assert (summary["outcome"], summary["hermes"]["cause"]) == ("failed", "auth")
+    assert "HTTP 401" in summary["reason"]
+    assert len(model.requests) == 2
+
+
+def test_an_unapproved_guard_refuses_unless_overridden_on_the_record(root, equip, model):
+    equip(root, hooks={"pre_tool_call": [{"command": "true guard"}]})
+    refused = root.cli("run", "--name", "job", "--", *chat("hello"))
+    assert refused.returncode == 2
+    assert "pre_tool_call hook `true guard`" in refused.stderr
+    assert not model.requests
+
+    summary = run(root, chat("hello"), "--allow-skipped-hooks")
+    assert summary["outcome"] == "succeeded"
+    assert any("true guard" in warning for warning in summary["warnings"])
+    assert [line["reason"] for line in root.audit()] == ["refused", "skipped_hook_allowed"]
+    assert not (root.home / ".hermes/shell-hooks-allowlist.json").exists()
+
+
+@pytest.mark.timeout(480)
+def test_a_batch_outlasts_a_rejected_key_and_repeats_no_tool_call(root, equip, model):
+    equip(root)
+    root.configure("breaker_delay = 1\nretry_delay = 1\n")
+    briefs, marks = root.base / "briefs", root.base / "marks"
+    names = [f"task{number:02}" for number in range(12)]
+    for name in names:
+        root.write(briefs / f"{name}.md", script(shell(f"echo {name} >> {marks}")))
+
+    model.status = 401
+    queued = root.cli("chat", "--brief", briefs, "--batch", "night", "--max-concurrent", 2, "--retries", 5, "--detach")
+    assert queued.returncode == 0, queued.stderr
+    wait_for(lambda: len(model.requests) >= 4, "four rejected requests")
+    model.status = 200
+
+    waiting = root.spawn("wait", "--batch", "night")
+    said = waiting.communicate(timeout=360)
+    assert waiting.returncode == 0, said
+    assert sorted(marks.read_text().split()) == names
