@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shlex
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import NamedTuple
 from hermes_units.core.errors import Paused
 from hermes_units.core.text import printable, shorten
 from hermes_units.store import places
-from hermes_units.system.files import decode_text, read_bytes
+from hermes_units.system.files import decode_text, names_in, read_bytes
 
 HOST = places.HOST_STATE / "ESTOP"
+UNCHECKED = "cannot be checked"
 
 
 class Engaged(NamedTuple):
@@ -33,6 +35,11 @@ def ours() -> list[Path]:
     return list(dict.fromkeys(paths))
 
 
+def own() -> Path:
+    """The one that `pause` writes."""
+    return HOST if os.geteuid() == 0 else places.account_state() / "ESTOP"
+
+
 def inspect(path: Path) -> Engaged | None:
     try:
         mode = os.stat(path).st_mode
@@ -40,12 +47,12 @@ def inspect(path: Path) -> Engaged | None:
         # A dangling or looping link leads to nothing, and Hermes too reads it as no pause.
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
             return None
-        return Engaged(path, f"cannot be checked: {error.strerror}")
+        return Engaged(path, f"{UNCHECKED}: {error.strerror}")
     kind = "directory" if stat.S_ISDIR(mode) else "file" if stat.S_ISREG(mode) else "special file"
     body: dict[str, object] = {}
     if kind == "file":
         kind, body = _read(path)
-    if path.is_symlink():
+    if os.path.islink(path):
         kind = f"symlink to the {kind} {os.path.realpath(path)}"
     reason, since = (
         shorten(printable(str(body[key])), 300) if body.get(key) else None for key in ("reason", "engaged_at")
@@ -70,7 +77,23 @@ def engaged(paths: Iterable[Path]) -> list[Engaged]:
     return [found for path in paths if (found := inspect(path))]
 
 
+def how_to_lift(path: Path) -> str:
+    if path in ours():
+        return f"`{'sudo ' if path == HOST and os.geteuid() else ''}hermes-units resume`"
+    home = path.parent
+    if home.parent.name == "profiles":
+        return f"`hermes-units resume --hermes --profile {shlex.quote(home.name)}`"
+    return f"`hermes-units resume --hermes{' --all' if names_in(home / 'profiles') else ''}`"
+
+
+def remedy(found: Iterable[Engaged]) -> str:
+    steps = (
+        f"make {each.path.parent} searchable" if each.kind.startswith(UNCHECKED) else f"run {how_to_lift(each.path)}"
+        for each in found
+    )
+    return f"to go on, {' and '.join(dict.fromkeys(steps))}"
+
+
 def check(paths: Iterable[Path]) -> None:
     if found := engaged(paths):
-        flag = "" if all(each.path in ours() for each in found) else " --hermes"
-        raise Paused(f"paused by {' and '.join(map(str, found))}", f"lift it with `hermes-units resume{flag}`")
+        raise Paused(f"paused by {' and '.join(map(str, found))}", remedy(found))

@@ -1,0 +1,122 @@
+"""Real runs, in a scratch work root, that prove the promise on this host."""
+
+import signal
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from hermes_units.core.findings import Finding, Severity
+from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.quantities import span
+from hermes_units.core.settings import Settings
+from hermes_units.core.summary import Summary
+from hermes_units.dispatch import control, request, submit
+from hermes_units.dispatch.pausing import Scene
+from hermes_units.doctor.host_systemd import reaches_journal
+from hermes_units.store import logbook, places
+from hermes_units.store.run import Run
+from hermes_units.store.workroot import key_of
+from hermes_units.system import files, journal, procs
+
+_PATIENCE = 40.0
+# Should every kill fail, each still ends by itself.
+_SLEEPER = "exec sleep 60"
+_ESCAPER = """(setsid sh -c 'trap "" TERM HUP INT; echo $$ >draft; mv draft escaped; exec sleep 60' &); exec sleep 60"""
+_BLOCKERS = ("systemd", "cgroup", "bus", "libraries", "limits", "runtime", "pause")
+_REMEDY = "look for drop-ins in hermes-run-.service.d and hermes-watchdog-.service.d, and at `property` in the config"
+_STOP = Verdict(Outcome.STOPPED, "by `hermes-units doctor`", "stop")
+
+
+def fly(scene: Scene, failed_checks: Sequence[str]) -> Iterator[Finding]:
+    if blockers := sorted(set(failed_checks) & set(_BLOCKERS)):
+        evidence = f"nothing is proved: no run can start ({', '.join(blockers)})"
+        yield Finding(Severity.WARNING, "canary", evidence, "mend that error first")
+        return
+    with ExitStack() as cleanup:
+        scratch = cleanup.enter_context(_scratch())
+        deadline = cleanup.enter_context(_canary(scene, scratch, "deadline", _SLEEPER, timeout=2.0, idle=0.0))
+        stall = cleanup.enter_context(_canary(scene, scratch, "stall", _SLEEPER, timeout=30.0, idle=1.0))
+        tree = cleanup.enter_context(_canary(scene, scratch, "tree", _ESCAPER, timeout=50.0, idle=0.0))
+        yield _whole_tree(tree, scratch / "repo/escaped")
+        yield _deadline(_ending(deadline))
+        yield _ended_as("canary-stall", _ending(stall), Outcome.STALLED, "a silent worker")
+        yield _journal(stall)
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="doctor-", dir=places.runtime(), ignore_cleanup_errors=True) as name:
+        (Path(name) / "repo").mkdir()
+        try:
+            yield Path(name)
+        finally:
+            for home in (places.HOST_STATE, places.account_state()):
+                files.remove(home / ".roots" / key_of(Path(name, "runs")))
+
+
+@contextmanager
+def _canary(scene: Scene, scratch: Path, name: str, script: str, **limits: float) -> Iterator[Run]:
+    """With the config's backend and properties, but none of its hooks, gates or queues."""
+    given = {key: value for key, value in scene.settings.given.items() if key in ("backend", "property")}
+    given |= {"name": f"doctor-canary-{name}", "command": ["sh", "-c", script], "kill_after": 1.0, "min_free": 0}
+    given |= {"repo": str(scratch / "repo"), "work_root": str(scratch / "runs"), "progress": ["output"]}
+    wanted = request.Request(Settings(given | limits), {"PATH": "/usr/bin:/bin"}, detach=True)
+    launch = submit.check(request.complete(wanted, request.draft(wanted)), replace=False, echo=len)
+    run = submit.accept(launch)
+    try:
+        yield run
+    finally:
+        if run.is_alive():
+            control.stop([run], _STOP, now=True)
+            _ending(run)
+
+
+def _ending(run: Run) -> Summary:
+    files.wait_until(lambda: not run.is_alive(), _PATIENCE)
+    control.settle(run)
+    return run.view()
+
+
+def _ended_as(check: str, summary: Summary, expected: Outcome, subject: str) -> Finding:
+    if summary.outcome is expected and summary.killed:
+        return Finding(Severity.OK, check, f"{subject} ended as {expected} after {span(summary.duration_s or 0)}")
+    evidence = f"{subject} should have ended as {expected}, but {summary.id} is {summary.outcome}"
+    return Finding(Severity.ERROR, check, evidence + (f": {summary.reason}" if summary.reason else ""), _REMEDY)
+
+
+def _deadline(summary: Summary) -> Finding:
+    finding = _ended_as("canary-deadline", summary, Outcome.TIMED_OUT, "a worker with a deadline of 2s")
+    if finding.severity is Severity.OK and summary.unit and summary.unit_result != "timeout":
+        evidence = f"systemd did not enforce the deadline of {summary.id}; only the watchdog did"
+        return Finding(Severity.ERROR, finding.check, evidence, _REMEDY)
+    return finding
+
+
+def _whole_tree(run: Run, pid_file: Path) -> Finding:
+    check, subject = "canary-tree", "a worker whose child left its session and ignored SIGTERM"
+    files.wait_until(lambda: pid_file.exists() or not run.is_alive(), _PATIENCE)
+    child = None
+    with suppress(OSError, ValueError):
+        child = procs.stat_of(int(pid_file.read_text()))
+    control.stop([run], _STOP)
+    finding = _ended_as(check, _ending(run), Outcome.STOPPED, subject)
+    if not child:
+        evidence = f"the child of {run.id} never ran: {run.view().reason}"
+        return Finding(Severity.ERROR, check, evidence, _REMEDY)
+    if (after := procs.stat_of(child.pid)) and after.alive and after.started == child.started:
+        procs.send([child.pid], signal.SIGKILL)
+        return Finding(Severity.ERROR, check, f"pid {child.pid} outlived {run.id}, so the doctor killed it", _REMEDY)
+    return finding._replace(evidence=f"{finding.evidence}; the child is gone")
+
+
+def _journal(run: Run) -> Finding:
+    check = "canary-journal"
+    if not Path(journal.SOCKET).exists():
+        return Finding(Severity.INFO, check, "there is no journal to prove")
+    if reaches_journal(f"HERMES_RUN={run.id}", f"MESSAGE_ID={logbook.FINISH}"):
+        return Finding(Severity.OK, check, f"the journal has the summary of {run.id}")
+    evidence = f"the summary of {run.id} cannot be found in the journal"
+    if not reaches_journal():  # It may well be there.
+        return Finding(Severity.WARNING, check, f"{evidence}, which this account cannot read", "see journal-access")
+    return Finding(Severity.ERROR, check, evidence, "check MaxLevelStore= and the rate limits in journald.conf")

@@ -1,0 +1,154 @@
+"""The doctor's checks of systemd: the manager, its cgroups, its units and the journal."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from hermes_units.backends import choice
+from hermes_units.core import names
+from hermes_units.core.errors import Refusal
+from hermes_units.core.findings import Finding, Severity
+from hermes_units.core.settings import Settings
+from hermes_units.core.text import plural
+from hermes_units.store import logbook, places
+from hermes_units.system import accounts, bus, cgroups, files, journal, procs
+
+OLDEST_SYSTEMD = 252
+PATIENCE = 5.0
+_LIMITS = {"memory": "--memory-max", "cpu": "--cpu-quota", "pids": "--tasks-max"}
+_RUN_UNIT = re.compile(r"hermes-(?:run|watchdog)-(.+)\.(?:service|scope)")
+
+
+def manager(settings: Settings) -> Iterator[Finding]:
+    kind, uid = "system" if accounts.can_be_root() else "user", os.geteuid()
+    # What would stop a run under systemd is only a warning for somebody who has chosen to do without it.
+    grave = Severity.WARNING if settings.backend == "process" else Severity.ERROR
+    if settings.backend == "process":
+        evidence = f"the process backend is chosen in {settings.origins['backend']}, so systemd enforces nothing"
+        yield Finding(Severity.INFO, "backend", evidence)
+    if obstacle := choice.obstacle(kind):
+        check = "systemd" if not bus.is_booted() else "cgroup" if not cgroups.is_unified() else "bus"
+        if settings.backend == "systemd":
+            yield Finding(Severity.ERROR, check, f"{obstacle[0]}, and the config demands it", obstacle[1])
+            return
+        yield Finding(Severity.WARNING, check, f"{obstacle[0]}, so runs use the process backend", obstacle[1])
+    else:
+        yield from _answers(bus.Manager(kind, PATIENCE), grave)
+        yield Finding(Severity.OK, "cgroup", f"cgroup v2 at {cgroups.ROOT}")
+        yield _controllers(kind, uid)
+    if kind == "user" and bus.is_booted():
+        if accounts.lingers(uid):
+            yield Finding(Severity.OK, "linger", f"on for {accounts.name_of(uid)}")
+        else:
+            evidence = f"off for {accounts.name_of(uid)}, so logging out ends runs and cron finds no manager"
+            yield Finding(Severity.WARNING, "linger", evidence, choice.linger_remedy())
+    try:
+        choice.choose(settings)
+    except Refusal as refusal:
+        yield Finding(Severity.ERROR, "limits", f"every run would be refused: {refusal.fact}", refusal.remedy)
+
+
+def _answers(systemd: bus.Manager, grave: Severity) -> Iterator[Finding]:
+    try:
+        bus.library()
+        if not find_spec("sdnotify"):
+            raise bus.BusError("sdnotify is not installed")
+    except bus.BusError as error:
+        yield Finding(grave, "libraries", str(error), "reinstall hermes-units with its dependencies")
+        return
+    try:
+        version = str(systemd.read(None, ["Manager.Version"])["Version"])
+        units = systemd.units("hermes-*")
+    except bus.BusError as error:
+        restart = f"as root, `systemctl restart user@{os.geteuid()}.service`, which ends this account's runs"
+        remedy = restart if systemd.kind == "user" else "see `journalctl -b _PID=1`; try `systemctl daemon-reexec`"
+        evidence = f"the {systemd.kind} manager is wedged or gone: {error} (waited {PATIENCE:g} s at {systemd.socket})"
+        yield Finding(grave, "bus", evidence, remedy)
+        return
+    yield Finding(Severity.OK, "bus", f"the {systemd.kind} manager answers at {systemd.socket}")
+    yield judge_version(version, grave)
+    yield _leftovers(systemd, units)
+
+
+def judge_version(version: str, grave: Severity) -> Finding:
+    if not (number := re.search(r"\d+", version)):
+        return Finding(Severity.WARNING, "systemd", f"its version reads {version!r}", "prove it with --deep")
+    if int(number[0]) < OLDEST_SYSTEMD:
+        evidence = f"systemd {version} is older than {OLDEST_SYSTEMD}"
+        return Finding(grave, "systemd", evidence, 'upgrade it, or set backend = "process"')
+    return Finding(Severity.OK, "systemd", f"systemd {version}")
+
+
+def _controllers(kind: str, uid: int) -> Finding:
+    present = cgroups.controllers(cgroups.of_manager(kind, uid))
+    if not (missing := [name for name in _LIMITS if name not in present]):
+        return Finding(Severity.OK, "controllers", ", ".join(_LIMITS))
+    evidence = f"the {kind} manager lacks {', '.join(missing)}, so {', '.join(map(_LIMITS.__getitem__, missing))}"
+    if set(missing) <= set(cgroups.controllers(cgroups.of_manager("system", 0))):
+        remedy = "as root, `systemctl edit user@.service` and set Delegate=cpu memory pids"
+    else:
+        remedy = "have the kernel, or the container's host, offer them to cgroup v2"
+    return Finding(Severity.WARNING, "controllers", f"{evidence} would be refused", remedy)
+
+
+def _leftovers(systemd: bus.Manager, units: dict[str, str]) -> Finding:
+    ours = {unit: match[1] for unit in units if (match := _RUN_UNIT.fullmatch(unit))}
+    left = [unit for unit, run_id in ours.items() if not _is_known(run_id)]
+    if left:
+        time.sleep(0.5)  # A run's units outlast its record by a moment.
+        try:
+            units = systemd.units("hermes-*")
+        except bus.BusError:
+            units = {}
+        left = sorted(unit for unit in left if units.get(unit, "inactive") not in ("inactive", "deactivating"))
+    if not left:
+        return Finding(Severity.OK, "units", "none left over")
+    systemctl, shown = "systemctl --user" if systemd.kind == "user" else "systemctl", left[:10]
+    evidence = f"{plural(len(left), 'unit')} of no live run: {', '.join(f'{unit} ({units[unit]})' for unit in shown)}"
+    verbs = dict.fromkeys("reset-failed" if units[unit] == "failed" else "stop" for unit in shown)
+    remedy = " and ".join(f"`{systemctl} {verb} {' '.join(shown)}`" for verb in verbs)
+    return Finding(Severity.WARNING, "units", evidence, f"run {remedy}")
+
+
+def _is_known(run_id: str) -> bool:
+    """By the runtime directory, which every live run has, whatever its work root."""
+    lent = places.lent_runtime(0).parent
+    bases = [*places.runtime_candidates(), *(lent / uid for uid in files.names_in(lent))]
+    ids = filter(names.is_id, (run_id, run_id.removeprefix("verify-")))
+    return any(os.path.isdir(base / "runs" / each) for each in ids for base in bases)
+
+
+def journal_access() -> Iterator[Finding]:
+    """Writes one entry and reads it back."""
+    probe = os.urandom(8).hex()
+    if not logbook.announce("doctor: checking the journal", journal.INFO, HERMES_PROBE=probe):
+        evidence = f"journald takes no entries at {journal.SOCKET}, so a run's directory is its only record"
+        yield Finding(Severity.WARNING, "journal", evidence, "start systemd-journald, where the host has it")
+        return
+    machine = procs.read_proc("/etc/machine-id").strip()
+    volatile = files.names_in(Path("/run/log/journal", machine))
+    if os.path.isdir(f"/var/log/journal/{machine}") and "system.journal" not in volatile:
+        yield Finding(Severity.OK, "journal", "persistent, in /var/log/journal")
+    else:
+        remedy = "as root, set Storage=persistent in journald.conf, restart systemd-journald and `journalctl --flush`"
+        yield Finding(Severity.WARNING, "journal", "not persistent: a reboot erases it", remedy)
+    if reaches_journal(f"HERMES_PROBE={probe}"):
+        yield Finding(Severity.OK, "journal-access", "an entry of ours was written and read back")
+    else:
+        account = accounts.name_of(os.geteuid())
+        settings = "check Storage= and MaxLevelStore= in journald.conf"
+        remedy = f"as root, `usermod -aG systemd-journal {account}`, or {settings}" if os.geteuid() else settings
+        yield Finding(Severity.WARNING, "journal-access", f"{account} cannot read back an entry of ours", remedy)
+
+
+def reaches_journal(*matches: str) -> bool:
+    def found() -> bool:
+        try:
+            return bool(journal.read([*matches, "--lines=1"], PATIENCE))
+        except (OSError, ValueError):
+            return False
+
+    return files.wait_until(found, PATIENCE, slowest=0.5)

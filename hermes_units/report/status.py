@@ -1,0 +1,140 @@
+"""The overview of a host: its sentinels, its pools and its runs."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hermes_units.core import names
+from hermes_units.core.outcomes import Outcome
+from hermes_units.core.text import printable
+from hermes_units.dispatch import control
+from hermes_units.dispatch.pausing import Scene
+from hermes_units.report import lookup, status_sentinels
+from hermes_units.report.layout import table
+from hermes_units.report.status_sentinels import Candidate, Stray
+from hermes_units.store import pools, sentinels
+from hermes_units.store.pools import Pool
+from hermes_units.store.run import Run
+from hermes_units.store.workroot import WorkRoot, visible_roots
+from hermes_units.system import accounts
+
+_RECENT_HOURS = 24
+_MOST_RECENT = 1000  # Each costs a read of its summary.
+
+
+class PoolStatus(NamedTuple):
+    name: str
+    work_root: str
+    running: int
+    queued: int
+    hold: str | None
+
+
+class Overview(NamedTuple):
+    candidates: list[Candidate]
+    strays: list[Stray]
+    pools: list[PoolStatus]
+    recent: dict[Outcome, int]
+    recent_is_complete: bool
+
+    @property
+    def paused(self) -> bool:
+        return bool(status_sentinels.holding(self.candidates))
+
+    @property
+    def live(self) -> dict[str, int]:
+        return {"running": sum(pool.running for pool in self.pools), "queued": sum(pool.queued for pool in self.pools)}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "paused": self.paused,
+            "sentinels": [each.to_json() for each in self.candidates],
+            "strays": [{"path": str(stray.path), "why": stray.why} for stray in self.strays],
+            "live": self.live,
+            "recent": {"hours": _RECENT_HOURS, "complete": self.recent_is_complete, "outcomes": self.recent},
+            "pools": [pool._asdict() for pool in self.pools],
+        }
+
+
+def overview(scene: Scene) -> Overview:
+    roots = visible_roots(scene.settings)
+    live = {root: control.tidy(root) for root in roots}
+    found = status_sentinels.candidates(scene)
+    return Overview(
+        found,
+        status_sentinels.strays(scene, found),
+        [pool for root in roots for pool in _pools(root, live[root])],
+        *_recent(roots, {run.id for runs in live.values() for run in runs}),
+    )
+
+
+def _pools(root: WorkRoot, live: list[Run]) -> list[PoolStatus]:
+    found = []
+    with accounts.acting_as(root.uid):
+        members: dict[str, list[Run]] = {pool.name: [] for pool in pools.pools_in(root.path)}
+        for run in live:
+            members.setdefault(run.spec.settings.pool if run.spec else "default", []).append(run)
+        for name, runs in sorted(members.items()):
+            pool = Pool(root.path, name)
+            queued = [run for run in runs if run.is_queued()]
+            hold = _pause_of(pool, queued) or pool.hold()
+            if runs or hold:
+                found.append(PoolStatus(name, str(root.path), len(runs) - len(queued), len(queued), hold))
+    return found
+
+
+def _pause_of(pool: Pool, queued: list[Run]) -> str | None:
+    """By the tickets, since a queued run keeps the sentinels of the shell that it came from."""
+    paths = {path for run in queued if (ticket := pool.ticket(run.id)) for path in ticket.sentinels}
+    found = sentinels.engaged(map(Path, sorted(paths)))
+    return f"paused by {' and '.join(str(each.path) for each in found)}" if found else None
+
+
+def _recent(roots: Sequence[WorkRoot], live: set[str]) -> tuple[dict[Outcome, int], bool]:
+    since = time.time() - 3600 * _RECENT_HOURS
+    fresh = takewhile(lambda run: names.created_at(run.id) >= since, lookup.newest_first(roots))
+    runs = list(islice((run for run in fresh if run.id not in live), _MOST_RECENT + 1))
+    counts = Counter(run.view().outcome for run in runs[:_MOST_RECENT])
+    return dict(counts.most_common()), len(runs) <= _MOST_RECENT
+
+
+def headline(found: list[Candidate]) -> list[str]:
+    """Whether the next run would start, and if not, why."""
+    held = status_sentinels.holding(found)
+    if not held:
+        return ["Not paused."]
+    engaged = [each.engaged for each in held if each.engaged]
+    whom = "Hermes workers do not start; other runs do" if {each.scope for each in held} == {"hermes"} else None
+    lines = [
+        f"PAUSED: {whom or 'no new run starts'}.",
+        *(f"  {each}" + (f", since {each.engaged_at}" if each.engaged_at else "") for each in engaged),
+        f"  {sentinels.remedy(engaged)}",
+    ]
+    return list(map(printable, lines))
+
+
+def lines(view: Overview) -> Iterator[str]:
+    yield from headline(view.candidates)
+    yield ""
+    rows = [(each.path, _state(each), each.affects) for each in view.candidates]
+    yield from table([("SENTINEL", "STATE", "HOLDS"), *rows])
+    for stray in view.strays:
+        yield printable(f"Stray: {stray.path} pauses nothing, because {stray.why}.")
+    yield ""
+    yield f"Live: {view.live['running']} running, {view.live['queued']} queued"
+    period = f"Last {_RECENT_HOURS} h" + ("" if view.recent_is_complete else f" (the latest {_MOST_RECENT} runs)")
+    yield f"{period}: {', '.join(f'{count} {outcome}' for outcome, count in view.recent.items()) or 'no finished runs'}"
+    if view.pools:
+        yield ""
+        pool_rows = [(pool.name, pool.running, pool.queued, pool.work_root, pool.hold) for pool in view.pools]
+        yield from table([("POOL", "RUNNING", "QUEUED", "WORK ROOT", "HELD"), *pool_rows])
+
+
+def _state(candidate: Candidate) -> str:
+    if not (found := candidate.engaged):
+        return "clear"
+    # The headline has the particulars of those that apply.
+    return "ENGAGED" if candidate.applies else f"engaged for others ({found.reason or found.kind})"
