@@ -1,0 +1,99 @@
+"""Runs under cron, su and sudo; --uid; and root among other accounts' runs."""
+
+import os
+import pwd
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.harness import IN_TESTBED, wait_for
+
+DEFAULT_ROOT = {"HERMES_WORK_ROOT": None}
+
+
+@pytest.fixture(autouse=True)
+def needs_the_testbeds_accounts():
+    if not IN_TESTBED:
+        pytest.skip("needs the testbed's accounts; use tests/run")
+
+
+@pytest.mark.parametrize(
+    "switch", [["su", "alice", "-c"], ["su", "-", "alice", "-c"], ["sudo", "-u", "alice", "sh", "-c"]]
+)
+def test_su_and_sudo_reach_the_user_manager(root, user, bin_dir, switch):
+    command = f"{bin_dir}/hermes-units run --name job --work-root {user.root} --repo / -- cat /proc/self/cgroup"
+    result = root.call(*switch, command, env={"XDG_RUNTIME_DIR": "/run/user/0", "TEST_MARK": None})
+    assert "user@1000.service/hermes.slice/hermes-run-job-" in result.stdout, result.stderr
+
+
+def test_cron_reaches_the_user_manager(user, bin_dir):
+    line = f"@reboot alice {bin_dir}/hermes-units run --name job --work-root {user.root} -- cat /proc/self/cgroup\n"
+    Path("/etc/cron.d/hermes-units-test").write_text(line)
+    Path("/run/crond.reboot").unlink(missing_ok=True)
+    subprocess.run(["systemctl", "restart", "cron"], check=True)
+    user.await_output("user@1000.service/hermes.slice/")
+    Path("/etc/cron.d/hermes-units-test").unlink()
+    assert user.cli("wait", "job").returncode == 0
+
+
+@pytest.mark.exclusive
+def test_an_account_without_linger_is_told(user):
+    subprocess.run(["systemctl", "stop", "user@1001.service"], check=True)
+    user.account = pwd.getpwnam("bob")
+    user.configure("").write_text("")
+    result = user.run("true")
+    assert (result.returncode, user.summary()["backend"]) == (0, "process")
+    assert "using the process backend" in result.stderr
+    assert "loginctl enable-linger bob" in result.stderr
+    assert user.run("true", "--backend", "systemd").returncode == 69
+    subprocess.run(["systemctl", "start", "user@1001.service"], check=True)
+    result = user.run("true")
+    subprocess.run(["systemctl", "stop", "user@1001.service"], check=True)
+    assert (result.returncode, user.summary()["backend"]) == (0, "systemd")
+    assert "logging out would end this run" in result.stderr
+
+
+def test_root_dispatches_as_another_account_and_does_nothing_there_as_root(root, user):
+    user.init_git(**{"hello.txt": "helo\n", ".gitattributes": "* filter=who\n"})
+    user.git("config", "filter.who.clean", f"id -un >> {user.base}/git-ran-as; cat")
+    flags = ["--uid", "alice", "--repo", user.repo, "--work-root", user.root]
+    script = 'id -un; echo "$HOME $ROOTS_TOKEN"; echo hola > hello.txt; cat /proc/self/cgroup; sleep 300'
+    result = root.run(script, *flags, "--idle", 1, "--preflight", "id -un", env={"ROOTS_TOKEN": "root-secret"})
+    assert (result.returncode, result.stdout[:19], result.stderr[:6]) == (124, "alice\n/home/alice \n", "alice\n")
+    assert "0::/hermes.slice/" in result.stdout
+    assert (user.summary()["changed_paths"], user.summary()["signal"]) == (1, "SIGTERM")
+    assert set((user.base / "git-ran-as").read_text().split()) == {"alice"}
+    assert {path.lstat().st_uid for path in user.root.rglob("*")} == {1000}
+    assert root.run("true", *flags, "--verify", "test $(id -un) = alice").returncode == 0
+    (user.repo / "brief").symlink_to("/etc/shadow")
+    assert "Permission denied" in root.run("true", *flags, "--brief", user.repo / "brief").stderr
+    assert "only root" in user.run("true", "--uid", "bob").stderr
+
+
+def test_root_sees_and_stops_every_accounts_runs(root, user):
+    home = {"HOME": "/home/alice"}
+    running = user.detach("sleep 300", "--max-concurrent", 1, name="hers", env=home)
+    queued = user.detach("sleep 300", "--max-concurrent", 1, name="hers-too", env=home)
+    listed = root.json("list", "--name", "hers*", env=DEFAULT_ROOT)["runs"]
+    assert [(run["id"], run["uid"], run["outcome"]) for run in listed] == [
+        (running, 1000, "running"),
+        (queued, 1000, "queued"),
+    ]
+    assert [run["outcome"] for run in root.json("stop", running, queued, env=DEFAULT_ROOT)["runs"]] == ["stopped"] * 2
+    assert "belongs to alice" in root.cli("rerun", running, env=DEFAULT_ROOT).stderr
+    wait_for(lambda: not (user.root / ".pools/default/queue" / queued).exists())
+    assert {path.lstat().st_uid for path in user.root.rglob("*")} == {1000}
+
+
+def test_root_trusts_nothing_in_another_accounts_files(root, user):
+    run_id = user.json("run", "--name", "job", "--", "true")["id"]
+    folder = user.root / "job" / run_id
+    (folder / "worker.log").unlink()
+    (folder / "worker.log").symlink_to("/etc/shadow")
+    (folder / "summary.json").unlink()
+    os.mkfifo(folder / "summary.json")
+    theirs = {"HERMES_WORK_ROOT": str(user.root)}
+    result = root.cli("logs", run_id, env=theirs)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert root.json("show", run_id, env=theirs)["outcome"] == "unknown"

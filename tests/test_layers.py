@@ -1,0 +1,40 @@
+import ast
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1] / "hermes_units"
+LAYERS = [
+    "core",
+    "system",
+    "hermes",
+    "store",
+    "backends",
+    "gates",
+    "finish",
+    "watchdog",
+    "dispatch",
+    "report",
+    "doctor",
+    "cli",
+]
+IMPURE = {"os", "pathlib", "subprocess", "socket", "click", "pystemd", "threading"}
+
+
+def imports(layer):
+    for path in (PACKAGE / layer).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom | ast.Import):
+                for name in [node.module] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]:
+                    yield path.name, name.split(".")
+
+
+def test_imports_point_one_way():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
+    for index, layer in enumerate(LAYERS):
+        for file, parts in imports(layer):
+            if parts[0] == "hermes_units" and parts[1:]:
+                assert parts[1] in LAYERS[: index + 1], f"{layer}/{file} imports {'.'.join(parts)}"
+
+
+def test_the_core_is_pure_and_only_the_cli_knows_click():
+    assert [found for found in imports("core") if found[1][0] in IMPURE] == []
+    assert [found for layer in LAYERS[:-1] for found in imports(layer) if found[1][0] == "click"] == []

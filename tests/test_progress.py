@@ -1,0 +1,168 @@
+"""What keeps a real worker alive, and what makes a success honest."""
+
+import os
+import signal
+
+import pytest
+
+from tests.harness import is_alive, journal, wait_for
+
+GHOST = "Still working... ($i min elapsed — iteration 0/60, starting new turn (cached))"
+
+
+def repeat(step, times=20):
+    return f"for i in $(seq {times}); do {step}; sleep 0.25; done"
+
+
+@pytest.mark.parametrize(
+    ("step", "flags"),
+    [
+        ("printf .", []),
+        ('echo "test $i/900"', []),
+        ("echo $i >> hello.txt", []),
+        ("mkdir -p a/b; echo $i > a/b/new", []),
+        ("git -c user.name=t -c user.email=t@example.invalid commit -qm x --allow-empty", []),
+        ("echo $i > ../beat", ["--progress-file", "../beat"]),
+        ('echo "Still working... ($i s elapsed)"', ["--progress", "log"]),
+    ],
+)
+def test_work_outlives_the_idle_limit(root, step, flags):
+    root.init_git()
+    assert root.run(repeat(step), "--idle", 2, *flags).returncode == 0
+
+
+@pytest.mark.parametrize("layout", ["plain", "nested"])
+def test_file_changes_count_outside_git_and_in_nested_repos(host, layout):
+    if layout == "nested":
+        host.init_git()
+        host.git("init", "-q", "inner")
+    assert host.run("mkdir -p inner; " + repeat("echo $i >> inner/file"), "--idle", 2).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("step", "flags"),
+    [
+        ('echo "$(date -Is) Still working... ($i s elapsed)"', []),
+        ("echo $i >> ignored.tmp", []),
+        ("timeout 0.2 sh -c 'while :; do :; done'", []),
+        ("echo $i >> hello.txt", ["--progress", "output"]),
+    ],
+)
+def test_what_is_not_work_stalls(root, step, flags):
+    root.init_git(**{".gitignore": "*.tmp\n"})
+    assert root.run(repeat(step, 400), "--idle", 2, *flags).returncode == 124
+    assert root.summary()["outcome"] == "stalled"
+
+
+def test_our_own_files_in_the_repo_are_neither_progress_nor_changes(root):
+    root.init_git()
+    root.root = root.repo / "runs"
+    with open(root.repo / "client.out", "w") as out:
+        root.run(repeat('echo "waiting ${i}s"', 400), "--idle", 2, "--work-root", "runs", stdout=out)
+    assert (root.summary()["outcome"], root.summary()["changed_paths"]) == ("stalled", 0)
+
+
+def test_the_ghost_heartbeat_is_a_cache_loop_and_the_journal_folds_it(host):
+    assert host.run(repeat(f'echo "{GHOST}"', 400), "--loop-after", 2).returncode == 124
+    summary = host.summary()
+    assert (summary["outcome"], summary["reason"].split(":")[0]) == ("looping", "cache_loop")
+    assert [(line["reason"], line["iteration"], line["max_iterations"]) for line in host.audit()] == [
+        ("cache_loop", 0, 60)
+    ]
+    wait_for(lambda: journal(f"HERMES_RUN={summary['id']}", "HERMES_OUTCOME=looping"))
+    mirrored = [entry["MESSAGE"] for entry in journal(f"HERMES_RUN={summary['id']}", "PRIORITY=6")]
+    assert len(mirrored) == 2
+    assert mirrored[1].startswith(f"[repeated {host.log().count('Still') - 1} more times")
+
+
+def test_a_flood_is_logged_whole_and_the_journal_says_what_it_skipped(host):
+    assert host.run("seq 300000", "--quiet").stdout == ""
+    assert host.log() == "".join(f"{number}\n" for number in range(1, 300001))
+    match = f"HERMES_RUN={host.summary()['id']}"
+    wait_for(lambda: journal(match, "HERMES_OUTCOME=succeeded"))
+    entries = journal(match)
+    mirrored = sum(len(entry["MESSAGE"]) + 1 for entry in entries if "HERMES_STREAM" in entry)
+    skipped = sum(int(entry["MESSAGE"].split()[1]) for entry in entries if entry["MESSAGE"].startswith("[skipped"))
+    assert len(entries) < 1100
+    assert mirrored + skipped == len(host.log())
+
+
+def test_log_max_keeps_the_start_and_the_end_and_marks_the_cut(root):
+    root.run("seq 300000", "--log-max", "64K", "--quiet")
+    log, skipped = root.log(), root.summary()["log_skipped_bytes"]
+    head, tail = log.split(f"\n[hermes-units: {skipped} bytes cut here by --log-max]\n")
+    whole = "".join(f"{number}\n" for number in range(1, 300001))
+    assert len(log) <= 65536
+    assert (head, tail) == (whole[:32768], whole[32768 + skipped :])
+
+
+def test_time_for_which_the_watchdog_was_frozen_is_not_idle_time(host):
+    run_id = host.detach("echo up; until [ -e ../go ]; do sleep 0.1; done", "--idle", 3)
+    host.await_output("up")
+    watchdog = host.watchdog_pid(run_id)
+    os.kill(watchdog, signal.SIGSTOP)
+    wait_for(lambda: host.json("show", run_id)["duration_s"] > 4)
+    os.kill(watchdog, signal.SIGCONT)
+    assert host.cli("wait", run_id).returncode == 124
+    assert host.summary()["duration_s"] > 5
+
+
+def test_changed_paths_are_this_runs_own_commits_included(host):
+    host.init_git(
+        **dict.fromkeys(["dirty", "dirty-again", "edited", "removed", "committed", "dirty-committed"], "old\n")
+    )
+    for name in ("dirty", "dirty-again", "dirty-committed", "untracked"):
+        host.write(name, "earlier dirt\n")
+    script = "for f in dirty-again edited committed 'new file'; do echo new >> \"$f\"; done; rm removed; touch dirty; "
+    host.run(script + "git -c user.name=t -c user.email=t@example.invalid commit -qm x committed dirty-committed")
+    assert host.summary()["changed_files"] == ["committed", "dirty-again", "edited", "new file", "removed"]
+    assert host.summary()["changed_paths"] == 5
+
+
+def test_a_killed_runs_diff_recovers_its_work_and_leaves_the_index_alone(host):
+    host.init_git(**{"hello.txt": "helo\n", "gone": "x\n"})
+    index, objects = (host.repo / ".git/index").read_bytes(), set((host.repo / ".git/objects").rglob("*"))
+    host.run("echo hello > hello.txt; printf '\\0\\1' > new.bin; rm gone; sleep 300", "--idle", 1)
+    assert ((host.repo / ".git/index").read_bytes(), set((host.repo / ".git/objects").rglob("*"))) == (index, objects)
+    host.git("stash", "-u")
+    host.git("apply", host.summary()["diff"])
+    assert {path.name: path.read_bytes() for path in host.repo.glob("[!.]*")} == {
+        "hello.txt": b"hello\n",
+        "new.bin": b"\0\1",
+    }
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_require_changes(root, in_git):
+    root.write("hello.txt", "helo\n")
+    if in_git:
+        root.init_git()
+    assert root.run("touch scratch; rm scratch", "--require-changes").returncode == 1
+    assert (root.summary()["outcome"], root.summary()["rc"]) == ("incomplete", 0)
+    assert root.run("echo more >> hello.txt", "--require-changes").returncode == 0
+
+
+def test_verify_runs_after_a_success_under_the_same_containment(host):
+    assert host.run("exit 3", "--verify", "touch verified").returncode == 3
+    assert not (host.repo / "verified").exists()
+    result = host.run(
+        "touch made", "--verify", "test -e made && cat && cat /proc/self/cgroup; setsid sleep 300 & echo $! > child"
+    )
+    assert (result.returncode, result.stdout) == (0, "")
+    assert ("hermes-run-verify-" in host.log()) == (host.mode != "process")
+    assert not is_alive(int((host.repo / "child").read_text()))
+    assert host.run("true", "--verify", "false | cat").returncode == 1
+    assert host.run("true", "--verify", "sleep 300", "--timeout", 2).returncode == 1
+    summary = host.summary()
+    assert (summary["outcome"], summary["rc"], summary["reason"]) == (
+        "incomplete",
+        0,
+        "--verify failed: hard-timeout 2s",
+    )
+
+
+def test_a_stop_ends_verify(host):
+    host.detach("true", "--verify", "echo verifying; sleep 300")
+    host.await_output("verifying")
+    host.cli("stop", "job")
+    assert host.summary()["outcome"] == "stopped"
