@@ -93,7 +93,7 @@ def accept(launch: Launch, *, replace: bool = False) -> Run:
         while True:
             if replace:
                 end_twin(launch)
-                clearance.check_pause(launch)
+            clearance.check_pause(launch)
             try:
                 run, launch, hold = _record(root, launch, held)
                 break

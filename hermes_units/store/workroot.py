@@ -34,9 +34,9 @@ class WorkRoot(NamedTuple):
         """Create it, and refuse one that we cannot write or that another account controls."""
         remedy = "choose another with --work-root or HERMES_WORK_ROOT"
         try:
-            if self.path == places.HOST_STATE and not self.path.exists():
-                self.path.mkdir(exist_ok=True)
-                self.path.chmod(0o755)  # Every account must see the host's sentinel.
+            if self.path.is_relative_to(places.HOST_STATE) and not places.HOST_STATE.exists():
+                places.HOST_STATE.mkdir(exist_ok=True)
+                places.HOST_STATE.chmod(0o755)  # Every account must see the host's sentinel.
             files.make_private_dirs(self.path)
             own, target = self.path.lstat(), self.path.stat()
         except OSError as error:
