@@ -84,6 +84,11 @@ def _encode(properties: Iterable[Property]) -> list[tuple[int, Any]]:
     return [*args, _END]
 
 
+def _code(error: Any) -> int:
+    """pystemd's error for an interrupted call has no number."""
+    return int(abs(error.errno or errno.EINTR))
+
+
 def _decode(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
@@ -163,14 +168,14 @@ class Manager:
             with accounts.as_root() if private and self.kind == "system" else nullcontext():
                 bus.open()
         except failure as error:
-            raise BusError(f"cannot connect to {self.socket}: {os.strerror(abs(error.errno))}") from None
+            raise BusError(f"cannot connect to {self.socket}: {os.strerror(_code(error))}") from None
         try:
             # The handshake's own limit is 90 s, and cannot be set.
             if not select.select([bus.get_fd()], [], [], timeout)[0]:
                 raise BusError(f"the {self.kind} manager does not answer")
             return action(bus)
         except failure as error:
-            message = _decode(getattr(error, "err_message", "")) or os.strerror(abs(error.errno))
-            raise BusError(message, abs(error.errno)) from None
+            message = _decode(getattr(error, "err_message", "")) or os.strerror(_code(error))
+            raise BusError(message, _code(error)) from None
         finally:
             bus.close()
