@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 
 from hermes_units.cli.console import print_json, print_lines, screen, write
-from hermes_units.cli.options import complete_run, json_option, roots_for, with_settings
+from hermes_units.cli.options import F, complete_run, json_option, roots_for, with_settings
 from hermes_units.core import names
 from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Outcome
@@ -24,6 +24,13 @@ from hermes_units.store.workroot import WorkRoot, age_order
 from hermes_units.system import files
 
 run_argument = click.argument("wanted", metavar="RUN", shell_complete=complete_run)
+
+
+def journal_options(function: F) -> F:
+    where = "Read runs from the journal files in this directory, such as /var/log/journal/remote."
+    directory = click.option("--journal-dir", metavar="DIR", type=click.Path(readable=False), help=where)
+    host = click.option("--host", metavar="HOST", help="Only this host's runs in the journal: its name or machine id.")
+    return directory(host(function))
 
 
 def parse_outcomes(given: Sequence[str]) -> set[Outcome]:
@@ -84,6 +91,20 @@ def _stored(roots: list[WorkRoot], wanted: Filter, limit: int | None) -> list[Su
     return [*first, *islice(matching(run for run in recent if run.id not in seen), limit)]
 
 
+def _journaled(directory: str | None, host: str | None, wanted: Filter, limit: int | None) -> list[Summary]:
+    """The same, from a journal. Its code is loaded only here, to keep a plain `list` quick."""
+    from hermes_units.report.journaled import Journal
+
+    journal = Journal(directory, host)
+    claims = [each for each in journal.claims() if wanted.takes_name(each.name)]
+    claims = [each for each in claims if names.created_at(each.id) >= wanted.since]
+    unfinished = list(filter(wanted.takes, journal.summaries(each for each in claims if not each.finished)))
+    finished = filter(wanted.takes, journal.summaries(each for each in claims if each.finished))
+    over = [*(summary for summary in unfinished if not summary.live), *islice(finished, limit)]
+    over.sort(key=lambda summary: -names.created_at(summary.id))
+    return [*(summary for summary in unfinished if summary.live), *over[:limit]]
+
+
 @with_settings("work_root")
 @click.command("list")
 @click.option("--name", metavar="GLOB", help="Only runs of this name.")
@@ -92,6 +113,7 @@ def _stored(roots: list[WorkRoot], wanted: Filter, limit: int | None) -> list[Su
 @click.option("--batch", metavar="TAG", help="Only this batch, and all of it.")
 @click.option("--limit", type=click.IntRange(0), metavar="N", help="How many finished runs; 0 for all.  [default: 20]")
 @click.option("--watch", is_flag=True, help="Draw the list again every second, until Ctrl-C.")
+@journal_options
 @json_option
 def list_runs(
     name: str | None,
@@ -100,6 +122,8 @@ def list_runs(
     batch: str | None,
     limit: int | None,
     watch: bool,
+    journal_dir: str | None,
+    host: str | None,
     as_json: bool,
     work_root: str | None,
 ) -> None:
@@ -110,13 +134,15 @@ def list_runs(
         raise Refusal(f"--since: bad value {since!r}", str(error)) from None
     if watch and as_json:
         raise Refusal("--json prints one object, so it cannot --watch", "leave one of them out")
-    roots, chosen = roots_for(work_root), parse_outcomes(outcomes)
+    journaled = journal_dir is not None or host is not None
+    roots, chosen = [] if journaled else roots_for(work_root), parse_outcomes(outcomes)
     most = (None if batch or since else 20) if limit is None else limit or None
     while True:
-        summaries = _stored(roots, Filter(name, chosen, batch, time.time() - age), most)
+        wanted = Filter(name, chosen, batch, time.time() - age)
+        summaries = _journaled(journal_dir, host, wanted, most) if journaled else _stored(roots, wanted, most)
         if as_json:
             return print_json({"runs": [summary.to_json() for summary in summaries]})
-        lines = views.listing(summaries, time.time(), wants_colour(1))
+        lines = views.listing(summaries, time.time(), wants_colour(1), hosts=journaled)
         if not watch:
             print_lines(lines)
             if limit is None and sum(not summary.live for summary in summaries) == most and os.isatty(2):

@@ -1,0 +1,88 @@
+"""`postmortem`."""
+
+import os
+from contextlib import suppress
+
+import click
+
+from hermes_units.cli.browse import find_run, journal_options, run_argument
+from hermes_units.cli.console import print_json, print_lines
+from hermes_units.cli.options import json_option, with_settings
+from hermes_units.core import codec
+from hermes_units.core.errors import Refusal, Unavailable
+from hermes_units.core.masking import Masker, find_secrets
+from hermes_units.report import document
+from hermes_units.report.journaled import Claim, Journal
+from hermes_units.report.layout import wants_colour
+from hermes_units.report.lookup import NoSuchRun
+from hermes_units.report.postmortem import Origin, Postmortem
+from hermes_units.store.run import Run
+from hermes_units.system import accounts
+
+
+@with_settings("work_root")
+@click.command()
+@run_argument
+@click.option("--markdown", is_flag=True, help="Print a masked report for a ticket.")
+@journal_options
+@json_option
+def postmortem(
+    wanted: str, markdown: bool, journal_dir: str | None, host: str | None, as_json: bool, work_root: str | None
+) -> None:
+    """Explain a run: why it ended, what it was doing, and what to do next.
+
+    RUN is an id, or a name for its latest run. If the run's directory is gone, the journal is enough.
+    """
+    if markdown and as_json:
+        raise Refusal("--markdown and --json are two formats", "leave one of them out")
+    if journal_dir is None and host is None:
+        report = _of_this_host(wanted, work_root)
+    else:
+        journal = Journal(journal_dir, host)
+        report = _from_journal(journal, journal.find(wanted))
+    if as_json:
+        diagnoses = [{"kind": each.kind, "text": each.text} for each in report.diagnoses]
+        source = "directory" if report.origin.stored else "journal"
+        found = {"verdict": report.verdict, "diagnoses": diagnoses, "next": codec.dump(report.steps), "source": source}
+        print_json({"id": report.summary.id, **found, "summary": report.summary.to_json()})
+    elif markdown:
+        print_lines(document.as_markdown(report.verdict, report.sections(), Masker(find_secrets(os.environ))))
+    else:
+        print_lines(document.as_text(report.verdict, report.sections(), bold=wants_colour(1)))
+
+
+def _of_this_host(wanted: str, work_root: str | None) -> Postmortem:
+    journal = Journal()
+    try:
+        run = find_run(wanted, work_root)
+    except NoSuchRun as missing:
+        try:
+            return _from_journal(journal, journal.find(wanted))
+        except NoSuchRun:
+            raise NoSuchRun(f"{missing.fact}, on disk or in the journal", missing.remedy) from None
+        except Unavailable as error:
+            raise NoSuchRun(f"{missing.fact} on disk, and we {error.fact}", missing.remedy) from None
+    summary = run.view()
+    with run.as_owner():
+        intact, has_log = bool(run.spec or run.summary()), os.path.isfile(run.log)
+    # A live run, and one that a reboot cut short, have their masked output only in the journal.
+    if not intact or (summary.started_at and not summary.last_output):
+        with suppress(Unavailable):
+            if claim := _claim_of(run, journal):
+                if not intact:
+                    return _from_journal(journal, claim)
+                summary.last_output = journal.last_output(claim)
+    owner = None if run.uid == os.geteuid() else accounts.name_of(run.uid)
+    return Postmortem.of(summary, Origin(True, has_log, elsewhere=owner, work_root=work_root))
+
+
+def _claim_of(run: Run, journal: Journal) -> Claim | None:
+    return next(iter(journal.claims(f"HERMES_RUN={run.id}", f"_UID={run.uid}")), None)
+
+
+def _from_journal(journal: Journal, claim: Claim) -> Postmortem:
+    summary = next(journal.summaries([claim]))
+    summary.last_output = summary.last_output or journal.last_output(claim)
+    own = journal.directory is None and claim.uid == os.geteuid()
+    origin = Origin(False, journal_dir=journal.directory, elsewhere=None if own else journal.whose(claim))
+    return Postmortem.of(summary, origin)

@@ -1,0 +1,224 @@
+"""The likely cause of a run's ending, and what to type next. A summary goes in; nothing else is read."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hermes_units.core.events import Phase
+from hermes_units.core.outcomes import Cause, Outcome
+from hermes_units.core.quantities import byte_size, span
+from hermes_units.core.records import Process
+from hermes_units.core.summary import Summary
+from hermes_units.core.text import plural, shorten
+
+_PROMPT = re.compile(r"(?i)[\[(]y(es)?/no?\b[^\])]*[\])]\W*$|pass(word|phrase)[^:]*:\s*$|press (enter|any key)")
+_APPROVAL = re.compile(r"(?i)(waiting for|awaiting|pending|requires?|needs?) (\w+ )?approval|approval required")
+_CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
+
+
+class Step(NamedTuple):
+    command: str
+    why: str
+
+
+class Diagnosis(NamedTuple):
+    kind: str
+    text: str
+    steps: tuple[Step, ...] = ()
+
+
+def diagnose(summary: Summary) -> list[Diagnosis]:
+    """At least one, the likeliest first."""
+    hung = summary.outcome in (Outcome.STALLED, Outcome.TIMED_OUT)
+    found = list(_hang(summary) if hung else _ending(summary))
+    if summary.oom_kills and summary.outcome is not Outcome.OOM_KILLED:
+        text = f"The kernel killed {plural(summary.oom_kills, 'process')} of the run for lack of memory."
+        found.append(Diagnosis("out-of-memory", text))
+    if summary.needed_sigkill:
+        grace = span(summary.limits.get("kill_after_s") or 0)
+        text = f"It ignored SIGTERM for {grace} and needed SIGKILL, so it may have left files half written."
+        found.append(Diagnosis("ignored-sigterm", f"{text} If it needs longer to clean up, raise --kill-after."))
+    if dump := hermes_text(summary, "timeout_dump"):
+        step = Step(shlex.join(["less", "--", dump]), "Hermes's dump of that subagent")
+        found.append(Diagnosis("subagent-timeout", "Hermes gave up on a subagent that made no model call.", (step,)))
+    return found
+
+
+def hermes_text(summary: Summary, key: str) -> str | None:
+    value = (summary.hermes or {}).get(key)
+    return value if isinstance(value, str) and value else None
+
+
+def _hermes_checks(summary: Summary) -> tuple[Step, ...]:
+    home = hermes_text(summary, "home")
+    prefix = f"HERMES_HOME={shlex.quote(home)} " if home else ""
+    return (
+        Step(f"{prefix}hermes doctor", "check Hermes and its provider"),
+        Step(f"{prefix}hermes auth list", "check the credentials"),
+    )
+
+
+def _hang(summary: Summary) -> Iterator[Diagnosis]:
+    phase = summary.snapshot.phase if summary.snapshot else summary.phase
+    quiet = "" if summary.quiet_s is None else f" for {span(summary.quiet_s)}"
+    tool = (summary.snapshot and summary.snapshot.last_tool) or hermes_text(summary, "last_tool") or "call"
+    if _awaited_approval(summary):
+        yield _approval(summary)
+    elif phase in (Phase.STARTING, Phase.FIRST_CALL) and not summary.hermes_number("api_calls"):
+        how = "never opened a session" if phase == Phase.STARTING else "opened a session, but no reply ever came"
+        yield Diagnosis("no-model-call", f"No model call was ever completed: Hermes {how}.", _hermes_checks(summary))
+        yield from _obstacle(summary)
+    elif phase == Phase.ANSWERED:
+        yield Diagnosis("answered", "Hermes had answered but did not exit, so the work is probably done.")
+    elif _was_healthy(summary):
+        source, ago = summary.last_progress_source, span(summary.quiet_s or 0)
+        text = f"It was still healthy at the deadline: its last progress ({source}) came {ago} before."
+        yield Diagnosis("healthy-at-deadline", f"{text} Raise --timeout, or split the task.")
+    elif phase == Phase.MODEL:
+        text = f"The model's provider was silent{quiet}. If this model reasons for that long, raise --idle."
+        yield Diagnosis("silent-provider", text, _hermes_checks(summary)[:1])
+    elif phase == Phase.TOOL:
+        text = f"The tool {tool} hung{quiet}. If it needs that long, raise --tool-idle."
+        yield Diagnosis("hung-tool", text)
+        # Hermes's own sockets and pipes say nothing about its tool.
+        yield from _obstacle(summary, but=summary.pid)
+    elif obstacles := list(_obstacle(summary)):
+        yield from obstacles
+    else:
+        limit = "--idle" if summary.outcome is Outcome.STALLED else "--timeout"
+        seen = "The snapshot shows nothing that blocked it." if _processes(summary) else "There is no snapshot of it."
+        text = f"It showed no progress{quiet}. {seen} If it works in silence, raise {limit} or give --progress-file."
+        yield Diagnosis("quiet", text)
+
+
+def _was_healthy(summary: Summary) -> bool:
+    if summary.outcome is not Outcome.TIMED_OUT or not summary.last_progress_source or summary.quiet_s is None:
+        return False
+    idle, timeout = (summary.limits.get(key) or float("inf") for key in ("idle_s", "timeout_s"))
+    return summary.quiet_s <= min(idle / 2, timeout / 3)
+
+
+def _awaited_approval(summary: Summary) -> bool:
+    if (summary.hermes or {}).get("awaiting_approval") is True:
+        return True
+    return not _was_healthy(summary) and any(map(_APPROVAL.search, summary.last_output[-1:]))
+
+
+def _approval(summary: Summary) -> Diagnosis:
+    who = "Hermes" if summary.hermes else "It"
+    remedy = "Allow that command in command_allowlist of Hermes's config.yaml, or resume in a terminal and answer."
+    text = f"{who} was waiting for an approval, which nobody can give to an unattended run."
+    return Diagnosis("awaiting-approval", f"{text} {remedy}" if summary.hermes else text)
+
+
+def _processes(summary: Summary) -> list[Process]:
+    return summary.snapshot.processes if summary.snapshot else []
+
+
+def _obstacle(summary: Summary, but: int | None = None) -> Iterator[Diagnosis]:
+    """The most telling thing in the snapshot, if there is any."""
+    inside = {str(process.pid) for process in _processes(summary)}
+    found = []
+    for process in _processes(summary):
+        holders = {holder.partition(" ")[0] for holder in process.held_by or []}
+        # In a pipeline, the process at the other end is the one to look at.
+        in_pipeline = holders and holders <= inside and "pipe:" in (process.waits_on or "")
+        if process.pid != but and not in_pipeline and (diagnosis := _blocked(process, summary)):
+            found.append(diagnosis)
+    if summary.last_output and _PROMPT.search(prompt := summary.last_output[-1]):
+        text = f"It was blocked on input: its last output is the prompt {shorten(prompt.strip(), 80)!r}."
+        found.append(Diagnosis("blocked-on-input", f"{text} Give the command its non-interactive flag."))
+    order = ("suspended", "blocked-on-input", "blocked-on-lock", "blocked-on-output", "blocked-on-disk", "busy")
+    yield from sorted(found, key=lambda each: (*order, each.kind).index(each.kind))[:1]
+
+
+def _blocked(process: Process, summary: Summary) -> Diagnosis | None:
+    wait, who = process.waits_on or "", f"pid {process.pid} ({shorten(process.command, 60)})"
+    holders = ", ".join(process.held_by or [])
+    other_end = f", whose other end is with {holders}" if holders else ""
+    if process.state in ("T", "t"):
+        return Diagnosis("suspended", f"It was suspended: a signal or a debugger had stopped {who}.")
+    if wait.startswith(("opening FIFO", "opening a FIFO")):
+        return Diagnosis("blocked-on-input", f"It was blocked on input: {who} was {wait}, and no other end came.")
+    if wait.startswith(("reading FIFO", "reading pipe", "reading terminal", "polling FIFO")):
+        return Diagnosis("blocked-on-input", f"It was blocked on input: {who} was {wait}{other_end}.")
+    if wait.startswith(("a lock on", "a file lock")):
+        text = f"It was blocked: {who} was waiting for {wait}" + (f", held by {holders}." if holders else ".")
+        return Diagnosis("blocked-on-lock", text, (Step("lslocks", "see who holds it now"),))
+    if wait.startswith(("writing FIFO", "writing pipe")):
+        return Diagnosis("blocked-on-output", f"Nobody read its output: {who} was {wait}{other_end}.")
+    if "socket" in wait and (not wait.startswith("polling") or re.search("socket (to |[/@])", wait)):
+        return Diagnosis("blocked-on-network", f"It was waiting for a peer: {who} was {wait}{other_end}.")
+    if process.state == "D":
+        return Diagnosis("blocked-on-disk", f"A disk or a network file system did not answer {who}.")
+    if process.state == "R" and process.cpu_s >= (summary.quiet_s or 0) / 10:
+        text = f"It was computing in silence: {who} had used {span(process.cpu_s)} of CPU."
+        return Diagnosis("busy", f"{text} Unless that is an endless loop, raise --idle or give --progress-file.")
+    return None
+
+
+def _ending(summary: Summary) -> Iterator[Diagnosis]:
+    match summary.outcome:
+        case Outcome.QUEUED:
+            yield Diagnosis("queued", "It has not started yet.", (Step("hermes-units status", "see what holds it"),))
+        case Outcome.RUNNING:
+            yield Diagnosis("running", "It is not over, so there is no cause to give yet.")
+        case Outcome.SUCCEEDED:
+            yield Diagnosis("succeeded", "Nothing went wrong.")
+        case Outcome.LOOPING if summary.reason.startswith("cache_loop"):
+            text = "It was in a loop: Hermes kept reporting a turn that never left iteration 0."
+            yield Diagnosis("loop", text, _hermes_checks(summary))
+        case Outcome.LOOPING:
+            text = "It was in a loop: the model repeated the same calls, got the same results and changed no file."
+            yield Diagnosis("loop", f"{text} Mend the brief or, if the calls are meant to repeat, give --loop-ignore.")
+        case Outcome.OVER_BUDGET:
+            yield Diagnosis("over-budget", "Its budget ran out before it was done. Raise it, or split the task.")
+        case Outcome.OOM_KILLED:
+            yield _out_of_memory(summary)
+        case Outcome.STOPPED:
+            yield Diagnosis("stopped", "It was stopped from outside; no limit had been reached.")
+        case Outcome.NOT_STARTED:
+            step = Step("hermes-units doctor", "check this host")
+            yield Diagnosis("not-started", "The worker never ran, so it is safe to try again.", (step,))
+        case Outcome.UNKNOWN:
+            text = "Supervision was lost, so the worker may have done all, part or none of its work."
+            step = Step("journalctl --list-boots", "see whether the host went down")
+            yield Diagnosis("lost", f"{text} Check that before you run it again.", (step,))
+        case _:
+            yield _failure(summary)
+
+
+def _out_of_memory(summary: Summary) -> Diagnosis:
+    if limit := summary.limits.get("memory_max_bytes"):
+        text = f"It ran out of memory under a limit of {byte_size(limit)}. Raise --memory-max, or make it use less."
+    else:
+        text = "It ran out of memory with no --memory-max of its own, so the host or a slice had none left."
+    return Diagnosis("out-of-memory", text, (Step("journalctl --dmesg --grep=oom", "the kernel's account"),))
+
+
+def _failure(summary: Summary) -> Diagnosis:
+    """The worker ended by itself."""
+    causes: dict[str | None, str] = {
+        Cause.AUTH: "The provider refused Hermes's credentials.",
+        Cause.RATE_LIMIT: "The provider's rate limit or credit ran out. Try later, or lower --max-concurrent.",
+        Cause.PROVIDER: "The model's provider failed or could not be reached. Try later, or give --retries.",
+    }
+    if summary.reason.startswith("--verify"):
+        return Diagnosis("verify-failed", "The worker finished, but its work did not pass --verify.")
+    if "denied an approval" in summary.reason or (summary.hermes or {}).get("awaiting_approval") is True:
+        return _approval(summary)
+    if summary.cause in causes:
+        return Diagnosis("provider-error", causes[summary.cause], _hermes_checks(summary))
+    if summary.reason.startswith("could not "):
+        return Diagnosis("not-executable", "The command could not be started. Check its path, its mode and $PATH.")
+    if "never opened a session" in summary.reason or summary.hermes_number("api_calls") == 0:
+        text = "No model call was ever completed: Hermes exited before it."
+        return Diagnosis("no-model-call", text, _hermes_checks(summary))
+    if summary.outcome is Outcome.INCOMPLETE:
+        return Diagnosis("incomplete", "It exited with status 0, but the work was not done.")
+    if summary.signal in _CRASHES:
+        return Diagnosis("crashed", f"It crashed with {summary.signal}.")
+    if summary.signal:
+        return Diagnosis("killed", f"Something other than hermes-units sent it {summary.signal}.")
+    return Diagnosis("failed", "The command reported a failure of its own; its last output should say which.")

@@ -1,0 +1,56 @@
+"""A report in sections, for a terminal or for a ticket."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hermes_units.core.masking import Masker
+from hermes_units.core.text import printable
+
+# A run masks the secrets of its own environment. A ticket travels further, so what merely looks like one goes too.
+_LOOKS_SECRET = re.compile(
+    r"(?i:(?P<lead>\b(?:bearer|basic) (?=\S{16})|://[^/\s:@]*:(?=[^/\s@]+@)"
+    r"|(?:api[_-]?key|access[_-]?key|token|secret|passw(?:or)?d)['\"]?(?:=|: ?)['\"]?"
+    r"|--(?:api-key|token|password) ))(?!\[masked)[^\s'\"@&]{4,}"
+    r"|\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[abps]-|hf_|AIza|AKIA|eyJ)[\w.-]{16,}"
+)
+
+
+class Section(NamedTuple):
+    title: str
+    lines: list[str]
+    prose: bool = False  # Each line is a paragraph.
+
+
+def as_text(headline: str, sections: Sequence[Section], *, bold: bool) -> Iterator[str]:
+    def strong(text: str) -> str:
+        return f"\x1b[1m{printable(text)}\x1b[0m" if bold else printable(text)
+
+    yield strong(headline)
+    for section in sections:
+        yield from ("", strong(section.title))
+        for line in map(printable, section.lines):
+            parts = textwrap.wrap(line, 98, break_long_words=False, break_on_hyphens=False) if section.prose else [line]
+            yield from (f"  {part}".rstrip() for part in parts)
+
+
+def as_markdown(headline: str, sections: Sequence[Section], masker: Masker) -> Iterator[str]:
+    def masked(text: str) -> str:
+        return _LOOKS_SECRET.sub(lambda match: f"{match['lead'] or ''}[masked]", printable(masker.text(text)))
+
+    yield f"**{_escape(masked(headline))}**"
+    for section in sections:
+        yield from ("", f"### {_escape(masked(section.title))}", "")
+        lines = [masked(line) for line in section.lines]
+        if section.prose:
+            yield from (f"- {_escape(line)}" for line in lines)
+        else:
+            fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", " ".join(lines)))])
+            yield from (f"{fence}text", *lines, fence)
+
+
+def _escape(text: str) -> str:
+    """Neither markup nor a mention of somebody."""
+    plain = re.sub(r"[\\`*\[\]<>&~|#$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return plain.replace("@", "@<!-- -->")
