@@ -1,0 +1,67 @@
+"""`gc`."""
+
+import os
+import time
+
+import click
+
+from hermes_units.cli.console import print_json, print_lines, screen
+from hermes_units.cli.options import json_option, with_settings
+from hermes_units.core import codec
+from hermes_units.core.errors import Refusal
+from hermes_units.core.quantities import byte_size
+from hermes_units.core.text import plural, printable
+from hermes_units.dispatch import config
+from hermes_units.report.layout import table
+from hermes_units.store import leftovers, retention
+from hermes_units.store.retention import Sweep
+from hermes_units.store.workroot import WorkRoot, visible_roots
+from hermes_units.system import accounts
+
+
+@with_settings("work_root")
+@click.command()
+@click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
+@json_option
+def gc(dry_run: bool, as_json: bool, work_root: str | None) -> int:
+    """Remove this account's old logs and summaries.
+
+    Logs go after keep_logs (14 days) and the rest of a run after keep_summaries (90 days); both are config keys.
+    Live and unknown runs stay, and so do worktrees and files that we did not write.
+
+    Exits with 1 if something could not be removed.
+    """
+    settings, sweep = config.load({"work_root": work_root}), Sweep(time.time(), dry_run)
+    for root in filter(lambda root: os.path.isdir(root.path), visible_roots(settings, own_only=True)):
+        with sweep.trying(root.path):
+            _check_owner(root)
+            retention.clean(root, settings, sweep)
+            leftovers.clean_root(root, sweep)
+    leftovers.clean_account(sweep)
+    freed = sum(removal.bytes for removal in sweep.removed)
+    if as_json:
+        found = codec.dump({"removed": sweep.removed, "kept": sweep.kept, "problems": sweep.problems})
+        print_json({"dry_run": dry_run, "freed_bytes": freed, **found})
+    else:
+        print_lines(_report(sweep, freed))
+    for problem in sweep.problems:
+        screen.say(problem)
+    return 1 if sweep.problems else 0
+
+
+def _check_owner(root: WorkRoot) -> None:
+    info = root.path.stat()
+    if info.st_uid != root.uid:
+        owner = accounts.name_of(info.st_uid)
+        raise Refusal(f"the work root {root.path} belongs to {owner}", f"use `runuser -u {owner} -- hermes-units gc`")
+    if info.st_mode & 0o002:
+        raise Refusal(f"every account can write to {root.path}, so it is no work root", "check --work-root")
+
+
+def _report(sweep: Sweep, freed: int) -> list[str]:
+    listed = table([(each.kind, byte_size(each.bytes), each.path) for each in sweep.removed]) if sweep.dry_run else []
+    counts = {kind: sum(each.kind == kind for each in sweep.removed) for kind in ("log", "run", "leftover")}
+    what = ", ".join(plural(count, kind) for kind, count in counts.items() if count)
+    total = f"{'Would remove' if sweep.dry_run else 'Removed'} {what}: {byte_size(freed)}."
+    kept = [printable(f"Keeping {each.id}: {each.why}.") for each in sweep.kept]
+    return [*listed, *kept, total if what else "Nothing to remove."]

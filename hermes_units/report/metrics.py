@@ -1,0 +1,94 @@
+"""What `metrics` measures. docs/metrics.md describes each metric."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from hermes_units.core import names
+from hermes_units.core.outcomes import EXIT_STATUS, Outcome
+from hermes_units.core.summary import Summary
+from hermes_units.report.census import Census
+from hermes_units.report.exposition import Family, Labels, user_labels
+from hermes_units.store.totals import BUCKETS, Tally
+
+
+def _labels(account: str, run: Tally | Summary) -> Labels:
+    # Prometheus keeps `job` for the scrape's own name.
+    return {"account": account, "hermes_job": run.job or "", "pool": run.pool} | user_labels(run.labels)
+
+
+def families(censuses: Sequence[Census], paused: Mapping[str, bool], now: float) -> list[Family]:
+    """`paused` is by account, with the host under the empty name."""
+    pause = Family("paused", "gauge", "1 while the host or an account is paused.", max)
+    for account, engaged in paused.items():
+        pause.add({"scope": "account" if account else "host", "account": account}, int(engaged))
+    damaged = Family("damaged_records", "gauge", "Run records and totals that cannot be read, and are not counted.")
+    for census in censuses:
+        damaged.add({"account": census.account}, census.damaged)
+    taken = Family("metrics_timestamp_seconds", "gauge", "When these metrics were taken.")
+    taken.add({}, int(now))
+    return [*_finished(censuses), *_live(censuses, now), *_pools(censuses), pause, damaged, taken]
+
+
+def _finished(censuses: Sequence[Census]) -> Iterator[Family]:
+    runs = Family("runs_total", "counter", "Finished runs, by outcome.")
+    took = Family("run_duration_seconds", "histogram", "How long the workers of finished runs ran.")
+    calls = Family("model_calls_total", "counter", "Model calls of finished runs.")
+    tokens = Family("tokens_total", "counter", "Tokens of finished runs.")
+    cost = Family("cost_usd_total", "counter", "Cost of finished runs in US dollars, where the price is known.")
+    last_end = Family("last_end_timestamp_seconds", "gauge", "When a run last ended with this outcome.", max)
+    success = Family("last_success_timestamp_seconds", "gauge", "When the job last succeeded; 0 for never.", max)
+    for census in censuses:
+        every: list[Tally | Summary] = [*census.finished, *census.live]
+        for each in every:
+            # increase() sees a series's first run only if the series was there before it.
+            for outcome in EXIT_STATUS:
+                runs.add(_labels(census.account, each) | {"outcome": outcome.value}, 0)
+        for tally in census.finished:
+            labels = _labels(census.account, tally)
+            runs.add(labels | {"outcome": tally.outcome.value}, tally.runs)
+            last_end.add(labels | {"outcome": tally.outcome.value}, int(tally.last_end))
+            for bound, count in zip((*BUCKETS, "+Inf"), accumulate(tally.durations), strict=True):
+                took.add(labels, count, "_bucket", str(bound))
+            took.add(labels, tally.milliseconds / 1000, "_sum")
+            took.add(labels, sum(tally.durations), "_count")
+            calls.add(labels, tally.model_calls)
+            tokens.add(labels | {"direction": "input"}, tally.input_tokens)
+            tokens.add(labels | {"direction": "output"}, tally.output_tokens)
+            cost.add(labels, tally.microdollars / 1e6)
+            if tally.job:
+                when = int(tally.last_end) if tally.outcome is Outcome.SUCCEEDED else 0
+                success.add({"account": census.account, "hermes_job": tally.job}, when)
+    yield from (runs, took, calls, tokens, cost, last_end, success)
+
+
+def _live(censuses: Sequence[Census], now: float) -> Iterator[Family]:
+    running = Family("runs_running", "gauge", "Runs that have started and are not over.")
+    queued = Family("runs_queued", "gauge", "Runs that wait in a queue.")
+    quiet = Family("longest_quiet_seconds", "gauge", "The longest time since a running worker's last progress.", max)
+    waited = Family("longest_wait_seconds", "gauge", "The age of the oldest queued run.", max)
+    for census in censuses:
+        known = [{"account": census.account, "pool": pool} for pool in ("default", *census.ledgers)]
+        every: list[Tally | Summary] = [*census.finished, *census.live]
+        for labels in (*known, *(_labels(census.account, each) for each in every)):
+            for family in (running, queued, quiet, waited):
+                family.add(labels, 0)
+        for summary in census.live:
+            labels = _labels(census.account, summary)
+            if summary.outcome is Outcome.QUEUED:
+                queued.add(labels, 1)
+                waited.add(labels, int(now - names.created_at(summary.id)))
+            else:
+                running.add(labels, 1)
+                # --verify may be silent for as long as it likes.
+                quiet.add(labels, 0 if summary.phase == "verifying" else summary.quiet_s or 0)
+    yield from (running, queued, quiet, waited)
+
+
+def _pools(censuses: Sequence[Census]) -> Iterator[Family]:
+    breaker = Family("breaker_open", "gauge", "1 while a failing provider holds the pool's queue.", max)
+    budget = Family("budget_hold", "gauge", "1 while a spent daily budget holds the pool's queue.", max)
+    for census in censuses:
+        for pool, ledger in census.ledgers.items():
+            breaker.add({"account": census.account, "pool": pool}, int(ledger.breaker.tripped))
+            budget.add({"account": census.account, "pool": pool}, int(bool(ledger.budget_hold)))
+    yield from (breaker, budget)

@@ -1,0 +1,207 @@
+"""Removes a work root's old logs and records, and nothing that we did not write."""
+
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.core import names
+from hermes_units.core.errors import Refusal
+from hermes_units.core.outcomes import Outcome
+from hermes_units.core.settings import Settings
+from hermes_units.core.summary import Summary
+from hermes_units.store import totals
+from hermes_units.store.run import LINKED, Run
+from hermes_units.store.workroot import WorkRoot
+from hermes_units.system import files
+
+_OURS = re.compile(
+    r"worker\.log|summary\.(json|env)|(run|state)\.json|brief|changes\.diff|\.reserve|\.objects|\..+\.[0-9a-f]{8}\.tmp"
+)
+# A record is renamed before it is deleted, so that half of one is never taken for a damaged run.
+_DOOMED = re.compile(r"\.(.+)\.gc")
+
+
+class Removal(NamedTuple):
+    kind: str  # log, run or leftover
+    path: str
+    bytes: int
+
+
+class Kept(NamedTuple):
+    """A run that is old enough to go."""
+
+    id: str
+    why: str
+
+
+@dataclass
+class Sweep:
+    """What one gc has done or, in a dry run, would do."""
+
+    now: float
+    dry_run: bool
+    removed: list[Removal] = field(default_factory=list)
+    kept: list[Kept] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def trying(self, path: Path) -> Iterator[None]:
+        """One file that will not go does not keep the others."""
+        try:
+            yield
+        except FileNotFoundError:
+            pass  # Another gc was quicker.
+        except OSError as error:
+            self.problems.append(f"cannot clean up {path}: {error.strerror or error}")
+        except Refusal as refusal:
+            self.problems.append(str(refusal))
+
+    def remove(self, kind: str, path: Path, *, via: Path | None = None) -> None:
+        """A link goes itself, never what it leads to. With `via`, the path vanishes in one step."""
+        with self.trying(path):
+            size = _size(path)
+            if not self.dry_run:
+                doomed = path.rename(via) if via else path
+                if is_own_directory(doomed):
+                    shutil.rmtree(doomed)
+                else:
+                    doomed.unlink()
+            self.removed.append(Removal(kind, str(path), size))
+
+
+def is_own_directory(path: Path) -> bool:
+    try:
+        info = path.lstat()
+    except OSError:
+        return False
+    return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid()
+
+
+def _size(path: Path) -> int:
+    if is_own_directory(path):
+        return sum(_size(path / name) for name in files.names_in(path))
+    return path.lstat().st_size
+
+
+def clean(root: WorkRoot, settings: Settings, sweep: Sweep) -> None:
+    folders = [root.path / name for name in sorted(root.names()) if is_own_directory(root.path / name)]
+    expired = []
+    # Logs go first: on a full disk they make the room that the totals need.
+    for run, summary in _finished(root, folders):
+        age = sweep.now - totals.ended(summary)
+        log_is_old = 0 < settings.keep_logs < age
+        if not log_is_old:
+            continue
+        is_old = 0 < settings.keep_summaries < age
+        why = _reason_to_keep(run, summary) if is_old or summary.outcome is Outcome.UNKNOWN else None
+        if why:
+            sweep.kept.append(Kept(run.id, why))
+        elif is_old:
+            expired.append((run, summary))
+        if summary.outcome is not Outcome.UNKNOWN and run.log.is_file() and not run.log.is_symlink():
+            sweep.remove("log", run.log)
+    if expired:
+        with sweep.trying(totals.path_in(root.path)):
+            _retire(root, expired, sweep)
+    for folder in folders:
+        with sweep.trying(folder):
+            _finish_deletions(folder, sweep)
+            if not sweep.dry_run and _needs_mending(root, folder):
+                with files.mutex(folder):
+                    _mend_links(root, folder)
+
+
+def _finished(root: WorkRoot, folders: list[Path]) -> Iterator[tuple[Run, Summary]]:
+    for folder in folders:
+        for run_id in sorted(root.ids_of(folder.name)):
+            run = Run(root.path, folder.name, run_id)
+            if is_own_directory(run.dir) and not os.path.lexists(run.marker):
+                summary = totals.stored_summary(run)
+                # A copy that somebody has made under another name is theirs.
+                if summary and (summary.name, summary.id) == (run.name, run.id):
+                    yield run, summary
+
+
+def _reason_to_keep(run: Run, summary: Summary) -> str | None:
+    if summary.outcome is Outcome.UNKNOWN:
+        return "its outcome is unknown"
+    if os.path.lexists(tree := run.root / ".worktrees" / run.id):
+        return f"its worktree {tree} is still there"
+    for name in sorted(files.names_in(run.dir)):
+        path = run.dir / name
+        if not _OURS.fullmatch(name) or path.is_symlink() or (path.is_dir() and name != ".objects"):
+            return f"we did not write {path}"
+    return None
+
+
+def _retire(root: WorkRoot, expired: list[tuple[Run, Summary]], sweep: Sweep) -> None:
+    if not sweep.dry_run and not _add_to_totals(root, expired, sweep):
+        return
+    logs = {removal.path for removal in sweep.removed} if sweep.dry_run else set()
+    for run, _ in expired:
+        sweep.remove("run", run.dir, via=run.dir.with_name(f".{run.id}.gc"))
+        if str(run.log) in logs:  # It is still there, and has been counted already.
+            last = sweep.removed.pop()
+            sweep.removed.append(last._replace(bytes=last.bytes - _size(run.log)))
+
+
+def _add_to_totals(root: WorkRoot, expired: list[tuple[Run, Summary]], sweep: Sweep) -> bool:
+    path = totals.path_in(root.path)
+    with files.mutex(path.parent):
+        try:
+            before = totals.load(root.path)
+        except ValueError:
+            sweep.problems.append(f"{path} is damaged, so old summaries stay; delete it, and the counters start again")
+            return False
+        on_disk = {run_id for name in root.names() for run_id in root.ids_of(name)}
+        counted = on_disk.intersection(before.counted)
+        fresh = [summary for run, summary in expired if run.id not in counted and os.path.lexists(run.dir)]
+        tallies = totals.combine([*before.tallies, *map(totals.Tally.of, fresh)])
+        totals.save(root.path, before._replace(tallies=tallies, counted=[*counted, *(each.id for each in fresh)]))
+    return True
+
+
+def _finish_deletions(folder: Path, sweep: Sweep) -> None:
+    for name in files.names_in(folder):
+        if (doomed := _DOOMED.fullmatch(name)) and names.is_id(doomed[1]) and is_own_directory(folder / name):
+            sweep.remove("leftover", folder / name)
+
+
+def _target(link: Path) -> str:
+    try:
+        return os.readlink(link)
+    except OSError:
+        return ""
+
+
+def _needs_mending(root: WorkRoot, folder: Path) -> bool:
+    """A live run's links lead to files that are yet to come."""
+    latest = _target(folder / "latest")
+    if not names.is_id(latest) or os.path.lexists(root.path / ".live" / latest):
+        return False
+    links = [folder / "latest", *(folder / name for name in LINKED if _target(folder / name) == f"latest/{name}")]
+    return not all(map(os.path.exists, links))
+
+
+def _mend_links(root: WorkRoot, folder: Path) -> None:
+    if not _needs_mending(root, folder):
+        return
+    latest = folder / "latest"
+    if not latest.exists() and (left := root.ids_of(folder.name)):
+        files.point_link(latest, max(left))
+    for name in LINKED:
+        link, target = folder / name, f"latest/{name}"
+        if (folder / target).exists() and not os.path.lexists(link):
+            link.symlink_to(target)
+        elif _target(link) == target and not link.exists():
+            link.unlink()
+    if not latest.exists():
+        latest.unlink()
+        with suppress(OSError):  # Something of the user's is in it.
+            folder.rmdir()

@@ -1,0 +1,126 @@
+"""Sums over finished runs. gc adds a run to its work root's totals before it deletes it, so no counter ever falls."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from itertools import zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.core import codec, names
+from hermes_units.core.outcomes import Outcome
+from hermes_units.core.summary import Summary
+from hermes_units.store.run import Run
+from hermes_units.system import files
+
+# Stored totals count by position, so these bounds cannot change.
+BUCKETS = (1, 10, 30, 60, 300, 900, 1800, 3600, 7200, 14400)
+_COUNTED = ("id", "name", "outcome", "job", "pool", "labels", "duration_s", "ended_at", "hermes", "worktree")
+
+
+class Tally(NamedTuple):
+    """The runs that share a job, a pool, labels and an outcome."""
+
+    job: str
+    pool: str
+    labels: dict[str, str]
+    outcome: Outcome
+    runs: int
+    last_end: float
+    durations: list[int]  # How many fell in each bucket, and then above them all.
+    # Whole numbers, so that a sum does not depend on its order.
+    milliseconds: int
+    model_calls: int
+    input_tokens: int
+    output_tokens: int
+    microdollars: int
+
+    @staticmethod
+    def of(summary: Summary) -> "Tally":
+        took = None if summary.duration_s is None else min(max(summary.duration_s, 0), 1e10)
+        bucket = None if took is None else sum(took > bound for bound in BUCKETS)
+        return Tally(
+            job=summary.job or "",
+            pool=summary.pool,
+            labels=summary.labels,
+            outcome=summary.outcome,
+            runs=1,
+            last_end=ended(summary),
+            durations=[int(index == bucket) for index in range(len(BUCKETS) + 1)],
+            milliseconds=round((took or 0) * 1000),
+            model_calls=int(summary.hermes_number("api_calls") or 0),
+            input_tokens=int(summary.hermes_number("input_tokens") or 0),
+            output_tokens=int(summary.hermes_number("output_tokens") or 0),
+            microdollars=round((summary.hermes_number("cost_usd") or 0) * 1e6),
+        )
+
+    def plus(self, other: "Tally") -> "Tally":
+        return self._replace(
+            runs=self.runs + other.runs,
+            last_end=max(self.last_end, other.last_end),
+            durations=[a + b for a, b in zip_longest(self.durations, other.durations, fillvalue=0)],
+            milliseconds=self.milliseconds + other.milliseconds,
+            model_calls=self.model_calls + other.model_calls,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            microdollars=self.microdollars + other.microdollars,
+        )
+
+
+def combine(tallies: Iterable[Tally]) -> list[Tally]:
+    sums: dict[object, Tally] = {}
+    for tally in tallies:
+        key = tally.job, tally.pool, frozenset(tally.labels.items()), tally.outcome
+        sums[key] = sums[key].plus(tally) if key in sums else tally
+    return list(sums.values())
+
+
+def ended(summary: Summary) -> float:
+    """Wall-clock. A run that never wrote a summary has only the time of its creation."""
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(summary.ended_at or "").timestamp()
+    return names.created_at(summary.id)
+
+
+def stored_summary(run: Run) -> Summary | None:
+    """As it was written, with only what gc and the totals need: decoding the rest takes most of the time."""
+    data = files.read_json(run.dir / "summary.json") or {}
+    try:
+        summary = Summary.from_json({key: data[key] for key in _COUNTED if key in data})
+    except ValueError:
+        return None
+    return None if summary.live or not names.is_id(summary.id) else summary
+
+
+class Totals(NamedTuple):
+    generation: int  # Grows with each change, so that a reader needs no lock.
+    tallies: list[Tally]
+    counted: list[str]  # The ids of runs that are in the tallies and may still be on disk.
+
+
+def path_in(root: Path) -> Path:
+    return root / ".totals" / "totals.json"
+
+
+def load(root: Path) -> Totals:
+    """Raises ValueError if they are damaged."""
+    if not os.path.lexists(path_in(root)):
+        return Totals(0, [], [])
+    totals = codec.load(Totals, files.read_json(path_in(root), 256 * files.MIB))
+    for tally in totals.tallies:
+        numbers = [*tally.durations, *(value for value in tally if isinstance(value, int))]
+        if len(tally.durations) != len(BUCKETS) + 1 or not all(0 <= number < 1e30 for number in numbers):
+            raise ValueError("impossible figures")
+    return totals
+
+
+def save(root: Path, totals: Totals) -> None:
+    """Under the mutex of the file's directory. It is on the disk before any run that it stands for leaves it."""
+    path = path_in(root)
+    files.write_json(path, codec.dump(totals._replace(generation=totals.generation + 1)), durable=True)
+    fd = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
