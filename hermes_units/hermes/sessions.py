@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +14,14 @@ from hermes_units.hermes.rows import Counters, Message, SessionRow
 from hermes_units.hermes.state_db import Snapshot, StateDb, Unreadable
 
 _BATCH = 500
+_BATCH_S = 0.3  # On a busy host a full batch would outlast the limit on one read, every time.
 _CATCH_UP_S = 0.7
 
 
 class _News(NamedTuple):
     row: SessionRow
     messages: list[Message]
+    more: bool
     rewritten: bool
     earlier_calls: list[str]
 
@@ -55,7 +56,7 @@ class Sessions:
                 raise Unreadable(f"this run's session has gone from {self._db.path}")
             moved |= self._apply(news, results)
             self.delegations.background = background
-            self.behind = any(len(item.messages) == _BATCH for item in news)
+            self.behind = any(item.more for item in news)
             if not self.behind:
                 self._seen = (stamp, announced, self.plan)
             if not self.behind or time.monotonic() > give_up:
@@ -66,13 +67,19 @@ class Sessions:
         announced = next(iter(agent.rows)) if (agent := self._by_session.get(announced or "")) else announced
         roots = finder.roots(db, self.plan, self._since, announced, list(self._before))
         news = []
+        enough = time.monotonic() + _BATCH_S
         for row in finder.with_descendants(db, roots, self._since):
             agent = self._by_session.get(row.id)
             cursor = agent.cursors.get(row.id, 0) if agent else 0
-            messages = list(islice(rows.messages(db, row.id, cursor, self._since), _BATCH))
+            messages: list[Message] = []
+            more = False
+            for message in rows.messages(db, row.id, cursor, self._since):
+                if more := len(messages) == _BATCH or (bool(messages) and time.monotonic() > enough):
+                    break
+                messages.append(message)
             rewritten = any(message.archived for message in messages) or bool(cursor and not rows.is_live(db, cursor))
             earlier = [] if agent else rows.earlier_call_ids(db, row.id, self._since, REMEMBERED_CALLS)
-            news.append(_News(row, messages, rewritten, earlier))
+            news.append(_News(row, messages, more, rewritten, earlier))
         return news, ledger(db, [item.row.id for item in news], self._since)
 
     def _apply(self, news: list[_News], results: list[ToolResult]) -> bool:
@@ -80,7 +87,7 @@ class Sessions:
             # We had gone by the brief, and better evidence has turned up.
             self.agents, self.main, self._by_session = [], None, {}
         moved = False
-        for row, messages, rewritten, earlier_calls in news:
+        for row, messages, _, rewritten, earlier_calls in news:
             agent = self._by_session.get(row.id) or self._adopt(row, earlier_calls)
             moved |= bool(messages) or row.id not in agent.cursors or agent.rows[row.id].counters != row.counters
             continuing = len(agent.rows) > 1 and not agent.cursors.get(row.id)
