@@ -10,7 +10,7 @@ from tests.hermes.homes import chat, offline_config
 from tests.hermes.scripted_model import FIX_HELLO, HANG, after, delegate, fail, forever, say, script, shell
 
 # Hermes's start-up counts as idle time, and takes many seconds on a busy host.
-IDLE = 25
+IDLE = 45
 
 
 @pytest.fixture
@@ -26,9 +26,13 @@ def equip(model, real_hermes):
 
 
 def run(host, argv, *flags, name="job"):
-    done = host.cli("run", "--name", name, "--timeout", 150, *flags, "--", *argv)
+    done = host.cli("run", "--name", name, "--timeout", 170, *flags, "--", *argv)
     assert (host.root / name).exists(), done.stderr
     return {**host.summary(name), "status": done.returncode}
+
+
+def diagnosis(host, name="job"):
+    return host.json("postmortem", name)["diagnoses"][0]["kind"]
 
 
 @pytest.mark.parametrize(("mode", "command"), [("root", "run"), ("user", "chat"), ("process", "chat")])
@@ -49,7 +53,7 @@ def test_three_runs_in_one_home_get_three_verdicts(user, equip):
     equip(user)
     pid_file = user.base / "tool.pid"
     briefs = {
-        "healthy": script(*(after(4, shell(f"sleep 4; echo {step}")) for step in range(7))),
+        "healthy": script(*(after(4, shell(f"sleep 4; echo {step}")) for step in range(9))),
         "provider": script(shell("true"), HANG),
         "tool": script(shell(f"echo $$ > {pid_file}; sleep 170")),
     }
@@ -57,14 +61,26 @@ def test_three_runs_in_one_home_get_three_verdicts(user, equip):
     with ThreadPoolExecutor() as pool:
         healthy, provider, tool = pool.map(lambda name: run(user, chat(briefs[name]), *limits, name=name), briefs)
 
-    assert (healthy["outcome"], healthy["hermes"]["tool_calls"]) == ("succeeded", 7)
-    assert healthy["duration_s"] > 2 * IDLE
+    assert (healthy["outcome"], healthy["hermes"]["tool_calls"]) == ("succeeded", 9)
+    assert healthy["duration_s"] > 1.5 * IDLE
     assert (provider["status"], provider["outcome"], provider["stall_phase"]) == (124, "stalled", "idle")
     assert provider["hermes"]["cause"] == "provider"
     assert (tool["outcome"], tool["stall_phase"], tool["stall_threshold_seconds"]) == ("stalled", "in_tool", IDLE + 1)
     assert "cause" not in tool["hermes"]
     assert not provider["hermes"]["answered"] and not tool["hermes"]["answered"]
     assert not is_alive(pid_file.read_text().strip())
+    assert [diagnosis(user, name) for name in briefs] == ["succeeded", "silent-provider", "hung-tool"]
+    assert tool["hermes"]["resume_command"] in str(user.json("postmortem", "tool")["next"])
+
+
+def test_the_postmortem_tells_a_wait_for_approval_from_a_model_that_never_replied(root, equip):
+    equip(root, approvals={"timeout": 300})
+    briefs = {"awaiting-approval": script(shell("rm -rf ./scratch")), "no-model-call": script(HANG)}
+    limits = ["--idle", IDLE, "--tool-idle", IDLE, "--kill-after", 5]
+    with ThreadPoolExecutor() as pool:
+        summaries = list(pool.map(lambda name: run(root, chat(briefs[name]), *limits, name=name), briefs))
+    assert [summary["outcome"] for summary in summaries] == ["stalled", "stalled"]
+    assert [diagnosis(root, name) for name in briefs] == list(briefs)
 
 
 def test_a_tool_loop_is_ended_and_quoted(root, equip):
@@ -73,6 +89,7 @@ def test_a_tool_loop_is_ended_and_quoted(root, equip):
     assert (summary["status"], summary["outcome"]) == (124, "looping")
     assert "grep -r nowhere" in summary["reason"]
     assert [line["reason"] for line in root.audit()] == ["tool_loop"]
+    assert diagnosis(root) == "loop"
 
 
 @pytest.mark.parametrize(("flag", "limit"), [("--max-api-calls", 2), ("--max-tokens", 2000)])
