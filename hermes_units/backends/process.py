@@ -12,6 +12,7 @@ import select
 import signal
 import subprocess
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from hermes_units.backends.worker import Outside, Worker
@@ -61,11 +62,12 @@ class Warden:
 
 
 class ProcessWorker(Worker):
-    reports_exit = True
+    report_limit = 60.0  # We can see whether the warden lives, so a starved one is worth waiting for.
 
     def __init__(self, warden: Warden, step: str = "worker") -> None:
         self._warden, self._step = warden, step
         self._asked = False
+        self._pid = 0
 
     def start(self) -> None:
         if not self._asked:
@@ -73,7 +75,15 @@ class ProcessWorker(Worker):
             self._warden.order(f"start {self._step}")
 
     def has_failed_to_start(self) -> str | None:
-        return "the worker's process could not be set up" if self.reported or not self._warden.alive else None
+        failed = self.reported or not (self._warden.alive or self.members())
+        return "the worker's process could not be set up" if failed else None
+
+    def begun(self, pid: int) -> Sequence[int]:
+        self._pid = pid
+        return ()
+
+    def awaits_report(self) -> bool:
+        return not self.reported and self._warden.alive
 
     def ping(self, status: str, allowance: float | None = None) -> None:
         self._warden.order(f"ping {allowance or 0}")
@@ -95,6 +105,10 @@ class ProcessWorker(Worker):
 
     def collect(self) -> Exit:
         self._warden.order("ended")
+        if not self.reported:
+            with suppress(ChildProcessError):  # With the warden dead, the worker has become our own child.
+                if child := os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG):
+                    return Exit(child.si_status) if child.si_code == os.CLD_EXITED else Exit(signal=child.si_status)
         return self.reported or Exit()
 
     def close(self) -> None:
@@ -124,9 +138,10 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
                     argv = code.command(spec.code, "execstep", str(runtime.path), value)
                     worker = subprocess.Popen(argv, start_new_session=True)
                     deadline = time.monotonic() + (settings.timeout or math.inf) + _BACKSTOP
-        _reap(runtime, worker.pid if worker else 0)
+        _reap(runtime, worker)
         if time.monotonic() >= deadline:
-            runtime.tell("deadline")
+            if worker and worker.returncode is None:  # Otherwise it ended in time, and only leftovers remain.
+                runtime.tell("deadline")
             procs.end_descendants(settings.kill_after)
             deadline = math.inf
         elif time.monotonic() >= silent_at and not ready:
@@ -141,9 +156,10 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
     procs.end_descendants(grace=0)
 
 
-def _reap(runtime: Runtime, worker: int) -> None:
+def _reap(runtime: Runtime, worker: "subprocess.Popen[bytes] | None") -> None:
     with suppress(ChildProcessError):
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
-            if child[0] == worker:
+            if worker and worker.returncode is None and child[0] == worker.pid:
+                worker.returncode = os.waitstatus_to_exitcode(child[1])
                 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
                 runtime.tell(f"{exit_message(child[1])} {usage.ru_utime + usage.ru_stime:.3f}")

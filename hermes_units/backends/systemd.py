@@ -12,11 +12,12 @@ from hermes_units.backends.worker import Outside, Worker
 from hermes_units.core import names
 from hermes_units.core.outcomes import Exit
 from hermes_units.core.records import Spec
-from hermes_units.system import bus, cgroups
+from hermes_units.system import bus, cgroups, journal
 from hermes_units.system.files import wait_until
 from hermes_units.system.notify import notify
 
 _OVER = ("inactive", "failed")
+_LOGGED_EXIT, _LOGGED_OOM_KILL = "98e322203f7a4ed290d09fe03c09fe15", "fe6faa94e7774663a0da52717891d8ef"
 
 
 class SystemdWorker(Worker):
@@ -27,7 +28,6 @@ class SystemdWorker(Worker):
         self._spec, self._step, self._kind = spec, step, spec.manager
         self._unit = spec.unit if step == "worker" else names.verify_unit(spec.id)
         self._interface = self._unit.rpartition(".")[2].title()
-        self.reports_exit = self._interface == "Scope"
         self._slice = cgroups.of_manager(spec.manager, spec.uid) / names.SLICE
         self._cgroup = self._slice / self._unit
         self._measured = Exit()
@@ -69,8 +69,9 @@ class SystemdWorker(Worker):
         notify(self._ending)
 
     def remind(self) -> None:
+        # Not the trigger again: a manager with its service watchdogs turned off ignores that.
         if self._ending and not self.outside(0.1):
-            notify(self._ending)
+            notify("STOPPING=1")
 
     def kill(self) -> None:
         cgroups.kill(self._cgroup)
@@ -90,7 +91,10 @@ class SystemdWorker(Worker):
                 return Outside.DEADLINE
         return None
 
-    def begun(self) -> Sequence[int]:
+    def awaits_report(self) -> bool:
+        return self._interface == "Scope" and not self.reported
+
+    def begun(self, pid: int) -> Sequence[int]:
         with suppress(OSError):
             self._events = os.open(self._cgroup / "memory.events", os.O_RDONLY)
         self.measure()
@@ -134,8 +138,20 @@ class SystemdWorker(Worker):
         )
 
     def _missed_oom_kill(self) -> bool:
-        """systemd can remove the cgroup before we have read its last count; the slice's count includes it."""
-        return (cgroups.counter(self._slice, "memory.events", "oom_kill") or 0) > (self._slice_oom_kills or 0)
+        """systemd can remove the cgroup before we have read its last count."""
+        if (cgroups.counter(self._slice, "memory.events", "oom_kill") or 0) <= (self._slice_oom_kills or 0):
+            return False
+        # The slice's count includes other runs. The manager logs this unit's kill, if any, ahead of its exit.
+        match = f"{'UNIT' if self._kind == 'system' else 'USER_UNIT'}={self._unit}"
+        said: set[str] = set()
+
+        def has_logged_the_exit() -> bool:
+            said.update(entry.get("MESSAGE_ID", "") for entry in journal.read([match], timeout=3))
+            return bool(said & {_LOGGED_EXIT, _LOGGED_OOM_KILL})
+
+        with suppress(OSError, ValueError):
+            wait_until(has_logged_the_exit, 2)
+        return _LOGGED_OOM_KILL in said or _LOGGED_EXIT not in said
 
     def _read(self, patience: float, *properties: str) -> dict[str, Any]:
         return bus.Manager(self._kind, patience).read(self._unit, properties)

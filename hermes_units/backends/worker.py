@@ -23,9 +23,9 @@ class Worker(ABC):
 
     # How long the backend's own deadline and SIGKILL may be late before the watchdog steps in.
     lateness = 0.0
-    # The exit status arrives as a message from the worker's parent.
-    reports_exit = False
+    # The exit status, where it arrives as a message from the worker's parent.
     reported: Exit | None = None
+    report_limit = 3.0
 
     @abstractmethod
     def start(self) -> None:
@@ -58,7 +58,11 @@ class Worker(ABC):
     def remind(self) -> None:  # noqa: B027
         """Repeat a `terminate` that may have been lost."""
 
-    def begun(self) -> Sequence[int]:
+    def awaits_report(self) -> bool:
+        """The worker has ended, and its parent has yet to say how."""
+        return False
+
+    def begun(self, pid: int) -> Sequence[int]:
         """The worker runs. Returns descriptors on which POLLPRI asks for `measure`."""
         return ()
 

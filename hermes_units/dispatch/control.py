@@ -102,8 +102,9 @@ def stop_and_wait(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -
 
 
 def next_attempt(run: Run, summary: Summary) -> Run | None:
-    following = summary.next_attempt
-    return run.sibling(following) if following and is_id(following) and following > run.id else None
+    following = run.sibling(summary.next_attempt) if summary.next_attempt and is_id(summary.next_attempt) else None
+    # By the count and not by the id, whose time a stepped clock can set back.
+    return following if following and following.view().attempt > summary.attempt else None
 
 
 def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None = None) -> Summary:

@@ -83,24 +83,20 @@ def _await_worker(run: Run, launch: Launch, state: State) -> None:
         files.wait_until(lambda: not any(step.members() for step in steps), grace + 10)
         state.death = state.death or steps[0].collect(patience=5)
     else:
-        _end_session(state, grace)
+        _end_strays(run, state, grace)
     if state.duration_s is None:
         state.killed = state.pid is not None
         state.duration_s = round(time.monotonic() - state.started, 3) if state.started else None
 
 
-def _end_session(state: State, grace: float) -> None:
-    """For when the warden has died too. A session's number is not reused while any member lives."""
-    leader = procs.stat_of(state.pid) if state.pid else None
-    if not state.pid or not leader or leader.started != state.pid_started:
-        return
+def _end_strays(run: Run, state: State, grace: float) -> None:
+    """For when the warden has died too, and the tree has fallen to init. Its environment still marks it."""
+    mark = f"\0HERMES_UNITS_RUN={run.id}\0"
 
     def members() -> list[int]:
-        stats = filter(None, map(procs.stat_of, procs.all_pids()))
-        session = [stat.pid for stat in stats if stat.session == state.pid and stat.alive]
-        return [*session, *procs.descendants(leader.pid)] if session else []
+        marked = [pid for pid in procs.all_pids() if mark in "\0" + procs.read_proc(f"/proc/{pid}/environ")]
+        if (leader := procs.stat_of(state.pid or 0)) and leader.alive and leader.started == state.pid_started:
+            marked.append(leader.pid)
+        return list({*marked, *(pid for root in marked for pid in procs.descendants(root))} - {os.getpid()})
 
-    procs.send(members(), signal.SIGTERM)
-    if not files.wait_until(lambda: not members(), grace):
-        procs.send(members(), signal.SIGKILL)
-        files.wait_until(lambda: not members(), 10)
+    procs.end_all(members, grace)

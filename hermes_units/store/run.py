@@ -99,6 +99,7 @@ class Run:
                     files.write_atomic(self.dir / "brief", secrets.text(launch.brief).encode(errors="surrogateescape"))
                 files.write_atomic(self.dir / "run.json", record, durable=True)
                 self._link()
+                os.fsync(fd)  # After a power cut, the marker is how the run is found and settled.
             except BaseException:
                 files.remove(draft)
                 files.remove_tree(self.dir)
@@ -159,7 +160,18 @@ class Run:
             files.write_json(self.runtime.state, data)
         if keep:
             with suppress(OSError):
-                files.write_json(self.dir / "state.json", data, durable=bool(self.spec and self.spec.queued))
+                # Only a queued run can read `not-started` after a power cut, so only its start must be on the disk.
+                durable = bool(self.spec and self.spec.queued)
+                files.write_json(self.dir / "state.json", data, durable=durable)
+                if durable:
+                    self._sync()
+
+    def _sync(self) -> None:
+        """A file that was synced and then renamed is not yet safe under its new name."""
+        fd = os.open(self.dir, os.O_RDONLY | os.O_DIRECTORY)
+        with suppress(OSError):  # Not every file system can.
+            os.fsync(fd)
+        os.close(fd)
 
     def reserve_space(self) -> None:
         with suppress(OSError), open(files.open_regular(self.dir / ".reserve", os.O_WRONLY | os.O_CREAT), "wb") as file:
@@ -182,8 +194,9 @@ class Run:
             files.make_private_dirs(self.dir)
             if not os.path.lexists(self.dir.parent / "latest"):
                 self._link()
-            files.write_atomic(self.dir / "summary.env", summary.to_env())
+            files.write_atomic(self.dir / "summary.env", summary.to_env(), durable=True)
             files.write_atomic(self.dir / "summary.json", data, durable=True)
+            self._sync()
         except OSError:
             with suppress(OSError):
                 files.write_atomic(self.runtime.path / "summary.json", data)
@@ -226,7 +239,7 @@ class Run:
         restarted = not self._this_boot()
         why = "the host went down" if restarted else detail or "the watchdog died"
         # A reboot may have lost the note that a run began, unless the run came from the queue.
-        provable = self.spec is not None and (self.spec.queued or os.path.exists(self.runtime.launch))
+        provable = self.spec is not None and (self.spec.queued or (not restarted and self.runtime.launch.exists()))
         if state.launched or not provable or not os.path.lexists(self.marker):
             return Verdict(Outcome.UNKNOWN, f"supervision was lost: {why}; side effects are unknown", "lost")
         return self.runtime.stop_request() or Verdict(Outcome.NOT_STARTED, f"{why} before the worker began")

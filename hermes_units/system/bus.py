@@ -93,10 +93,6 @@ def _decode(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _code(error: Any) -> int:
-    return abs(error.errno or errno.EINTR)  # pystemd's error for an interrupted call has no number.
-
-
 class Manager:
     def __init__(self, kind: str, patience: float = 30) -> None:
         self.kind = kind

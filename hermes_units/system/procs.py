@@ -2,11 +2,12 @@
 
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from hermes_units.system.files import wait_until
+from hermes_units.system.files import names_in, wait_until
 
 WATCHDOG, KEEPER = "hermes-watchdog", "hermes-queue"
 _PR_SET_CHILD_SUBREAPER = 36
@@ -50,19 +51,37 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
+def _children(pid: int) -> list[int]:
+    tasks = f"/proc/{pid}/task"
+    return [int(child) for task in names_in(Path(tasks)) for child in read_proc(f"{tasks}/{task}/children").split()]
+
+
+def _family() -> Callable[[int], list[int]]:
+    """Only a kernel that does not list a process's children makes us read all of /proc."""
+    if os.path.exists("/proc/thread-self/children"):
+        return _children
+    table: dict[int, list[int]] = {}
+    for stat in filter(None, map(stat_of, all_pids())):
+        table.setdefault(stat.ppid, []).append(stat.pid)
+    return lambda pid: table.get(pid, [])
+
+
 def descendants(root: int) -> list[int]:
     """The living ones. Another run's watchdog, and all below it, belongs to that run."""
-    children: dict[int, list[Stat]] = {}
-    for stat in filter(None, map(stat_of, all_pids())):
-        children.setdefault(stat.ppid, []).append(stat)
-    found, parents = [], [root]
-    while parents:
-        for stat in children.pop(parents.pop(), []):
-            if stat.name not in (WATCHDOG, KEEPER):
-                parents.append(stat.pid)
-                if stat.alive:
-                    found.append(stat.pid)
-    return found
+    seen: set[int] = set()
+    # One look can miss a process that forks and exits, so `none` holds only when a look finds nothing new.
+    for _ in range(100):
+        children, found, parents, before = _family(), [], [root], len(seen)
+        while parents:
+            seen.update(pids := children(parents.pop()))
+            for stat in filter(None, map(stat_of, pids)):
+                if stat.name not in (WATCHDOG, KEEPER):
+                    parents.append(stat.pid)
+                    if stat.alive:
+                        found.append(stat.pid)
+        if found or len(seen) == before:
+            break
+    return list(dict.fromkeys(found))
 
 
 def send(pids: Iterable[int], number: int) -> None:
@@ -73,19 +92,23 @@ def send(pids: Iterable[int], number: int) -> None:
                 os.kill(pid, signal.SIGCONT)  # A stopped process cannot handle the signal.
 
 
-def end_descendants(grace: float) -> None:
-    """SIGTERM, then SIGKILL until none is left. Complete only in a subreaper."""
-    me = os.getpid()
+def end_all(members: Callable[[], list[int]], grace: float) -> None:
+    """SIGTERM, then SIGKILL until none is left."""
 
     def kill_all() -> bool:
-        send(left := descendants(me), signal.SIGKILL)
+        send(left := members(), signal.SIGKILL)
         return not left
 
-    if tree := descendants(me):
+    if tree := members():
         if grace:
             send(tree, signal.SIGTERM)
-            wait_until(lambda: not descendants(me), grace)
+            wait_until(lambda: not members(), grace)
         wait_until(kill_all, 10)
+
+
+def end_descendants(grace: float) -> None:
+    """Complete only in a subreaper."""
+    end_all(lambda: descendants(os.getpid()), grace)
 
 
 def become_subreaper() -> None:

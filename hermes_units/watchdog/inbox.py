@@ -27,7 +27,7 @@ class Inbox:
         for fd in (self._control, self._signals, self.bell, *output.streams):
             self._poller.register(fd, select.POLLIN)
         self._watched: set[int] = set()
-        self._signalled: int | None = None
+        self.signalled: int | None = None
         self.stop: Verdict | None = None
         self.kill_now = False
         self._read_stop()
@@ -61,9 +61,7 @@ class Inbox:
                     with suppress(ValueError, IndexError):
                         self._receive(*line.partition(" ")[::2])
             elif fd == self._signals:
-                self._signalled = next(
-                    (each for each in procs.read_ready(fd) if each in _STOP_SIGNALS), self._signalled
-                )
+                self.signalled = next((each for each in procs.read_ready(fd) if each in _STOP_SIGNALS), self.signalled)
                 self._read_stop()
             elif fd == self.bell:
                 os.eventfd_read(fd)
@@ -87,6 +85,6 @@ class Inbox:
 
     def _read_stop(self) -> None:
         self.stop = self.stop or self._runtime.stop_request()
-        if self._signalled and not self.stop:
-            self.stop = Verdict(Outcome.STOPPED, f"the watchdog was sent {signal_name(self._signalled)}", "stop")
+        if self.signalled and not self.stop:
+            self.stop = Verdict(Outcome.STOPPED, f"the watchdog was sent {signal_name(self.signalled)}", "stop")
         self.kill_now = self._runtime.kill_requested()

@@ -42,7 +42,13 @@ def main(directory: str) -> None:
         return
     state = State(watchdog_pid=os.getpid(), warnings=list(launch.warnings))
     run.save_state(state, launch.masker())
-    Supervisor(run, launch, state).supervise()
+    try:
+        supervisor = Supervisor(run, launch, state)
+    except OSError as error:
+        state.verdict = Verdict(Outcome.NOT_STARTED, f"the watchdog could not set the run up: {error}")
+        conclude(run, launch, state, Changes())
+        return
+    supervisor.supervise()
 
 
 def _workers(spec: Spec) -> tuple[Worker, Worker]:

@@ -48,13 +48,15 @@ class Watch:
         self._terminated_at = math.inf
         self._asked_at: float | None = None
         self._next_ping = 0.0
+        # When the loop last looked. Verdicts are for that moment, since a later one may lie beyond a freeze.
+        self._now = time.monotonic()
 
     def run(self) -> Verdict:
         if failure := self._start():
             return failure
         while not self._main_ended and not self._verdict:
             self._wait(self._next_wake() - time.monotonic())
-            if not self._main_ended and (verdict := self._due_verdict(time.monotonic())):
+            if not self._main_ended and (verdict := self._due_verdict(self._now)):
                 self._intervene(verdict)
         if not self._verdict:
             self._after_exit()
@@ -89,7 +91,7 @@ class Watch:
             self._inbox.watch(self._pidfd, select.POLLIN)
         except ProcessLookupError:
             self._main_ended = True
-        for fd in self._worker.begun():
+        for fd in self._worker.begun(pid):
             self._inbox.watch(fd, select.POLLPRI)
         self._tracker.started(pid, self._judge)
         self._next_ping = 0
@@ -111,8 +113,9 @@ class Watch:
                 self._main_ended = True
                 self._inbox.unwatch(fd)
         self._worker.reported = self._inbox.exit
-        if now - before > timeout + _OVERSLEPT:
-            self._judge.excuse(now - before, now)
+        if now - self._now > timeout + _OVERSLEPT:
+            self._judge.excuse(now - self._now, now)
+        self._now = now
         self._observe(events, now)
         for source in self._sources:
             if (sampled := source.collect()) is not None:
@@ -202,7 +205,7 @@ class Watch:
         ended = time.monotonic()
         leftovers = self._worker.members()
         self._wait(0)
-        if verdict := self._outside_verdict(30):
+        if verdict := self._outside_verdict(30) or self._signalled_together():
             self._intervene(verdict)
             return
         self._state.duration_s = round(ended - self._judge.started, 3)
@@ -210,6 +213,10 @@ class Watch:
         self._tracker.mark("exited" + (f", leaving {plural(len(leftovers), 'process')} to end" if leftovers else ""))
         self._terminated_at = time.monotonic()
         procs.send(leftovers, signal.SIGTERM)
+
+    def _signalled_together(self) -> Verdict | None:
+        """A shutdown signals every process of a process-backend run at once, and the worker may go first."""
+        return self._inbox.stop if self._inbox.signalled else None
 
     def _await_empty(self) -> None:
         ours = not self._state.killed or not self._worker.lateness
@@ -253,7 +260,7 @@ class Watch:
         return len(snapshot.processes) + snapshot.omitted - 1 if snapshot and snapshot.processes else None
 
     def _await_exit_status(self) -> None:
-        give_up = time.monotonic() + 3
+        give_up = time.monotonic() + self._worker.report_limit
+        while self._worker.awaits_report() and time.monotonic() < give_up:
+            self._wait(0.1)
         self._wait(0)
-        while self._worker.reports_exit and not self._inbox.exit and time.monotonic() < give_up:
-            self._wait(give_up - time.monotonic())
