@@ -1,10 +1,10 @@
 """Notifications that the user asked for, as `[[hooks]]` tables."""
 
-import re
 from typing import Any, NamedTuple
 
 from hermes_units.core import parsers
-from hermes_units.core.outcomes import Outcome
+from hermes_units.core.outcomes import LIVE, Outcome
+from hermes_units.core.text import nearest
 
 EVENTS = ("start", "stall", "finish", "refusal", "hold")
 LONGEST = 300.0
@@ -37,33 +37,54 @@ def parse_hooks(value: object) -> list[dict[str, Any]]:
     return [_parse(table, number)._asdict() for number, table in enumerate(value, 1)]
 
 
-def _parse(table: dict[str, Any], number: int) -> Hook:
+def _address(value: object) -> str:
+    """An error never quotes it, since a webhook's path is often its secret."""
+    from urllib.parse import urlsplit
+
+    url = parsers.text(value).strip()
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or " " in url or not url.isprintable():
+        raise ValueError("write an http:// or https:// address, with no space in it")
+    return url
+
+
+def _host_of(url: str) -> str:
+    from urllib.parse import urlsplit
+
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def _parse(written: dict[str, Any], number: int) -> Hook:
+    table = {key.replace("-", "_"): value for key, value in written.items()}
+
     def get(key: str, parse: Any, default: Any) -> Any:
         try:
             return parse(table[key]) if table.get(key) not in (None, "", []) else default
         except ValueError as error:
             raise ValueError(f"hook {number}, {key}: {error}") from None
 
-    if unknown := table.keys() - Hook._fields:
-        raise ValueError(f"hook {number} has the unknown key {min(unknown)!r}; use {', '.join(Hook._fields)}")
+    if unknown := min(table.keys() - Hook._fields, default=None):
+        guess = nearest(unknown, Hook._fields, 1)
+        # TOML gives every key below a table's heading to that table.
+        remedy = f"use {', '.join(Hook._fields)}, and put other settings above the first [[hooks]]"
+        raise ValueError(
+            f"hook {number} has the unknown key {unknown!r}; {f'did you mean {guess[0]}?' if guess else remedy}"
+        )
     command = get("command", parsers.argv, [])
-    url = get("url", parsers.matching(r"https?://[^\s/]+\S*", "an http:// or https:// address"), "")
+    url = get("url", _address, "")
     secret_env = get("secret_env", parsers.matching(parsers.VARIABLE, "a variable's name, not the secret"), "")
     timeout = get("timeout", parsers.interval, 10.0)
+    events = get("events", parsers.many(parsers.choice(*EVENTS)), ["finish"])
+    outcomes = get("outcomes", parsers.many(parsers.choice(*(each for each in Outcome if each not in LIVE))), [])
     if bool(command) == bool(url):
         raise ValueError(f"give hook {number} either a command or a url")
     if url and not secret_env:
         raise ValueError(f"give hook {number} a secret_env; a webhook is never sent unsigned")
     if timeout > LONGEST:
         raise ValueError(f"give hook {number} a timeout of at most {LONGEST:g} s")
-    # A webhook's path is often its secret, so the default name shows the host alone.
-    name = command[0] if command else re.split(r"[/?#]", url)[2].rpartition("@")[2]
-    return Hook(
-        name=get("name", parsers.text, name),
-        events=get("events", parsers.many(parsers.choice(*EVENTS)), ["finish"]),
-        outcomes=get("outcomes", parsers.many(parsers.choice(*Outcome)), []),
-        command=command,
-        url=url,
-        secret_env=secret_env,
-        timeout=timeout,
-    )
+    name = get("name", parsers.text, command[0] if command else _host_of(url))
+    return Hook(name, list(dict.fromkeys(events)), outcomes, command, url, secret_env, timeout)

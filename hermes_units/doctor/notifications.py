@@ -13,7 +13,7 @@ from hermes_units.core.masking import Masker, find_secrets
 from hermes_units.core.outcomes import EXIT_STATUS, Outcome
 from hermes_units.core.summary import Summary, timestamp
 from hermes_units.dispatch.pausing import Scene
-from hermes_units.finish.hooks import fire
+from hermes_units.finish.hooks import fire, program_of
 
 _REASON = "a sample from `hermes-units doctor --test-hooks`"
 
@@ -24,7 +24,7 @@ def check(scene: Scene) -> Iterator[Finding]:
         if hook.url and not scene.env.get(hook.secret_env):
             evidence = f"the webhook {hook.name} would not be sent, because {hook.secret_env} is not set"
             yield Finding(Severity.WARNING, "notify", evidence, "set it where runs start, or in an env_file")
-        elif hook.command and not shutil.which(hook.command[0], path=scene.env.get("PATH")):
+        elif hook.command and not shutil.which(program_of(hook.command[0], scene.env), path=scene.env.get("PATH")):
             evidence = f"the hook {hook.name} cannot run: {hook.command[0]} is missing or not executable"
             yield Finding(Severity.WARNING, "notify", evidence, "give the absolute path of an executable")
         else:

@@ -3,48 +3,91 @@
 import json
 import os
 import sys
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from hermes_units.core.hooks import Hook, HookResult
-from hermes_units.core.masking import Masker
+from hermes_units.core.masking import Masker, unmask
+from hermes_units.core.records import FORMAT
 from hermes_units.core.summary import timestamp
-from hermes_units.core.text import printable
+from hermes_units.core.text import printable, shorten, valid_utf8
 from hermes_units.gates.clearance import child_environment
 from hermes_units.store.launch import Launch
 from hermes_units.store.logbook import Logbook
 from hermes_units.system import contained, journal
 
+# Tells a hook its event, and tells us when a hook is what called us.
+EVENT_VARIABLE = "HERMES_UNITS_EVENT"
+
 
 def fire(hook: Hook, event: str, body: Mapping[str, Any], env: dict[str, str], cwd: str, masker: Masker) -> HookResult:
-    payload = {"format": 1, "event": event, "delivery_id": os.urandom(16).hex(), "timestamp": timestamp(time.time())}
-    data = json.dumps(masker.deep(payload | dict(body))).encode()
-    env, argv, limit = child_environment(env), hook.command, hook.timeout
+    envelope = {
+        "format": FORMAT,
+        "event": event,
+        "delivery_id": os.urandom(16).hex(),
+        "timestamp": timestamp(time.time()),
+    }
+    # Strict JSON readers reject the lone surrogates that stand for stray bytes. A summary has none left.
+    fields = {key: valid_utf8(item) if isinstance(item, str) else item for key, item in masker.deep(dict(body)).items()}
+    payload = json.dumps(envelope | fields)
+    env = child_environment(env) | {EVENT_VARIABLE: event}
     env.pop("HERMES_UNITS_RUN", None)  # What a hook dispatches is no part of the run that is ending.
-    if hook.url:
-        if not env.get(hook.secret_env):
-            return HookResult(hook.name, event, False, f"not sent, because {hook.secret_env} is not set")
-        # In a process of its own, the time limit also holds for name lookups and a server that drips.
-        argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("webhook.py"))]
-        request = {"url": hook.url, "secret_env": hook.secret_env, "timeout": hook.timeout, "body": data.decode()}
-        data, limit = json.dumps(request).encode(), 2 * hook.timeout + 3
-    ended = contained.run(argv, env=env, cwd=cwd if os.path.isdir(cwd) else "/", timeout=limit, stdin=data)
-    said = printable(masker.text(ended.last_line))[-200:]
-    if hook.url:
-        return HookResult(hook.name, event, not ended.problem, said or ended.problem or "")
-    detail = ": ".join(filter(None, (ended.problem, said))) if ended.problem else "exited with status 0"
-    return HookResult(hook.name, event, not ended.problem, detail)
+    cwd = cwd if os.access(cwd, os.X_OK) and os.path.isdir(cwd) else "/"
+    try:
+        # After a reboot, all that is left of a hook is the run's record, in which secrets are masked.
+        hook = hook._replace(url=unmask(hook.url, env), command=unmask(hook.command, env))
+        ok, detail = (_post if hook.url else _execute)(hook, payload, env, cwd)
+    except KeyError as error:
+        ok, detail = False, f"not sent, because {error.args[0]} is not set"
+    except OSError as error:
+        ok, detail = False, f"could not be started: {error.strerror}"
+    return HookResult(masker.text(hook.name), event, ok, shorten(printable(masker.text(detail)), 300))
+
+
+def _execute(hook: Hook, payload: str, env: dict[str, str], cwd: str) -> tuple[bool, str]:
+    program, *arguments = hook.command
+    argv = [program_of(program, env), *arguments]
+    ended = contained.run(argv, env=env, cwd=cwd, timeout=hook.timeout, stdin=f"{payload}\n".encode())
+    if not ended.problem:
+        return True, "exited with status 0"
+    return False, ": ".join(filter(None, (ended.problem, ended.last_line)))
+
+
+def program_of(written: str, env: Mapping[str, str]) -> str:
+    """No shell is there to expand the ~."""
+    return env["HOME"] + written[1:] if written.startswith("~/") and "HOME" in env else written
+
+
+def _post(hook: Hook, payload: str, env: dict[str, str], cwd: str) -> tuple[bool, str]:
+    if not env.get(hook.secret_env):
+        raise KeyError(hook.secret_env)
+    # In a process of its own, the time limit also holds for name lookups and a server that drips.
+    argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("webhook.py"))]
+    request = {"url": hook.url, "secret_env": hook.secret_env, "timeout": hook.timeout, "body": payload}
+    ended = contained.run(argv, env=env, cwd=cwd, timeout=2 * hook.timeout + 5, stdin=json.dumps(request).encode())
+    return not ended.problem, ended.last_line or ended.problem or ""
 
 
 def fire_all(launch: Launch, event: str, body: Mapping[str, Any], outcome: str | None = None) -> list[HookResult]:
+    """Side by side, so that one that hangs keeps nobody else from hearing."""
+    # A refusal hook that dispatches a run during a pause would be refused, and so fire itself, without end.
+    if event == "refusal" == launch.env.get(EVENT_VARIABLE):
+        return []
     masker = launch.masker()
-    results = []
-    for hook in (Hook(**table) for table in launch.spec.settings.hooks):
-        if hook.wants(event, outcome):
-            result = fire(hook, event, body, launch.env, launch.spec.settings.repo, masker)
-            message = f"The {event} hook {result.name} {'succeeded' if result.ok else 'failed'}: {result.detail}"
-            Logbook(launch.spec, masker).say(message, journal.INFO if result.ok else journal.WARNING, HERMES_HOOK=event)
-            results.append(result)
-    return results
+    hooks = [hook for table in launch.spec.settings.hooks if (hook := Hook(**table)).wants(event, outcome)]
+    results: dict[int, HookResult] = {}
+
+    def notify(number: int) -> None:
+        result = results[number] = fire(hooks[number], event, body, launch.env, launch.spec.settings.repo, masker)
+        message = f"The {event} hook {result.name} {'succeeded' if result.ok else 'failed'}: {result.detail}"
+        Logbook(launch.spec, masker).say(message, journal.INFO if result.ok else journal.WARNING, HERMES_HOOK=event)
+
+    threads = [threading.Thread(target=notify, args=[number], daemon=True) for number in range(len(hooks))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return [results[number] for number in sorted(results)]

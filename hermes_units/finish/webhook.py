@@ -1,20 +1,25 @@
 """Delivers one webhook, signed as Hermes signs its own. A script: the request comes on stdin, the result goes out."""
 
+import base64
 import hashlib
 import hmac
 import http.client
 import json
 import os
+import string
 import sys
 import time
 import urllib.error
+import urllib.parse
 import urllib.request
 from typing import Any
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *args: Any, **kwargs: Any) -> None:
+    def http_error_302(self, *args: Any, **kwargs: Any) -> None:
         return None
+
+    http_error_301 = http_error_303 = http_error_307 = http_error_308 = http_error_302
 
 
 def deliver(url: str, body: bytes, secret: bytes, timeout: float) -> tuple[bool, str]:
@@ -26,6 +31,12 @@ def deliver(url: str, body: bytes, secret: bytes, timeout: float) -> tuple[bool,
         "X-Hermes-Delivery": payload["delivery_id"],
         "X-Hermes-Signature-256": "sha256=" + hmac.new(secret, body, hashlib.sha256).hexdigest(),
     }
+    parts = urllib.parse.urlsplit(url)
+    if parts.username is not None:
+        login = urllib.parse.unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+        headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+    path, query = (urllib.parse.quote(part, safe=string.punctuation) for part in (parts.path, parts.query))
+    url = urllib.parse.urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], path, query, ""))
     opener = urllib.request.build_opener(_NoRedirects)
     for attempt in (1, 2):
         try:
