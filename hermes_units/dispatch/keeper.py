@@ -30,7 +30,7 @@ def main(link: str) -> None:
         root = Path(link).readlink()
         bell = files.open_fifo(starter.keeper_bell(root))
         lock = os.open(starter.keeper_lock(root), os.O_WRONLY | os.O_CREAT, 0o600)
-    except FileNotFoundError:  # The work root has been deleted.
+    except OSError:  # The work root is gone or cannot be written; the next command starts us again.
         return
     if not files.wait_until(lambda: files.try_lock(lock), 0.5):
         return

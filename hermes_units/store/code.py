@@ -1,8 +1,10 @@
 """A private copy of this package for runs to execute, so that no upgrade or removal changes code under them."""
 
+import fcntl
 import os
 import sys
 import zlib
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -28,6 +30,7 @@ def _dependency_paths() -> bytes:
     return b"\0".join(dict.fromkeys(map(bytes, folders)))
 
 
+@cache
 def snapshot(runtime: Path) -> Path:
     """Made once for each installed version. Its paths are plain enough for unit properties."""
     python, paths = os.path.realpath(sys.executable), _dependency_paths()
@@ -56,8 +59,10 @@ def snapshot(runtime: Path) -> Path:
             remove_tree(draft)
 
 
+@cache
 def pin(code: Path) -> None:
     """Make this process's later imports come from the copy too."""
+    fcntl.flock(os.open(code, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH)  # Keeps gc away until we exit.
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == _PACKAGE.name and hasattr(module, "__path__"):
             module.__path__ = [str(code.joinpath(*name.split(".")))]

@@ -8,6 +8,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -158,11 +159,29 @@ def is_locked(path: Path) -> bool:
 @contextmanager
 def mutex(directory: Path, timeout: float = 60) -> Iterator[None]:
     """Hold a directory's lock for a few file operations. The kernel frees it if we die."""
-    make_private_dirs(directory)
-    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    tries = 0
+    while True:
+        try:
+            make_private_dirs(directory)
+            fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        except (FileNotFoundError, FileExistsError):
+            tries += 1
+            if tries > 3:
+                raise
+            continue
+        try:
+            if not wait_until(partial(try_lock, fd), timeout, slowest=0.02):
+                stuck = f"{directory} has been locked for {timeout:g} s"
+                raise Unavailable(stuck, "find the stopped process with lslocks")
+            if _still_at(fd, directory):  # gc may have removed it while we waited.
+                yield
+                return
+        finally:
+            os.close(fd)
+
+
+def _still_at(fd: int, path: Path) -> bool:
     try:
-        if not wait_until(lambda: try_lock(fd), timeout, slowest=0.02):
-            raise Unavailable(f"{directory} has been locked for {timeout:g} s", "find the stopped process with lslocks")
-        yield
-    finally:
-        os.close(fd)
+        return os.path.samestat(os.fstat(fd), path.stat())
+    except OSError:
+        return False
