@@ -1,16 +1,11 @@
-import compileall
 import os
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.harness import IN_TESTBED, Host
-
-SOURCE = Path(__file__).parents[1]
-ENTRY_POINTS = {"hermes-units": "main", "hermes-worker-run": "drop_in", "hermes-worker-run.sh": "drop_in"}
+from tests.harness import IN_TESTBED, Host, install_executables
 
 
 @pytest.fixture(scope="session")
@@ -20,14 +15,8 @@ def bin_dir():
         yield Path(shutil.which("hermes-units")).parent
         return
     with tempfile.TemporaryDirectory(prefix="hu-bin-") as name:
-        folder = Path(name)
-        shutil.copytree(SOURCE / "hermes_units", folder / "hermes_units", ignore=shutil.ignore_patterns("__pycache__"))
-        compileall.compile_dir(folder, quiet=1)
-        for script, function in ENTRY_POINTS.items():
-            (folder / script).write_text(f"#!{sys.executable}\nfrom hermes_units.cli import main\nmain.{function}()\n")
-            (folder / script).chmod(0o755)
-        folder.chmod(0o755)
-        yield folder
+        install_executables(Path(name))
+        yield Path(name)
 
 
 @pytest.fixture

@@ -1,14 +1,29 @@
 """Drives the executables as a user would, and looks at the result from outside."""
 
+import compileall
 import json
 import os
 import pwd
+import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 IN_TESTBED = os.path.exists("/etc/hermes-units-testbed")
 PATIENCE = 90
+ENTRY_POINTS = {"hermes-units": "main", "hermes-worker-run": "drop_in", "hermes-worker-run.sh": "drop_in"}
+
+
+def install_executables(folder):
+    """A compiled copy of the checkout's package, which every account can run."""
+    package = Path(__file__).parents[1] / "hermes_units"
+    shutil.copytree(package, folder / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+    compileall.compile_dir(folder, quiet=1)
+    for script, function in ENTRY_POINTS.items():
+        (folder / script).write_text(f"#!{sys.executable}\nfrom hermes_units.cli import main\nmain.{function}()\n")
+        (folder / script).chmod(0o755)
+    folder.chmod(0o755)
 
 
 def wait_for(condition, what="a condition", timeout=PATIENCE):
@@ -63,10 +78,6 @@ class Host:
         self.repo.mkdir()
         self.configure("")
 
-    def own(self, path=None):
-        """Give the account what the test has made."""
-        subprocess.run(["chown", "-hR", f"{self.account.pw_uid}:{self.account.pw_gid}", path or self.base], check=True)
-
     def write(self, name, content):
         """A file of the account's, relative to the repo."""
         path = self.repo / name
@@ -87,9 +98,9 @@ class Host:
         merged = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
         return defaults | {"env": merged} | options
 
-    def call(self, *argv, env=None, **options):
+    def call(self, *argv, env=None, timeout=2 * PATIENCE, **options):
         """Any command, as the account. In `env`, None unsets a variable."""
-        return subprocess.run([*map(_word, argv)], timeout=2 * PATIENCE, **self._options(env, options))
+        return subprocess.run([*map(_word, argv)], timeout=timeout, **self._options(env, options))
 
     def cli(self, *args, **options):
         return self.call("hermes-units", *args, **options)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import is_alive, wait_for
+from tests.harness import is_alive
 
 UNTIL_GO = "echo up; until [ -e go ]; do sleep 0.1; done"
 
@@ -180,7 +180,8 @@ def test_rerun_after_unknown_asks_for_force(root):
 
 
 def test_a_nested_run_ends_with_its_parent_unless_detached(host):
-    script = "hermes-units run --name free --detach -- sleep 300; hermes-units run --name tied -- sh -c 'echo up; sleep 300' &"
+    script = "hermes-units run --name free --detach -- sleep 300; "
+    script += "hermes-units run --name tied -- sh -c 'echo up; sleep 300' &"
     parent = host.detach(f"{script} {UNTIL_GO}; kill -KILL $!")
     host.await_output("up", "tied")
     host.write("go", "")
@@ -224,7 +225,8 @@ def test_a_scope_keeps_the_callers_limits_and_has_the_same_supervision(systemd):
     result = systemd.call(
         "sh",
         "-c",
-        "ulimit -n 77; echo $$; exec hermes-units run --scope --name job -- sh -c 'echo $PPID; ulimit -n; cat /proc/self/cgroup; setsid sleep 300 & exit 6'",
+        "ulimit -n 77; echo $$; exec hermes-units run --scope --name job -- "
+        "sh -c 'echo $PPID; ulimit -n; cat /proc/self/cgroup; setsid sleep 300 & exit 6'",
     )
     client, parent, limit, *cgroups = result.stdout.split()
     assert (result.returncode, parent, limit) == (6, client, "77")

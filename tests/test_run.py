@@ -21,7 +21,7 @@ def sourced(host, name="job"):
 
 
 def test_a_clean_run_keeps_its_streams_apart_and_logs_both(host):
-    result = host.run("echo out; echo err >&2")
+    result = host.run("echo out; echo err > /dev/stderr")
     assert (result.returncode, result.stdout) == (0, "out\n")
     assert result.stderr.startswith("err\nhermes-units: ")
     assert host.log() == "out\nerr\n"
@@ -172,7 +172,7 @@ def test_the_worker_starts_as_from_the_callers_shell(host):
     )
     script = host.write(
         "no-shebang",
-        "umask; grep -E 'Sig(Ign|Blk)' /proc/self/status; ps -o sid= $$; echo $$; ls /proc/self/fd; echo x >/dev/stderr",
+        "umask; grep -E 'Sig(Ign|Blk)' /proc/self/status; ps -o sid= $$; echo $$; ls /proc/self/fd",
     )
     script.chmod(0o755)
     lines = host.cli("run", "--", script, umask=0o027).stdout.split()
@@ -300,13 +300,9 @@ def test_secrets_and_the_brief_stay_out_of_all_but_the_log(host):
     assert result.stdout == host.log() == f"{secret}\n{brief}\n"
     holders = [path.name for path in host.root.rglob("*") if path.is_file() and secret in path.read_text()]
     assert set(holders) == {"worker.log"}
-    entries = wait_for(
-        lambda: (
-            [e for e in journal(f"HERMES_RUN={host.summary()['id']}")][3:]
-            and journal(f"HERMES_RUN={host.summary()['id']}")
-        )
-    )
-    text = json.dumps(entries)
+    match = f"HERMES_RUN={host.summary()['id']}"
+    wait_for(lambda: journal(match, "HERMES_OUTCOME=stalled"))
+    text = json.dumps(journal(match))
     assert "[masked:API_TOKEN]" in text
     assert secret not in text
     assert "confidential" not in text

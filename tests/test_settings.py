@@ -69,7 +69,8 @@ def test_a_bad_config_names_the_line_and_the_remedy(root, toml, parts):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_job_and_env_files_work_as_windows_saves_them(root, encoding):
     env = '# Keys\n\nexport A="x \\"y\\" # z"\nB = plain text # note\nC=\'$HOME\'\nD=\nE="two\nlines"\nF=a#b'
-    job = 'command = ["sh", "-c", \'printf "%s|" "$A" "$B" "$C" "$D" "$E" "$F" "$G"\']\nenv_file = "vars.env"\n[env]\nG = "é"\n'
+    job = 'command = ["sh", "-c", \'printf "%s|" "$A" "$B" "$C" "$D" "$E" "$F" "$G"\']\n'
+    job += 'env_file = "vars.env"\n[env]\nG = "é"\n'
     for name, text in (("vars.env", env), ("my.toml", job)):
         root.write(f"jobs/{name}", text.replace("\n", "\r\n").encode(encoding))
     assert root.cli("run", "--job", "jobs/my.toml").stdout == 'x "y" # z|plain text|$HOME||two\nlines|a#b|é|'

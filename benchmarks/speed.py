@@ -1,0 +1,240 @@
+"""What supervision costs, each figure beside its reference in the same run.
+
+tests/testbed/testbed run python3 -m benchmarks.speed [NAME...]
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from hermes_units.core import names
+from hermes_units.store.workroot import key_of
+from tests.harness import IN_TESTBED, Host, install_executables, processes_with, wait_for
+
+MB = 1e6
+FLOOR = [sys.executable, "-c", "import click, pystemd"]
+
+
+def timed(host, *argv, **options):
+    began = time.perf_counter()
+    result = host.call(*argv, **options)
+    assert result.returncode == 0, result.stderr
+    return time.perf_counter() - began
+
+
+def medians(host, commands, rounds):
+    """Taken in turns, so that a busy moment of the machine costs each the same."""
+    samples = [[timed(host, *argv) for argv in commands.values()] for _ in range(rounds + 1)][1:]
+    return dict(zip(commands, map(statistics.median, zip(*samples, strict=True)), strict=True))
+
+
+def beside(times, reference):
+    for label, seconds in times.items():
+        print(f"  {label}: {seconds * 1000:.0f} ms, {seconds / times[reference]:.2f} times `{reference}`")
+
+
+def private_memory(pid):
+    rows = (line.split() for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
+    return 1024 * sum(int(row[1]) for row in rows if row[0].startswith("Private_"))
+
+
+def startup(make):
+    host = make("root")
+    commands = {
+        "import click, pystemd": FLOOR,
+        "timeout": ["timeout", "10", "true"],
+        "systemd-run --wait": ["systemd-run", "--wait", "--quiet", "true"],
+        "run -- true": ["hermes-units", "run", "--", "true"],
+        "run -- true, process backend": ["hermes-units", "run", "--backend", "process", "--", "true"],
+        "run -- true, in a git repo": ["hermes-units", "run", "--repo", (git := make("root")).repo, "--", "true"],
+    }
+    git.init_git()
+    (host.home / ".config/hermes-units/config.toml").unlink()
+    beside(medians(host, commands, 30), "import click, pystemd")
+
+
+def latency(make):
+    host = make("root")
+    host.init_git()
+    worker = (
+        "import signal, time; signal.pthread_sigmask(signal.SIG_BLOCK, [15]); began = time.monotonic(); print('up');"
+        "signal.sigwait([15]); print(time.monotonic() - began - 2)"
+    )
+    command = ["run", "--name", "job", "--idle", 2, "--", sys.executable, "-c", worker]
+    late = [float(host.cli(*command).stdout.split()[1]) * 1000 for _ in range(15)]
+    assert host.summary()["snapshot"]["processes"]
+    print(f"  SIGTERM after the idle limit: median {statistics.median(late):.0f} ms, worst {max(late):.0f} ms")
+
+
+def recording(make):
+    host = make("root")
+    text = host.write("../text", "".join(f"line {number} of a build's output\n" for number in range(4_000_000)))
+    os.truncate(text, 100_000_000)
+    producer = f"for i in 1 2 3 4 5 6 7 8 9 10; do cat {text}; done"
+    ratios, ours = [], []
+    for _ in range(5):
+        plain = timed(host, "sh", "-c", f"{producer} | cat > ../plain")
+        (host.base / "plain").unlink()
+        host.run(producer, "--quiet")
+        assert (host.root / "job/worker.log").stat().st_size == 10**9
+        (host.root / "job/worker.log").resolve().unlink()
+        ours.append(host.summary()["duration_s"])
+        ratios.append(plain / ours[-1])
+    print(f"  1 GB: {1000 / statistics.median(ours):.0f} MB/s, {statistics.median(ratios):.2f} of cat's rate")
+    floor = subprocess.Popen([sys.executable, "-uc", "import pystemd, sdnotify; print(); input()"], stdin=-1, stdout=-1)
+    floor.stdout.readline()
+    os.mkfifo(host.base / "next")
+    watchdog = host.watchdog_pid(
+        host.detach(f"for n in 1 2; do cat ../next; ({producer}) | head -c 500000000; done; cat ../next")
+    )
+    sizes = []
+    for written in (0, 5 * 10**8, 10**9):
+        wait_for(lambda written=written: (host.root / "job/worker.log").stat().st_size == written)
+        with open(host.base / "next", "w"):
+            sizes.append(f"{private_memory(watchdog) / MB:.1f}")
+        if not written:
+            wait_for(lambda: (host.root / "job/worker.log").stat().st_size)
+    print(f"  watchdog's private memory at 0, 0.5 and 1 GB: {', '.join(sizes)} MB")
+    print(f"  Python with pystemd and sdnotify: {private_memory(floor.pid) / MB:.1f} MB")
+    floor.communicate(b"\n")
+
+
+def quiet(make):
+    """Over two minutes, once the first minute has passed. The figure includes git."""
+    cases = {"small checkout": make("root"), "checkout of 100,000 files": make("root")}
+    cases["small checkout"].init_git()
+    large = cases["checkout of 100,000 files"]
+    for folder in range(1000):
+        (large.repo / str(folder)).mkdir()
+        for file in range(100):
+            (large.repo / str(folder) / str(file)).write_text("x")
+    large.init_git()
+    ids = {label: host.detach("sleep 900", "--idle", 960, "--timeout", 7200) for label, host in cases.items()}
+
+    def used(label):
+        stat = Path("/sys/fs/cgroup/hermes.slice", names.watchdog_unit(ids[label]), "cpu.stat").read_text()
+        return int(stat.split()[1]) / 1e6
+
+    time.sleep(60)
+    before = {label: used(label) for label in cases}
+    time.sleep(120)
+    for label in cases:
+        print(f"  {label}: {(used(label) - before[label]) / 120:.3%} of one core")
+
+
+def scale(make):
+    """As an ordinary user, whose limits are the lower ones. A third each succeed, fail and stall."""
+    host, total = make("user"), int(os.environ.get("RUNS", "500"))
+    gate = subprocess.Popen(["flock", host.write("../gate", ""), "cat"], stdin=subprocess.PIPE)
+    beat = subprocess.Popen(["sh", "-c", f"while sleep 1; do touch {host.base}/beat; done"])
+    endings = {"succeeded": "exit 0", "failed": "exit 3", "stalled": "exec sleep 3000"}
+    flags = ["--detach", "--batch", "b", "--idle", 30, "--timeout", "1h", "--progress-file", "../beat"]
+    times = []
+    for number in range(total):
+        outcome, ending = list(endings.items())[number % 3]
+        command = ["--name", f"{outcome}-{number}", "--", "sh", "-c", f"flock -s ../gate true; {ending}"]
+        times.append(timed(host, "hermes-units", "run", *flags, *command))
+    live = len(host.json("list", "--outcome", "running")["runs"])
+    gate.communicate()
+    beat.kill()
+    runs = json.loads(host.spawn("wait", "--batch", "b", "--json").communicate()[0])["runs"]
+    right = sum(run["name"].startswith(run["outcome"]) for run in runs)
+    print(f"  {live} live at once; {right} of {total} verdicts right")
+    print(
+        f"  the last 20 dispatches: {statistics.median(times[-20:]) / statistics.median(times[:20]):.2f} times the first 20"
+    )
+
+
+def store(make):
+    for layout, name_of in (
+        ("10,000 names", lambda number: f"run {number}"),
+        ("100 names", lambda n: f"run {n % 100}"),
+    ):
+        host = make("root")
+        host.run("echo hello", name="model")
+        model = (host.root / "model/latest").resolve()
+        for number in range(10_000):
+            run_id = names.new_id(name_of(number), when := time.time() - 10_000 + number, os.urandom(4))
+            shutil.copytree(model, host.root / name_of(number) / run_id)
+            os.utime(host.root / name_of(number), (when, when))
+        print(f" {layout}")
+        commands = {"--version": [], "list": [], "show": [name_of(5000)], "show ID": [run_id]}
+        commands = {label: ["hermes-units", label.split()[0], *args] for label, args in commands.items()}
+        beside(medians(host, commands, 20), "--version")
+
+
+def queue(make):
+    host, total = make("root"), int(os.environ.get("RUNS", "5000"))
+    flags = ["--detach", "--max-concurrent", 1, "--timeout", "2h", "--idle", 0]
+    os.mkfifo(host.base / "next")
+    host.detach("cat ../next; date +%s.%N", *flags[1:], name="head")
+
+    def submit(name):
+        return timed(host, "hermes-units", "run", *flags, "--name", name, "--", "sh", "-c", "date +%s.%N; cat ../next")
+
+    def cost(prefix):
+        return statistics.median(submit(f"{prefix}{number}") / timed(host, *FLOOR) for number in range(20))
+
+    def tmpfs():
+        return shutil.disk_usage("/run").used
+
+    host.env |= {f"VARIABLE_{number}": os.urandom(20).hex() for number in range(40)}
+    before, first = tmpfs(), cost("first")
+    # The same path as the command's, without starting Python for each.
+    fill = (
+        "import sys; sys.path.insert(0, sys.argv[1]); from hermes_units.cli.run import run\n"
+        "for n in range(int(sys.argv[2])):\n"
+        "    run.main([*sys.argv[3:], '--name', f'n{n}', '--', 'true'], standalone_mode=False)"
+    )
+    timed(host, sys.executable, "-c", fill, host.env["PATH"].split(":")[0], total - 40, *flags, timeout=1800)
+    last = cost("last")
+    (keeper,) = processes_with("cmdline", f"/queues/{key_of(host.root)}")
+    held, private = tmpfs() - before, private_memory(keeper)
+    print(f"  {total} queued: {held / MB:.1f} MB of tmpfs and {private / MB:.1f} MB in the keeper")
+    print(f"  the last 20 submissions: {last / first:.2f} times the first 20")
+    gaps = []
+    for number in range(10):
+        with open(host.base / "next", "w"):
+            pass
+        freed = time.time()
+        host.await_output(".", f"first{number}")
+        gaps.append(float(host.log(f"first{number}").split()[0]) - freed)
+    other = make("root")
+    normal = medians(other, {"run": ["hermes-units", "run", "--", "true"]}, 10)["run"]
+    gap = statistics.median(gaps)
+    print(
+        f"  from a worker's exit to the next one's start: {gap * 1000:.0f} ms, {gap / normal:.2f} times `run -- true`"
+    )
+
+
+BENCHMARKS = {each.__name__: each for each in (startup, latency, recording, quiet, store, queue, scale)}
+
+
+def main():
+    if not IN_TESTBED:
+        sys.exit(__doc__)
+    folder = Path(tempfile.mkdtemp())
+    install_executables(folder)
+
+    def make(mode):
+        base = Path(tempfile.mkdtemp(dir="/var/tmp"))
+        base.chmod(0o755)
+        return Host(mode, base, folder)
+
+    for name in sys.argv[1:] or BENCHMARKS:
+        print(name, flush=True)
+        BENCHMARKS[name](make)
+        # The container is thrown away, but the next benchmark needs it quiet.
+        for root in Path("/var/tmp").glob("*/runs"):
+            shutil.rmtree(root / ".pools", ignore_errors=True)
+        subprocess.run(["systemctl", "stop", "hermes.slice"], check=True)
+
+
+if __name__ == "__main__":
+    main()
