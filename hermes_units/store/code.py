@@ -13,8 +13,16 @@ from hermes_units.system.files import make_private_dirs, remove_tree
 _PACKAGE = Path(__file__).parents[1]
 
 
+@cache  # pin() would change the answer.
+def _libraries() -> list[Path]:
+    """Copied too, since removing the package may remove them. A wheel keeps its C libraries in NAME.libs."""
+    specs = (find_spec(name) for name in ("pystemd", "sdnotify", "yaml"))
+    folders = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
+    return [*folders, *filter(Path.is_dir, (folder.with_suffix(".libs") for folder in folders))]
+
+
 def _fingerprint(python: str, paths: bytes) -> str:
-    stamps = [python]
+    stamps = [python, *(f"{library} {library.stat().st_ctime_ns}" for library in _libraries())]
     for directory, folders, files in os.walk(_PACKAGE):
         folders[:] = [name for name in folders if name != "__pycache__"]
         for name in (name for name in files if name.endswith(".py")):
@@ -24,16 +32,10 @@ def _fingerprint(python: str, paths: bytes) -> str:
     return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
 
 
-def _dependency_paths() -> bytes:
-    specs = (find_spec(name) for name in ("pystemd", "sdnotify", "yaml"))
-    folders = (Path(spec.origin).parents[1] for spec in specs if spec and spec.origin)
-    return b"\0".join(dict.fromkeys(map(bytes, folders)))
-
-
-@cache
 def snapshot(runtime: Path) -> Path:
     """Made once for each installed version. Its paths are plain enough for unit properties."""
-    python, paths = os.path.realpath(sys.executable), _dependency_paths()
+    python = os.path.realpath(sys.executable)
+    paths = b"\0".join(dict.fromkeys(bytes(library.parent) for library in _libraries()))
     while True:
         fingerprint = _fingerprint(python, paths)
         code = runtime / "code" / fingerprint
@@ -45,7 +47,8 @@ def snapshot(runtime: Path) -> Path:
         draft = code.with_name(f".{os.urandom(4).hex()}")
         try:
             make_private_dirs(draft)
-            shutil.copytree(_PACKAGE, draft / _PACKAGE.name)
+            for package in (_PACKAGE, *_libraries()):
+                shutil.copytree(package, draft / package.name)
             for directory, _, _ in os.walk(draft):
                 os.chmod(directory, 0o700)
             (draft / "python").symlink_to(python)
@@ -62,6 +65,8 @@ def snapshot(runtime: Path) -> Path:
 @cache
 def pin(code: Path) -> None:
     """Make this process's later imports come from the copy too."""
+    if str(code) not in sys.path:
+        sys.path.insert(0, str(code))
     fcntl.flock(os.open(code, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH)  # Keeps gc away until we exit.
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == _PACKAGE.name and hasattr(module, "__path__"):
