@@ -1,5 +1,6 @@
 """Starts one of our own processes from a run's private copy of the package: `python -I -S boot.py ROLE ARGS`."""
 
+import gc
 import os
 import sys
 
@@ -17,6 +18,10 @@ if __name__ == "__main__":
         del sys.argv[1]
         if os.fork():
             os._exit(0)
-    __import__(ROLES[sys.argv[1]], fromlist=["main"]).main(*sys.argv[2:])
+    gc.disable()  # Imports make no garbage, and looking for it would slow them by a tenth.
+    role = __import__(ROLES[sys.argv[1]], fromlist=["main"])
+    gc.freeze()
+    gc.enable()
+    role.main(*sys.argv[2:])
     # Nothing is buffered, and a helper thread stuck in the kernel must not keep us alive.
     os._exit(0)

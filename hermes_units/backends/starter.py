@@ -1,7 +1,6 @@
 """Starts a run's watchdog, or a queue's keeper, on either backend."""
 
 import os
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +15,8 @@ from hermes_units.system import bus, files
 
 
 def _detach(spec: Spec, role: str, argument: str, *inherited: int) -> None:
+    import subprocess
+
     null = subprocess.DEVNULL
     argv = code.command(spec.code, "boot", "--detach", role, argument)
     env = {"PATH": os.defpath}
@@ -28,7 +29,7 @@ def start_run(spec: Spec, hold: int, scope_pid: int | None = None) -> None:
     """`hold` is the run's lock. Raises OSError or BusError."""
     if not spec.manager:
         _detach(spec, "watch", str(Runtime.of(spec).path), hold)
-        return None
+        return
     manager = bus.Manager(spec.manager)
     worker = units.worker(spec) if scope_pid is None else units.scope(spec, scope_pid)
     aux = {names.watchdog_unit(spec.id): units.watchdog(spec)}

@@ -60,6 +60,7 @@ def cli() -> None:
 
 def _exit_with(command: click.Command, name: str, **extra: Any) -> NoReturn:
     gc.freeze()
+    gc.set_threshold(100_000)  # Imports make no garbage, and looking for it would slow them by a tenth.
     # With a standard stream closed, the next file that we open would take its place.
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)

@@ -3,15 +3,32 @@
 import math
 from enum import Enum
 from types import NoneType, UnionType
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, dataclass_transform, get_args, get_origin
 
 T = TypeVar("T")
+
+
+@dataclass_transform(kw_only_default=True)
+class Record:
+    """A mutable record whose list and dict defaults are copied. `dataclasses` would slow every run by a tenth."""
+
+    def __init__(self, **values: Any) -> None:
+        declared, defaults = type(self).__annotations__, vars(type(self))
+        if wrong := (values.keys() - declared.keys()) | (declared.keys() - defaults.keys() - values.keys()):
+            raise TypeError(f"{type(self).__name__} has unknown or missing fields: {', '.join(sorted(wrong))}")
+        for name in declared.keys() - values.keys():
+            if isinstance(defaults[name], list | dict):
+                values[name] = defaults[name].copy()
+        vars(self).update(values)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and dump(self) == dump(other)
 
 
 def dump(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
-    if hasattr(value, "_fields") or hasattr(value, "__dataclass_fields__"):
+    if hasattr(value, "_fields") or isinstance(value, Record):
         return {name: dump(getattr(value, name)) for name in type(value).__annotations__}
     if isinstance(value, dict):
         return {str(key): dump(item) for key, item in value.items()}

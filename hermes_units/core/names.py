@@ -5,6 +5,7 @@ import re
 SLICE = "hermes.slice"
 
 _ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
+_TO_BASE32 = str.maketrans(_ALPHABET, "0123456789abcdefghijklmnopqrstuv")
 _TIME_DIGITS, _RANDOM_DIGITS = 9, 5
 _ID = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_-]{{0,39}}-[{_ALPHABET}]{{{_TIME_DIGITS + _RANDOM_DIGITS}}}")
 _NOT_SLUG = re.compile(r"[^A-Za-z0-9_]+")
@@ -46,10 +47,7 @@ def slug_of(run_id: str) -> str:
 
 
 def created_at(run_id: str) -> float:
-    milliseconds = 0
-    for digit in run_id.rpartition("-")[2][:_TIME_DIGITS]:
-        milliseconds = milliseconds * 32 + _ALPHABET.index(digit)
-    return milliseconds / 1000
+    return int(run_id.rpartition("-")[2][:_TIME_DIGITS].translate(_TO_BASE32), 32) / 1000
 
 
 def worker_unit(run_id: str, scope: bool = False) -> str:

@@ -1,8 +1,8 @@
 """What is known about a run: when it is accepted (Spec), and while it lives (State)."""
 
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hermes_units.core import codec
 from hermes_units.core.events import Phase
 from hermes_units.core.hooks import HookResult
 from hermes_units.core.names import worker_unit
@@ -87,14 +87,13 @@ class Activity(NamedTuple):
             halved = {key: [sum(row[i : i + 2]) for i in range(0, len(row), 2)] for key, row in self.counts.items()}
             return Activity(self.bucket_s * 2, halved).noting(source, at_s)
         bucket = max(int(at_s / self.bucket_s), 0)
-        row = self.counts.setdefault(source, [])
-        row.extend([0] * (bucket + 1 - len(row)))
+        row = self.counts.get(source, [])
+        row = row + [0] * (bucket + 1 - len(row))
         row[bucket] += 1
-        return self
+        return Activity(self.bucket_s, self.counts | {source: row})
 
 
-@dataclass
-class State:
+class State(codec.Record):
     """Saved as it changes, so that others can show a live run and finish one whose watchdog has died."""
 
     watchdog_pid: int | None = None
@@ -120,7 +119,7 @@ class State:
     hermes: dict[str, Any] | None = None
     did_nothing: bool = False
     snapshot: Snapshot | None = None
-    activity: Activity = field(default_factory=lambda: Activity(0.25, {}))
-    timeline: list[Moment] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    hooks: list[HookResult] = field(default_factory=list)
+    activity: Activity = Activity(0.25, {})
+    timeline: list[Moment] = []
+    warnings: list[str] = []
+    hooks: list[HookResult] = []

@@ -2,7 +2,6 @@
 
 import re
 import time
-from dataclasses import dataclass, field
 from typing import Any
 
 from hermes_units.core import codec
@@ -22,8 +21,7 @@ def timestamp(wall: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(wall)) + f".{int(wall % 1 * 1000):03}Z"
 
 
-@dataclass(kw_only=True)
-class Summary:
+class Summary(codec.Record):
     """docs/reference.md describes each field."""
 
     format: int = FORMAT
@@ -42,7 +40,7 @@ class Summary:
     backend: str = ""
     unit: str | None = None
     unit_result: str | None = None
-    command: list[str] = field(default_factory=list)
+    command: list[str] = []
     repo: str = ""
     brief: dict[str, str] | None = None
     log: str = ""
@@ -51,12 +49,12 @@ class Summary:
     started_at: str | None = None
     ended_at: str | None = None
     duration_s: float | None = None
-    limits: dict[str, float | None] = field(default_factory=dict)
+    limits: dict[str, float | None] = {}
     phase: str | None = None
     quiet_s: float | None = None
     last_progress_source: str | None = None
     changed_paths: int | None = None
-    changed_files: list[str] = field(default_factory=list)
+    changed_files: list[str] = []
     diff: str | None = None
     worktree: dict[str, str] | None = None
     leftovers_killed: int | None = None
@@ -67,20 +65,20 @@ class Summary:
     job: str | None = None
     pool: str = "default"
     batch: str | None = None
-    labels: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = {}
     parent: str | None = None
     attempt: int = 1
     previous: str | None = None
     next_attempt: str | None = None
     hermes: dict[str, Any] | None = None
     cause: str | None = None
-    facts: dict[str, float | str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    hooks: list[HookResult] = field(default_factory=list)
-    timeline: list[Moment] = field(default_factory=list)
+    facts: dict[str, float | str] = {}
+    warnings: list[str] = []
+    hooks: list[HookResult] = []
+    timeline: list[Moment] = []
     activity: Activity | None = None
     snapshot: Snapshot | None = None
-    last_output: list[str] = field(default_factory=list)
+    last_output: list[str] = []
     journal: list[str] | None = None
 
     @property

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z])")
+_ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z])"
 # C0 and C1 controls, line separators and the marks that reorder text.
-_CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_CONTROLS = "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 
 
 def strip_escapes(text: str) -> str:
-    return _ESCAPES.sub("", text)
+    return re.sub(_ESCAPES, "", text) if "\x1b" in text else text
 
 
 def valid_utf8(text: str) -> str:
@@ -22,7 +22,9 @@ def valid_utf8(text: str) -> str:
 
 def printable(text: str) -> str:
     """One line that cannot move the cursor, recolour or retitle a terminal."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], strip_escapes(valid_utf8(text)))
+    if text.isprintable():
+        return text
+    return re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], strip_escapes(valid_utf8(text)))
 
 
 def shorten(text: str, width: int) -> str:

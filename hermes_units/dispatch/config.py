@@ -68,15 +68,21 @@ def _environment_layer() -> Layer:
 
 class TomlFile:
     def __init__(self, path: Path, what: str) -> None:
-        import tomllib
-
         self.path, self._what = path, what
         self._text = read_text(path, what)
+        self._table: dict[str, Any] = {}
+        # The packaged config is all comments, and is not worth the parser's import.
+        if any(line.strip()[:1] not in ("", "#") for line in self._text.split("\n")):
+            self._parse()
+
+    def _parse(self) -> None:
+        import tomllib
+
         try:
             self._table = tomllib.loads(self._text)
         except (tomllib.TOMLDecodeError, RecursionError, ValueError) as error:
             hint = 'correct that line; text and durations need straight quotes, as in timeout = "10m"'
-            raise Refusal(f"{path} is not valid TOML: {error}", hint) from None
+            raise Refusal(f"{self.path} is not valid TOML: {error}", hint) from None
 
     def _where(self, key: str, after: str = "") -> str:
         start = max(self._text.find(after), 0)

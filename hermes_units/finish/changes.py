@@ -23,7 +23,8 @@ def checkout_of(launch: Launch, timeout: float = 30) -> Checkout:
     spec = launch.spec
     excluded = [spec.work_root, *spec.own_files, *([launch.plan["home"]] if launch.plan else [])]
     real = [path for path in map(os.path.realpath, excluded) if path != spec.cwd]
-    return Checkout(Path(spec.cwd), launch.env, real, timeout)
+    # The mark lets whoever finishes for a dead watchdog find a git that hangs.
+    return Checkout(Path(spec.cwd), launch.env | {"HERMES_UNITS_RUN": spec.id}, real, timeout)
 
 
 def record_baseline(launch: Launch) -> Baseline:

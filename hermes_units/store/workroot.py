@@ -108,14 +108,13 @@ class WorkRoot(NamedTuple):
     def runs(self) -> Iterator[Run]:
         """Newest first, reading no more directories than it must: a name's is never older than its newest run."""
         pending: list[tuple[float, str, str]] = []
-        with accounts.acting_as(self.uid), suppress(OSError):
-            fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-            for name in self.names():
+        with accounts.acting_as(self.uid), suppress(OSError), files.opened_dir(self.path) as fd:
+            for name in os.listdir(fd):
                 try:
-                    pending.append((-os.stat(name, dir_fd=fd).st_mtime - 0.05, name, ""))
+                    if name[0] != ".":
+                        pending.append((-os.stat(name, dir_fd=fd).st_mtime - 0.05, name, ""))
                 except OSError:
                     continue
-            os.close(fd)
         heapq.heapify(pending)
         while pending:
             _, name, run_id = heapq.heappop(pending)

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +23,8 @@ def capture(
     stdin: bytes = b"",
 ) -> Reply:
     """Run a command in its own process group. Raises OSError; TimeoutError once the group has been killed."""
+    import subprocess
+
     pipe = subprocess.PIPE
     process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True)
     try:

@@ -124,6 +124,15 @@ def names_in(directory: Path) -> list[str]:
         return []
 
 
+@contextmanager
+def opened_dir(path: Path) -> Iterator[int]:
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
 def wait_until(condition: Callable[[], object], timeout: float, *, slowest: float = 0.1) -> bool:
     """Poll, ever less often, for a condition that the kernel has no event for."""
     give_up = time.monotonic() + timeout

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hermes_units.system.commands import capture
 
-_KEPT = ("PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG", "GIT_EXEC_PATH")
+_KEPT = ("PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG", "GIT_EXEC_PATH", "HERMES_UNITS_RUN")
 
 
 class GitError(OSError):

@@ -3,8 +3,8 @@
 import os
 import time
 from collections.abc import Callable
+from functools import cached_property
 
-from hermes_units.core.heartbeat import Classifier
 from hermes_units.core.text import plural, shorten
 from hermes_units.store.logbook import Logbook
 from hermes_units.system import journal
@@ -21,10 +21,15 @@ class Mirror:
         self._book, self._live_runs = book, live_runs
         self._enabled = os.path.exists(journal.SOCKET)
         self._partial: dict[str, bytes | None] = {}  # None: in a line whose start was skipped.
-        self._seen = Classifier()
         self._last = ""
         self._repeats = self._skipped = self._allowance = 0
         self._window_ends = 0.0
+
+    @cached_property
+    def _repeats_earlier(self) -> Callable[[str, float], bool]:
+        from hermes_units.core.heartbeat import Classifier
+
+        return Classifier().repeats
 
     def feed(self, stream: str, data: memoryview, now: float) -> None:
         if not self._enabled:
@@ -58,7 +63,7 @@ class Mirror:
     def _line(self, stream: str, raw: bytes) -> None:
         if not (line := raw.decode(errors="surrogateescape").rstrip()):
             return
-        if (len(line) < 1000 and self._seen.repeats(line, time.time())) or line == self._last:
+        if (len(line) < 1000 and self._repeats_earlier(line, time.time())) or line == self._last:
             self._repeats, self._last = self._repeats + 1, line
             return
         self._account_for_rest()

@@ -5,9 +5,9 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from hermes_units.core.events import Event, Progress, Source
-from hermes_units.core.heartbeat import FLOOD, Classifier
 from hermes_units.core.records import Spec
 from hermes_units.store import relay
 from hermes_units.store.logbook import Logbook
@@ -15,6 +15,9 @@ from hermes_units.store.run import Run
 from hermes_units.system.files import open_fifo
 from hermes_units.watchdog.mirror import Mirror
 from hermes_units.watchdog.recorder import Recorder
+
+if TYPE_CHECKING:
+    from hermes_units.core.heartbeat import Classifier
 
 _PIPE, _LARGE_PIPE = 1 << 16, 1 << 18
 
@@ -26,7 +29,7 @@ class Output:
         self.client = relay.Sender(spec)
         self._mirror = Mirror(book, lambda: _live_runs(run))
         self.streams = {open_fifo(run.runtime.path / name): name for name in ("stdout", "stderr")}
-        self._classifiers = {fd: Classifier() for fd in self.streams}
+        self._classifiers: dict[int, Classifier] = {}
         self._buffer = memoryview(bytearray(_PIPE))
         self._enlarged: set[int] = set()
         self.listener: Callable[[bytes, bool], list[Event]] | None = None
@@ -46,7 +49,7 @@ class Output:
         if Source.LOG in self._sources:
             events.append(Progress(Source.LOG))
         elif Source.OUTPUT in self._sources:
-            events += self._classifiers[fd].feed(bytes(data[: FLOOD + 1]), time.time())
+            events += self._classify(fd, data)
         # Only for a worker that fills its pipe: an account may hold no more than 64 MiB in pipes.
         if len(data) >= _PIPE and fd not in self._enlarged:
             self._enlarged.add(fd)
@@ -54,6 +57,14 @@ class Output:
             with suppress(OSError):
                 fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 4 * _LARGE_PIPE)
         return events
+
+    def _classify(self, fd: int, data: memoryview) -> list[Event]:
+        # Its patterns take milliseconds to compile, which need not delay the worker's start.
+        from hermes_units.core.heartbeat import FLOOD, Classifier
+
+        if fd not in self._classifiers:
+            self._classifiers[fd] = Classifier()
+        return self._classifiers[fd].feed(bytes(data[: FLOOD + 1]), time.time())
 
     def drain(self) -> None:
         """Bounded, since a process outside the run may have been handed a pipe and may never stop writing."""
