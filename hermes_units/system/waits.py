@@ -1,9 +1,12 @@
 """What a process waits on, by name, and who holds the other end."""
 
 import os
+import re
 import socket
 import stat
+import struct
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,7 +21,9 @@ _CALLS = {
         "lock": (72, 73),
         "connect": (42,),
         "accept": (43, 288),
-        "poll": (7, 23, 232, 270, 271, 281, 441),
+        "poll": (7, 271),
+        "select": (23, 270),
+        "epoll": (232, 281, 441),
         "child": (61, 247),
         "sleep": (35, 230),
         "signal": (34, 128, 130),
@@ -31,7 +36,9 @@ _CALLS = {
         "lock": (25, 32),
         "connect": (203,),
         "accept": (202, 242),
-        "poll": (22, 72, 73, 441),
+        "poll": (73,),
+        "select": (72,),
+        "epoll": (22, 441),
         "child": (95, 260),
         "sleep": (101, 115),
         "signal": (133, 137),
@@ -50,12 +57,24 @@ _CHANNELS = {
     "futex": ("futex",),
 }
 _PLAIN = {"child": "a child process", "sleep": "a timer", "signal": "a signal", "futex": "another thread"}
-_VERBS = {"read": "reading", "write": "writing", "connect": "connecting", "accept": "accepting on", "poll": "polling"}
+_VERBS = {"read": "reading", "write": "writing", "connect": "connecting", "accept": "accepting on"}
+# A descriptor's link in /proc has the permission bits of the way in which it was opened.
+_OTHER_END = {"read": stat.S_IWUSR, "write": stat.S_IRUSR}
+_EITHER_END = stat.S_IRUSR | stat.S_IWUSR
+_AT_FDCWD = 2**32 - 100
+_TERMINALS = ("/dev/tty", "/dev/pts/", "/dev/console")
+
+
+class End(NamedTuple):
+    """What /proc/*/fd shows in whoever holds the other end."""
+
+    link: str
+    access: int = _EITHER_END
 
 
 class Wait(NamedTuple):
     text: str
-    links: tuple[str, ...] = ()  # What /proc/*/fd shows in whoever holds the other end.
+    ends: tuple[End, ...] = ()
     holders: tuple[int, ...] = ()
 
 
@@ -66,7 +85,7 @@ def wait_of(pid: int) -> Wait | None:
     except OSError:
         return None
     waits = filter(None, (_thread_wait(pid, f"/proc/{pid}/task/{thread}") for thread in threads))
-    return max(waits, key=lambda wait: (bool(wait.links or wait.holders), wait.text != _PLAIN["futex"]), default=None)
+    return max(waits, key=lambda wait: (bool(wait.ends or wait.holders), wait.text != _PLAIN["futex"]), default=None)
 
 
 def _thread_wait(pid: int, task: str) -> Wait | None:
@@ -82,14 +101,37 @@ def _thread_wait(pid: int, task: str) -> Wait | None:
     if kind in _PLAIN:
         return Wait(_PLAIN[kind])
     if kind in ("open", "openat"):
-        return _opening(pid, args[kind == "openat"] if args else None)
+        return _opening(pid, [_AT_FDCWD, *args] if kind == "open" else args)
     if kind == "lock":
-        return _lock(pid)
-    if kind:
-        fds = args[:1] if args and kind != "poll" else _channels(pid)
-        names, links = zip(*(_describe(pid, fd) for fd in fds), strict=True) if fds else ((), ())
-        return Wait(f"{_VERBS[kind]} {' or '.join(dict.fromkeys(names))}", links) if names else Wait(_PLAIN["sleep"])
-    return Wait(f"the kernel, in {channel}") if channel else None
+        return _lock(pid, args[0] if args else None)
+    if not kind:
+        return Wait(f"the kernel, in {channel}") if channel else None
+    fds = args[:1] if args and kind in _VERBS else _channels(pid, _polled(pid, kind, args))
+    if not (found := dict(_describe(pid, fd) for fd in fds)):
+        return Wait(_PLAIN["sleep"] if args else f"the kernel, in {channel}")
+    ends = tuple(End(link, _OTHER_END.get(kind, _EITHER_END)) for link in found.values() if link)
+    return Wait(f"{_VERBS.get(kind, 'polling')} {' or '.join(found)}", ends)
+
+
+def _memory(pid: int, address: int, size: int) -> bytes:
+    with suppress(OSError, ValueError, OverflowError), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        memory.seek(address)
+        return memory.read(size)
+    return b""
+
+
+def _polled(pid: int, kind: str, args: list[int]) -> list[int]:
+    """Where the call's arguments cannot be read, all but our own output pipes."""
+    if not args:
+        return [fd for fd in _fds(pid) if fd not in (1, 2)]
+    if kind == "epoll":
+        return [int(fd) for fd in re.findall(r"tfd:\s+(\d+)", read_proc(f"/proc/{pid}/fdinfo/{args[0]}"))]
+    if kind == "poll":
+        data = _memory(pid, args[0], 8 * min(args[1], 256))
+        return [fd for (fd,) in struct.iter_unpack("i4x", data[: len(data) // 8 * 8])]
+    count = min(args[0], 1024)
+    sets = [int.from_bytes(_memory(pid, address, (count + 7) // 8), "little") for address in args[1:3] if address]
+    return [fd for fd in range(count) if any(bits >> fd & 1 for bits in sets)]
 
 
 def _link(path: str) -> str:
@@ -113,59 +155,91 @@ def _fds(pid: int) -> list[int]:
         return []
 
 
-def _channels(pid: int) -> list[int]:
-    """The descriptors that can block, sockets first, without our own output pipes."""
-    links = {fd: _link(f"/proc/{pid}/fd/{fd}") for fd in _fds(pid)[:256] if fd not in (1, 2)}
-    found = [fd for fd, link in links.items() if link.startswith("socket:") or _is_fifo(f"/proc/{pid}/fd/{fd}")]
-    return sorted(found, key=lambda fd: not links[fd].startswith("socket:"))[:3]
+def _channels(pid: int, fds: Iterable[int]) -> list[int]:
+    """The first few that lead to another process: FIFOs and terminals, sockets, then pipes."""
+    ranked = []
+    for fd in list(fds)[:256]:
+        link = _link(f"/proc/{pid}/fd/{fd}")
+        if link.startswith(("socket:", "pipe:")):
+            ranked.append((1 + link.startswith("pipe:"), -fd))  # An event loop makes its own sockets first.
+        elif link.startswith(_TERMINALS) or _is_fifo(f"/proc/{pid}/fd/{fd}"):
+            ranked.append((0, -fd))
+    return [-fd for _, fd in sorted(ranked)[:3]]
 
 
-def _opening(pid: int, address: int | None) -> Wait:
-    cwd = _link(f"/proc/{pid}/cwd")
-    if address is not None:
-        with suppress(OSError, ValueError), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-            memory.seek(address)
-            path = os.path.normpath(os.path.join(cwd, os.fsdecode(memory.read(4096).partition(b"\0")[0])))
-            return Wait(f"opening {'FIFO ' if _is_fifo(path) else ''}{path}", (path,))
-    words = read_proc(f"/proc/{pid}/cmdline").replace("\0", " ").replace("<", " ").replace(">", " ").split()[:200]
-    for path in filter(_is_fifo, (os.path.join(cwd, word) for word in words)):
-        return Wait(f"opening FIFO {path}", (path,))
+def _opening(pid: int, args: list[int]) -> Wait:
+    def is_fifo(path: str) -> bool:
+        return _is_fifo(f"/proc/{pid}/root{path}")  # It may have mounts of its own.
+
+    base = _link(f"/proc/{pid}/cwd")
+    if args and (name := _memory(pid, args[1], 4096).partition(b"\0")[0]):
+        base = base if args[0] & 0xFFFFFFFF == _AT_FDCWD else _link(f"/proc/{pid}/fd/{args[0]}")
+        path = os.path.normpath(os.path.join(base, os.fsdecode(name)))
+        return Wait(f"opening {'FIFO ' if is_fifo(path) else ''}{path}", (End(path),))
+    words = re.split(r"[\0\s<>;'\"]+", read_proc(f"/proc/{pid}/cmdline"))[:200]
+    for path in filter(is_fifo, (os.path.join(base, word) for word in words)):
+        return Wait(f"opening FIFO {path}", (End(path),))
     return Wait("opening a FIFO")
 
 
-def _lock(pid: int) -> Wait:
-    rows = [line.replace("->", "waiting").split() for line in read_proc("/proc/locks").splitlines()]
-    wanted = next((row[-3] for row in rows if row[1] == "waiting" and row[-4] == str(pid)), None)
-    for fd in _fds(pid) if wanted else []:
-        with suppress(OSError):
-            if str(wanted).endswith(f":{os.stat(f'/proc/{pid}/fd/{fd}').st_ino}"):
-                path = _link(f"/proc/{pid}/fd/{fd}")
-                holders = tuple(int(row[-4]) for row in rows if row[1] != "waiting" and row[-3] == wanted)
-                # The process that took a flock may have passed it on and gone.
-                return Wait(f"a lock on {path}", () if any(map(stat_of, holders)) else (path,), holders)
-    return Wait("a file lock")
+def _inode(pid: int, fd: int) -> str:
+    try:
+        return str(os.stat(f"/proc/{pid}/fd/{fd}").st_ino)
+    except OSError:
+        return ""
+
+
+def _lock(pid: int, fd: int | None) -> Wait:
+    # Each row ends: pid, device:inode, start, end. A waiter's has an arrow.
+    rows = [line.split() for line in read_proc("/proc/locks").splitlines()]
+    if fd is None:
+        wanted = {row[-3].rpartition(":")[2] for row in rows if row[1] == "->" and row[-4] == str(pid)}
+        fd = next((each for each in _fds(pid) if _inode(pid, each) in wanted), None)
+    if fd is None or not (path := _link(f"/proc/{pid}/fd/{fd}")):
+        return Wait("a file lock")
+    inode = f":{_inode(pid, fd)}"
+    contested = {row[-3] for row in rows if row[1] == "->" and row[-3].endswith(inode)}
+    holders = tuple(filter(stat_of, (int(row[-4]) for row in rows if row[1] != "->" and row[-3] in contested)))
+    # The process that took a flock may have passed it on and gone, and an OFD lock names none.
+    return Wait(f"a lock on {path}", () if holders else (End(path),), holders)
 
 
 def _describe(pid: int, fd: int) -> tuple[str, str]:
     link = _link(f"/proc/{pid}/fd/{fd}")
     if link.startswith("socket:["):
         return _socket(pid, link[8:-1])
-    if link.startswith(("/dev/tty", "/dev/pts/", "/dev/console")):
+    if link.startswith(_TERMINALS):
         return f"terminal {link}", link
-    return (f"FIFO {link}" if link.startswith("/") and _is_fifo(link) else link or f"descriptor {fd}"), link
+    named = link.startswith("/") and _is_fifo(f"/proc/{pid}/fd/{fd}")
+    return (f"FIFO {link}" if named else link or f"descriptor {fd}"), link
 
 
 def _socket(pid: int, inode: str) -> tuple[str, str]:
     for table in ("tcp", "tcp6", "udp", "udp6"):
         rows = [line.split() for line in read_proc(f"/proc/{pid}/net/{table}").splitlines()[1:]]
         for row in (row for row in rows if row[9] == inode):
-            peer = next((other[9] for other in rows if other[1:3] == [row[2], row[1]]), inode)
+            peer = next((other[9] for other in rows if other[1:3] == [row[2], row[1]]), None)
             where = f"on {_address(row[1])}" if row[2].endswith(":0000") else f"to {_address(row[2])}"
-            return f"{table[:3].upper()} socket {where}", f"socket:[{peer}]"
-    for row in map(str.split, read_proc(f"/proc/{pid}/net/unix").splitlines()[1:]):
-        if row[6:7] == [inode]:
-            return f"Unix socket {' '.join(row[7:]) or inode}", f"socket:[{inode}]"
-    return f"socket {inode}", f"socket:[{inode}]"
+            return f"{table[:3].upper()} socket {where}", f"socket:[{peer}]" if peer else ""
+    rows = [line.split(maxsplit=7) for line in read_proc(f"/proc/{pid}/net/unix").splitlines()[1:]]
+    paths = {row[6]: "".join(row[7:]) for row in rows if len(row) > 6}
+    if inode not in paths:
+        return f"socket {inode}", ""
+    peer = _unix_peer(int(inode))
+    where = f"on {paths[inode]}" if paths[inode] else f"to {paths[peer]}" if peer and paths.get(peer) else inode
+    return f"Unix socket {where}", f"socket:[{peer}]" if peer else ""
+
+
+def _unix_peer(inode: int) -> str | None:
+    """/proc does not say which Unix sockets are connected; sock_diag(7) does, if the kernel has it."""
+    netlink_sock_diag, by_family, show_peer, peer_attribute, any_value = 4, 20, 4, 2, 0xFFFFFFFF
+    request = struct.pack("BBxxIIIII", socket.AF_UNIX, 0, any_value, inode, show_peer, any_value, any_value)
+    with suppress(OSError, struct.error), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink_sock_diag) as diag:
+        diag.settimeout(0.05)
+        diag.send(struct.pack("IHHII", 16 + len(request), by_family, 1, 0, 0) + request)
+        kind, attribute, peer = struct.unpack_from("4xH28xHI", diag.recv(4096))
+        return str(peer) if (kind, attribute) == (by_family, peer_attribute) and peer else None
+    return None
 
 
 def _address(field: str) -> str:
@@ -176,13 +250,18 @@ def _address(field: str) -> str:
     return f"{text if len(raw) == 4 else f'[{text}]'}:{int(port, 16)}"
 
 
-def holders_of(links: set[str], first: list[int], timeout: float) -> dict[str, list[int]]:
+def holders_of(ends: set[End], first: list[int], timeout: float) -> dict[End, list[int]]:
     """Who has each of these open, among the processes that we may inspect and have time for."""
-    found: dict[str, list[int]] = {}
+    found: dict[End, list[int]] = {}
+    links = {end.link for end in ends}
     give_up = time.monotonic() + timeout
-    for pid in dict.fromkeys([*first, *reversed(all_pids())]) if links else []:
-        if time.monotonic() > give_up:
+    for pid in dict.fromkeys([*first, *reversed(all_pids())]) if ends else []:
+        if time.monotonic() > give_up and pid not in first:
             break
-        for link in links.intersection(_link(f"/proc/{pid}/fd/{fd}") for fd in _fds(pid)):
-            found.setdefault(link, []).append(pid)
+        for path in (f"/proc/{pid}/fd/{fd}" for fd in _fds(pid)):
+            if (link := _link(path)) in links:
+                with suppress(OSError):
+                    access = os.lstat(path).st_mode
+                    for end in (end for end in ends if end.link == link and end.access & access):
+                        found.setdefault(end, []).append(pid)
     return found

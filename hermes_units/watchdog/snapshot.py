@@ -17,7 +17,7 @@ _MOST_STACKS = 3
 
 
 class Photograph:
-    """`processes` is whole at each stage: first the tree and its waits, then who holds what, then the stacks."""
+    """`processes` is whole at each stage: first the tree, then its waits, then who holds what, then the stacks."""
 
     def __init__(self, members: Callable[[], list[int]], env: Mapping[str, str], masker: Masker) -> None:
         self.began = time.monotonic()
@@ -36,12 +36,13 @@ class Photograph:
         try:
             pids = sorted(members())
             self.omitted = max(len(pids) - _MOST_PROCESSES, 0)
-            found = {}
             for stat in filter(None, map(procs.stat_of, pids[:_MOST_PROCESSES])):
-                wait = found[stat.pid] = waits.wait_of(stat.pid) if stat.state not in "RT" else None
                 command = self._command(stat.pid) or stat.name
-                self.processes.append(Process(stat.pid, stat.ppid, command, stat.state, stat.cpu_s, wait and wait.text))
-            self._add_holders(found)
+                self.processes.append(Process(stat.pid, stat.ppid, command, stat.state, stat.cpu_s))
+            found = self._add_waits()
+            # A kill that nobody foresaw leaves time only for the first search.
+            for patience in (0.0, 0.5):
+                self._add_holders(found, patience)
             self._add_stacks()
         finally:
             self._done.set()
@@ -50,16 +51,24 @@ class Photograph:
         words = procs.read_proc(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
         return shorten(printable(" ".join(self._masker.argv(words))), 200)
 
-    def _add_holders(self, found: dict[int, waits.Wait | None]) -> None:
-        links = {link for wait in found.values() if wait for link in wait.links}
-        holders = waits.holders_of(links, list(found), timeout=0.1)
+    def _add_waits(self) -> dict[int, waits.Wait | None]:
+        """Apart from the tree, since a look at a file on a dead mount blocks us too."""
+        found = {}
+        for index, process in enumerate(self.processes):
+            wait = found[process.pid] = waits.wait_of(process.pid) if process.state not in "RT" else None
+            self.processes[index] = process._replace(waits_on=wait.text if wait else None)
+        return found
+
+    def _add_holders(self, found: dict[int, waits.Wait | None], patience: float) -> None:
+        ends = {end for wait in found.values() if wait for end in wait.ends}
+        holders = waits.holders_of(ends, list(found), timeout=patience)
         for index, process in enumerate(self.processes):
             if wait := found[process.pid]:
-                others = {*wait.holders, *(pid for link in wait.links for pid in holders.get(link, []))}
+                others = {*wait.holders, *(pid for end in wait.ends for pid in holders.get(end, []))}
                 # Only the name: another process's arguments may hold secrets that we do not know.
                 stats = filter(None, map(procs.stat_of, sorted(others - {process.pid})[:5]))
                 held_by = [f"{stat.pid} ({printable(stat.name)})" for stat in stats]
-                self.processes[index] = process._replace(held_by=held_by if wait.links or wait.holders else None)
+                self.processes[index] = process._replace(held_by=held_by if wait.ends or wait.holders else None)
 
     def _add_stacks(self) -> None:
         exes = ((index, os.path.realpath(f"/proc/{each.pid}/exe")) for index, each in enumerate(self.processes))
