@@ -27,7 +27,7 @@ def take(root: WorkRoot) -> Census:
         over: list[tuple[Run, Tally]] = []
         live, damaged = [], []
         for run in runs:
-            summary = totals.stored_summary(run) or (run.view() if run.spec else None)
+            summary = _summary(run)
             if not summary:
                 damaged.append(run)
             elif summary.live:
@@ -41,6 +41,13 @@ def take(root: WorkRoot) -> Census:
         ledgers = {pool.name: pool.ledger() for pool in pools.pools_in(root.path)}
         unreadable += sum(os.path.isdir(run.dir) for run in damaged)
     return Census(account, totals.combine(finished), live, ledgers, unreadable)
+
+
+def _summary(run: Run) -> Summary | None:
+    try:
+        return totals.stored_summary(run) or (run.view() if run.spec else None)
+    except (OSError, ValueError, OverflowError):  # One account's bad record must not cost the host its metrics.
+        return None
 
 
 def _with_totals(root: WorkRoot, over: list[tuple[Run, Tally]]) -> list[Tally]:

@@ -62,7 +62,7 @@ def _hermes_checks(summary: Summary) -> tuple[Step, ...]:
 def _hang(summary: Summary) -> Iterator[Diagnosis]:
     phase = summary.snapshot.phase if summary.snapshot else summary.phase
     quiet = "" if summary.quiet_s is None else f" for {span(summary.quiet_s)}"
-    tool = (summary.snapshot and summary.snapshot.last_tool) or hermes_text(summary, "last_tool") or "call"
+    tool = (summary.snapshot and summary.snapshot.last_tool) or hermes_text(summary, "last_tool")
     if _awaited_approval(summary):
         yield _approval(summary)
     elif phase in (Phase.STARTING, Phase.FIRST_CALL) and not summary.hermes_number("api_calls"):
@@ -79,7 +79,7 @@ def _hang(summary: Summary) -> Iterator[Diagnosis]:
         text = f"The model's provider was silent{quiet}. If this model reasons for that long, raise --idle."
         yield Diagnosis("silent-provider", text, _hermes_checks(summary)[:1])
     elif phase == Phase.TOOL:
-        text = f"The tool {tool} hung{quiet}. If it needs that long, raise --tool-idle."
+        text = f"Hermes's {f'{tool} ' if tool else ''}tool hung{quiet}. If it needs that long, raise --tool-idle."
         yield Diagnosis("hung-tool", text)
         # Hermes's own sockets and pipes say nothing about its tool.
         yield from _obstacle(summary, but=summary.pid)
@@ -87,6 +87,8 @@ def _hang(summary: Summary) -> Iterator[Diagnosis]:
         yield from obstacles
     else:
         limit = "--idle" if summary.outcome is Outcome.STALLED else "--timeout"
+        beats = summary.activity and any(summary.activity.counts.get("heartbeat", [])[-1:])
+        quiet += ", and output that only repeats itself does not count" if beats else ""
         seen = "The snapshot shows nothing that blocked it." if _processes(summary) else "There is no snapshot of it."
         text = f"It showed no progress{quiet}. {seen} If it works in silence, raise {limit} or give --progress-file."
         yield Diagnosis("quiet", text)
@@ -141,18 +143,18 @@ def _blocked(process: Process, summary: Summary) -> Diagnosis | None:
         return Diagnosis("suspended", f"It was suspended: a signal or a debugger had stopped {who}.")
     if wait.startswith(("opening FIFO", "opening a FIFO")):
         return Diagnosis("blocked-on-input", f"It was blocked on input: {who} was {wait}, and no other end came.")
-    if wait.startswith(("reading FIFO", "reading pipe", "reading terminal", "polling FIFO")):
+    if wait.startswith(("reading FIFO", "reading pipe", "reading terminal", "polling FIFO", "polling terminal")):
         return Diagnosis("blocked-on-input", f"It was blocked on input: {who} was {wait}{other_end}.")
     if wait.startswith(("a lock on", "a file lock")):
         text = f"It was blocked: {who} was waiting for {wait}" + (f", held by {holders}." if holders else ".")
         return Diagnosis("blocked-on-lock", text, (Step("lslocks", "see who holds it now"),))
     if wait.startswith(("writing FIFO", "writing pipe")):
         return Diagnosis("blocked-on-output", f"Nobody read its output: {who} was {wait}{other_end}.")
-    if "socket" in wait and (not wait.startswith("polling") or re.search("socket (to |[/@])", wait)):
+    if "socket" in wait and (not wait.startswith("polling") or "socket to " in wait):
         return Diagnosis("blocked-on-network", f"It was waiting for a peer: {who} was {wait}{other_end}.")
     if process.state == "D":
         return Diagnosis("blocked-on-disk", f"A disk or a network file system did not answer {who}.")
-    if process.state == "R" and process.cpu_s >= (summary.quiet_s or 0) / 10:
+    if process.state == "R" and process.cpu_s >= (summary.quiet_s or 0) / 20:
         text = f"It was computing in silence: {who} had used {span(process.cpu_s)} of CPU."
         return Diagnosis("busy", f"{text} Unless that is an endless loop, raise --idle or give --progress-file.")
     return None

@@ -170,9 +170,11 @@ def _rightful(claims: list[Claim]) -> Claim:
 
 def _decode(text: object) -> Summary | None:
     try:
-        return Summary.from_json(json.loads(str(text)))
+        summary = Summary.from_json(json.loads(str(text)))
+        summary.to_json()  # What is nested too deeply to print must not spoil a list of other runs.
     except (ValueError, RecursionError):
         return None
+    return summary
 
 
 def unfinished(start: Entry | None, verdict: Entry | None, now: float, *, rebooted: bool) -> Summary:

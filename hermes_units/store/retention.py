@@ -23,8 +23,6 @@ from hermes_units.system import files
 _OURS = re.compile(
     r"worker\.log|summary\.(json|env)|(run|state)\.json|brief|changes\.diff|\.reserve|\.objects|\..+\.[0-9a-f]{8}\.tmp"
 )
-# A record is renamed before it is deleted, so that half of one is never taken for a damaged run.
-_DOOMED = re.compile(r"\.(.+)\.gc")
 
 
 class Removal(NamedTuple):
@@ -95,9 +93,8 @@ def clean(root: WorkRoot, settings: Settings, sweep: Sweep) -> None:
     # Logs go first: on a full disk they make the room that the totals need.
     for run, summary in _finished(root, folders):
         age = sweep.now - totals.ended(summary)
-        log_is_old = 0 < settings.keep_logs < age
-        if not log_is_old:
-            continue
+        if not 0 < settings.keep_logs < age:
+            continue  # A record lasts at least as long as its log.
         is_old = 0 < settings.keep_summaries < age
         why = _reason_to_keep(run, summary) if is_old or summary.outcome is Outcome.UNKNOWN else None
         if why:
@@ -115,6 +112,7 @@ def clean(root: WorkRoot, settings: Settings, sweep: Sweep) -> None:
             if not sweep.dry_run and _needs_mending(root, folder):
                 with files.mutex(folder):
                     _mend_links(root, folder)
+    _finish_deletions(root.path, sweep)
 
 
 def _finished(root: WorkRoot, folders: list[Path]) -> Iterator[tuple[Run, Summary]]:
@@ -167,9 +165,14 @@ def _add_to_totals(root: WorkRoot, expired: list[tuple[Run, Summary]], sweep: Sw
     return True
 
 
+def _is_doomed(name: str) -> bool:
+    """A record is renamed before it is deleted, so that half of one is never taken for a damaged run."""
+    return name.startswith(".") and name.endswith(".gc") and names.is_id(name[1:-3])
+
+
 def _finish_deletions(folder: Path, sweep: Sweep) -> None:
     for name in files.names_in(folder):
-        if (doomed := _DOOMED.fullmatch(name)) and names.is_id(doomed[1]) and is_own_directory(folder / name):
+        if _is_doomed(name) and is_own_directory(folder / name):
             sweep.remove("leftover", folder / name)
 
 
@@ -191,6 +194,8 @@ def _needs_mending(root: WorkRoot, folder: Path) -> bool:
 
 def _mend_links(root: WorkRoot, folder: Path) -> None:
     if not _needs_mending(root, folder):
+        with suppress(OSError):
+            folder.rmdir()  # If another gc was quicker, taking the lock has made it again, empty.
         return
     latest = folder / "latest"
     if not latest.exists() and (left := root.ids_of(folder.name)):
@@ -201,7 +206,11 @@ def _mend_links(root: WorkRoot, folder: Path) -> None:
             link.symlink_to(target)
         elif _target(link) == target and not link.exists():
             link.unlink()
-    if not latest.exists():
+    if latest.exists():
+        return
+    if all(name == "latest" or _is_doomed(name) for name in files.names_in(folder)):
+        # In one step: nothing would show an empty directory to be ours.
+        doomed = folder.rename(root.path / f".{_target(latest)}.gc")
+        shutil.rmtree(doomed, ignore_errors=True)
+    else:
         latest.unlink()
-        with suppress(OSError):  # Something of the user's is in it.
-            folder.rmdir()
