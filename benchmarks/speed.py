@@ -146,9 +146,8 @@ def scale(make):
     runs = json.loads(host.spawn("wait", "--batch", "b", "--json").communicate()[0])["runs"]
     right = sum(run["name"].startswith(run["outcome"]) for run in runs)
     print(f"  {live} live at once; {right} of {total} verdicts right")
-    print(
-        f"  the last 20 dispatches: {statistics.median(times[-20:]) / statistics.median(times[:20]):.2f} times the first 20"
-    )
+    growth = statistics.median(times[-20:]) / statistics.median(times[:20])
+    print(f"  the last 20 dispatches: {growth:.2f} times the first 20")
 
 
 def store(make):

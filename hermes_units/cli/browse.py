@@ -1,4 +1,4 @@
-"""`list`, `show` and `logs`."""
+"""`list` and `show`."""
 
 import fnmatch
 import os
@@ -16,7 +16,6 @@ from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.quantities import parse_duration
 from hermes_units.core.summary import Summary
-from hermes_units.core.text import valid_utf8
 from hermes_units.report import lookup, views
 from hermes_units.report.layout import wants_colour
 from hermes_units.store.run import Run
@@ -166,67 +165,3 @@ def show(wanted: str, as_json: bool, work_root: str | None) -> None:
         print_json(summary.to_json())
     else:
         print_lines(views.details(summary, wants_colour(1)))
-
-
-def _start_of_tail(fd: int, lines: int) -> int:
-    position = os.fstat(fd).st_size
-    if not lines:
-        return position
-    position -= 1  # A last newline ends a line; it does not start one.
-    while position > 0:
-        start = max(position - 65536, 0)
-        pieces = os.pread(fd, position - start, start).rsplit(b"\n", lines)
-        if len(pieces) > lines:
-            return start + len(pieces[0]) + 1
-        lines, position = lines - len(pieces) + 1, start
-    return 0
-
-
-@with_settings("work_root")
-@click.command()
-@run_argument
-@click.option("--follow", "-f", is_flag=True, help="Go on until the run is over.")
-@click.option("--tail", "-n", type=click.IntRange(0), metavar="N", help="Start with the last N lines.")
-@json_option
-def logs(wanted: str, follow: bool, tail: int | None, as_json: bool, work_root: str | None) -> None:
-    """Print a run's output: raw into a pipe, and with control characters neutralised on a terminal."""
-    if follow and as_json:
-        raise Refusal("--json prints one object, so it cannot --follow", "leave one of them out")
-    run = find_run(wanted, work_root)
-    try:
-        with run.as_owner():
-            fd = files.open_regular(run.log)
-    except OSError as error:
-        remedy = f"the journal may still have it: journalctl HERMES_RUN={run.id}"
-        raise Refusal(f"cannot read {run.log}: {error.strerror}", remedy) from None
-    chunks = _chunks(run, fd, 0 if tail is None else _start_of_tail(fd, tail), follow)
-    if as_json:
-        print_json({"id": run.id, "output": valid_utf8(b"".join(chunks).decode(errors="surrogateescape"))})
-        return
-    for chunk in _for_terminal(chunks) if os.isatty(1) else chunks:
-        write(1, chunk)
-
-
-def _chunks(run: Run, fd: int, position: int, follow: bool) -> Iterator[bytes]:
-    def alive() -> bool:
-        with run.as_owner():
-            return follow and run.is_alive()
-
-    while True:
-        more = alive()
-        position = min(position, os.fstat(fd).st_size)  # --log-max has made a cut.
-        while chunk := os.pread(fd, 1 << 18, position):
-            position += len(chunk)
-            yield chunk
-        if not more:
-            return
-        files.wait_until(lambda at=position: os.fstat(fd).st_size != at or not alive(), 60)  # type: ignore[misc]
-
-
-def _for_terminal(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    import codecs
-
-    from hermes_units.core.text import printable
-
-    for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"):
-        yield "\n".join(map(printable, text.replace("\r\n", "\n").replace("\r", "\n").split("\n"))).encode()

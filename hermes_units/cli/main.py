@@ -16,7 +16,7 @@ COMMANDS = {
     "chat": "run.chat",
     "list": "browse.list_runs",
     "show": "browse.show",
-    "logs": "browse.logs",
+    "logs": "logs.logs",
     "wait": "operate.wait",
     "stop": "operate.stop",
     "rerun": "operate.rerun",

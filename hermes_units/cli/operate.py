@@ -15,6 +15,7 @@ from hermes_units.core.outcomes import Outcome, Verdict, signal_name
 from hermes_units.core.settings import Settings
 from hermes_units.core.summary import Summary
 from hermes_units.dispatch import control, environment, request
+from hermes_units.finish import queueing
 from hermes_units.report import lookup, views
 from hermes_units.report.layout import wants_colour
 from hermes_units.store.run import Run
@@ -29,7 +30,8 @@ def _chosen(wanted: Sequence[str], batch: str | None, work_root: str | None) -> 
         raise Refusal("no run given", "give an id, a name or --batch; see `hermes-units list`")
     roots = roots_for(work_root)
     for root in roots:
-        control.tidy(root)
+        if root.uid == os.geteuid():
+            queueing.revive_queue(root)
     runs = [lookup.find(roots, each) for each in wanted]
     return runs + ([run for run, _ in lookup.batch(roots, batch)] if batch else [])
 
@@ -132,7 +134,7 @@ def rerun(
     For a batch, --outcome defaults to all that did not succeed.
     """
     from hermes_units.cli.browse import parse_outcomes
-    from hermes_units.cli.run import Manner, start
+    from hermes_units.cli.start import Manner, start
 
     chosen = parse_outcomes(outcomes)
     if batch and not chosen:
@@ -154,7 +156,7 @@ def _stored_request(run: Run, force: bool, detach: bool) -> request.Request:
         raise Refusal(f"the options of {run.id} cannot be read from {run.dir}", "start it afresh with `run`")
     if run.view().outcome is Outcome.UNKNOWN and not force:
         raise Refusal(f"{run.id} ended as unknown, so its side effects may have happened", "check, then give --force")
-    settings = Settings(spec.given | {"uid": "", "work_root": str(run.root)})
+    settings = Settings(spec.given | {"uid": "", "quiet": False, "work_root": str(run.root)})
     caller = procs.original_environment()
     try:
         known = caller | environment.additions(settings.changed(env=[]), caller)
