@@ -54,6 +54,14 @@ def test_an_account_without_linger_is_told(user):
     assert "logging out would end this run" in result.stderr
 
 
+def test_with_no_systemd_the_process_backend_is_the_default_and_says_so(root):
+    root.configure("").write_text("")
+    command = "mount -t tmpfs none /run; hermes-units run --name job --idle 1 -- sh -c 'setsid sleep 300 & sleep 300'"
+    result = root.call("unshare", "--mount", "sh", "-c", command)
+    assert (result.returncode, root.summary()["backend"], root.leftovers()) == (124, "process", [])
+    assert "using the process backend: systemd is not running here" in result.stderr
+
+
 def test_root_dispatches_as_another_account_and_does_nothing_there_as_root(root, user):
     user.init_git(**{"hello.txt": "helo\n", ".gitattributes": "* filter=who\n"})
     user.git("config", "filter.who.clean", f"id -un >> {user.base}/git-ran-as; cat")

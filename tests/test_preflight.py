@@ -103,6 +103,7 @@ def test_a_preflight_ends_with_a_killed_client(root):
         (["--env", "UNSET_ONE"], "export it"),
         (["--max-tokens", "5"], "--worker hermes"),
         (["--scope", "--detach"], "leave one"),
+        (["--scope", "--max-concurrent", "9"], "leave one"),
         (["--worktree"], "git checkout"),
         (["--uid", "nobody-at-all"], "no account"),
         (["--property", "KillMode=process"], "would break"),

@@ -50,6 +50,7 @@ def test_a_hermes_worker_has_longer_defaults(root):
         ("timeout = 10m", ["line 2", "quotes"]),
         ("\ntimeuot = 5", ["line 3", "did you mean timeout"]),
         ('idle = "soon"', ["line 2", "idle", "write a duration"]),
+        ("idle =\xa05", ["line 2", "non-breaking"]),
         ("idle = true", ["line 2", "write a duration"]),
         ('quiet = "yes"', ["line 2", "true or false"]),
         ('name = "x"', ["line 2", "job file"]),

@@ -82,6 +82,10 @@ class TomlFile:
             self._table = tomllib.loads(self._text)
         except (tomllib.TOMLDecodeError, RecursionError, ValueError) as error:
             hint = 'correct that line; text and durations need straight quotes, as in timeout = "10m"'
+            if re.search(r"(?m)^[^#\"'\n]*\xa0", self._text):
+                hint = "replace the non-breaking spaces with plain ones"
+            elif re.search(r"(?m)^```", self._text):
+                hint = "remove the Markdown fences"
             raise Refusal(f"{self.path} is not valid TOML: {error}", hint) from None
 
     def _where(self, key: str, after: str = "") -> str:

@@ -67,14 +67,21 @@ def _is_hermes(settings: Settings) -> bool:
     return is_hermes(settings.command)
 
 
+def _asked_for(settings: Settings, key: str) -> bool:
+    """For this very run. In a config file, a setting is only a default for the runs that can have it."""
+    origin = settings.origins.get(key, "").partition(", line")[0]
+    return bool(getattr(settings, key) and origin) and Path(origin) not in places.config_files()
+
+
 def _check_options(request: Request, hermes: bool) -> None:
     settings = request.settings
     if not settings.command and not settings.chat:
         raise Refusal("no worker command given", "put it after --, as in `hermes-units run -- make test`")
     if settings.chat and not (settings.brief and hermes):
         raise Refusal("chat needs a brief and a Hermes worker", "give --brief FILE, and no --worker generic")
-    if settings.scope and (request.detach or settings.retries):
-        raise Refusal("--scope needs its client to stay, so it cannot detach or retry", "leave one of them out")
+    queues = settings.retries or _asked_for(settings, "max_concurrent") or _asked_for(settings, "lock_repo")
+    if settings.scope and (request.detach or queues):
+        raise Refusal("--scope makes the worker our child, so it cannot detach or queue", "leave one of them out")
     if not settings.progress:
         raise Refusal("no source of progress is chosen", "name one in --progress, or give --idle 0")
     if settings.progress == [Source.PROGRESS_FILE] and not settings.progress_file:
@@ -82,8 +89,7 @@ def _check_options(request: Request, hermes: bool) -> None:
     if settings.progress == [Source.HERMES] and not hermes:
         raise Refusal("--progress hermes needs a Hermes worker", "give --worker hermes if this command wraps one")
     for key in ("max_api_calls", "max_tokens", "max_cost"):
-        # In a config file, a budget is a default for the workers that can have one.
-        if getattr(settings, key) and not hermes and "config.toml" not in settings.origins.get(key, "config.toml"):
+        if _asked_for(settings, key) and not hermes:
             fact = f"{DECLARED[key].flag} can be enforced only on a Hermes worker"
             raise Refusal(fact, "give --worker hermes if this command wraps one")
 

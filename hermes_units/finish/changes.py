@@ -22,6 +22,7 @@ class Changes(NamedTuple):
 def checkout_of(launch: Launch, timeout: float = 30) -> Checkout:
     spec = launch.spec
     excluded = [spec.work_root, *spec.own_files, *([launch.plan["home"]] if launch.plan else [])]
+    excluded += ["/tmp", "/usr", "/var"]  # Matters only for a run in /, where our own journal would count as its work.
     real = [path for path in map(os.path.realpath, excluded) if path != spec.cwd]
     # The mark lets whoever finishes for a dead watchdog find a git that hangs.
     return Checkout(Path(spec.cwd), launch.env | {"HERMES_UNITS_RUN": spec.id}, real, timeout)

@@ -41,6 +41,13 @@ class Launch(NamedTuple):
         return Masker(self.secrets, briefs)
 
 
+def _encoded(text: str) -> bytes:
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:  # It came from a file, and the caller's locale cannot spell it.
+        return text.encode(errors="surrogateescape")
+
+
 class Runtime:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -58,10 +65,10 @@ class Runtime:
     def save(self, launch: Launch) -> None:
         settings = launch.spec.settings
         step = {
-            "worker": [os.fsencode(word) for word in launch.argv],
-            "verify": [b"bash", b"-o", b"pipefail", b"-c", os.fsencode(settings.verify)],
-            "env": {os.fsencode(name): os.fsencode(value) for name, value in launch.worker_env.items()},
-            "cwd": os.fsencode(launch.spec.cwd),
+            "worker": [_encoded(word) for word in launch.argv],
+            "verify": [b"bash", b"-o", b"pipefail", b"-c", _encoded(settings.verify)],
+            "env": {_encoded(name): _encoded(value) for name, value in launch.worker_env.items()},
+            "cwd": _encoded(launch.spec.cwd),
             "umask": launch.umask,
             "nice": settings.nice,
         }

@@ -83,8 +83,9 @@ class Sampled:
         self._events, self._thread, self.as_of = None, None, self._began
         if self._lazy:
             self._interval = self._poll if events else min(self._interval * 2, 12 * self._poll)
-        # However large the checkout, looking at it takes about 1% of the time at most.
-        self.due = now + max(self._interval, 100 * (now - self._began) if self._lazy else 0)
+        # However large the checkout, looking takes at most 0.5% of the time, and 0.05% while nothing changes.
+        rest = (now - self._began) * (200 if events else 2000) if self._lazy else 0
+        self.due = now + max(self._interval, rest)
         return events
 
     def wait(self, timeout: float) -> None:
