@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -35,3 +36,15 @@ def hermes(site, model, real_hermes):
     (site.bin / "hermes").symlink_to(real_hermes)
     site.configure(**offline_config(model.url))
     return site
+
+
+@pytest.fixture
+def equip(model, real_hermes):
+    """Gives a host the real Hermes, talking to the scripted model, and a git repo."""
+
+    def equip(host, **sections):
+        host.env |= {"PATH": f"{host.env['PATH']}:{real_hermes.parent}", "HERMES_WORKER_POLL": "0.3"}
+        host.write(host.home / ".hermes/config.yaml", json.dumps(offline_config(model.url) | sections))
+        host.init_git()
+
+    return equip

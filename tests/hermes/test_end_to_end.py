@@ -6,23 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness import is_alive, wait_for
-from tests.hermes.homes import chat, offline_config
+from tests.hermes.homes import chat
 from tests.hermes.scripted_model import FIX_HELLO, HANG, after, delegate, fail, forever, say, script, shell
 
 # Hermes's start-up counts as idle time, and takes many seconds on a busy host.
 IDLE = 45
-
-
-@pytest.fixture
-def equip(model, real_hermes):
-    """Gives a host the real Hermes, talking to the scripted model, and a git repo."""
-
-    def equip(host, **sections):
-        host.env |= {"PATH": f"{host.env['PATH']}:{real_hermes.parent}", "HERMES_WORKER_POLL": "0.3"}
-        host.write(host.home / ".hermes/config.yaml", json.dumps(offline_config(model.url) | sections))
-        host.init_git()
-
-    return equip
 
 
 def run(host, argv, *flags, name="job"):
