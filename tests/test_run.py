@@ -294,7 +294,7 @@ def test_summary_env_is_safe_to_source(root):
 def test_secrets_and_the_brief_stay_out_of_all_but_the_log(host):
     secret, brief = "hunter2-secret-value", "Please do the confidential thing in the repo."
     host.write("brief.md", brief)
-    flags = ["--name", "job", "--idle", 1, "--brief", "brief.md", "--label", f"k={secret}"]
+    flags = ["--name", "job", "--idle", 1, "--brief", "brief.md", "--label", f"host={secret}"]
     script = 'echo "$API_TOKEN"; echo "$1"; sleep 300; :'
     result = host.cli("run", *flags, "--", "sh", "-c", script, secret, brief, env={"API_TOKEN": secret})
     assert result.stdout == host.log() == f"{secret}\n{brief}\n"

@@ -80,7 +80,10 @@ class Masker:
         if isinstance(value, list):
             return [self.deep(item) for item in value]
         if isinstance(value, dict):
-            return {key: item if key in _STRUCTURAL else self.deep(item) for key, item in value.items()}
+            masked = {key: item if key in _STRUCTURAL else self.deep(item) for key, item in value.items()}
+            if isinstance(labels := masked.get("labels"), dict):  # Their keys are the user's, whatever they are called.
+                masked["labels"] = {key: self.deep(item) for key, item in labels.items()}
+            return masked
         return value
 
 
