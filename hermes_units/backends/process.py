@@ -12,7 +12,7 @@ import select
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from hermes_units.backends.worker import Outside, Worker
@@ -121,6 +121,13 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
     signals = procs.signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     settings, runtime = spec.settings, Runtime.of(spec)
     worker: subprocess.Popen[bytes] | None = None
+    control: int | None = None
+
+    def tell(message: str) -> None:
+        with suppress(OSError):
+            if control is not None:
+                os.write(control, message.encode() + b"\n")
+
     deadline, silent_at, result = math.inf, time.monotonic() + max(settings.watchdog_sec, 180), "signal"
     while True:
         now = time.monotonic()
@@ -135,13 +142,15 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
                 elif verb == "ended":
                     deadline = math.inf
                 else:
+                    # Kept open, since a logout can take the runtime directory away.
+                    control = control or runtime.open_control()
                     argv = code.command(spec.code, "execstep", str(runtime.path), value)
                     worker = subprocess.Popen(argv, start_new_session=True)
                     deadline = time.monotonic() + (settings.timeout or math.inf) + _BACKSTOP
-        _reap(runtime, worker)
+        _reap(worker, tell)
         if time.monotonic() >= deadline:
             if worker and worker.returncode is None:  # Otherwise it ended in time, and only leftovers remain.
-                runtime.tell("deadline")
+                tell("deadline")
             procs.end_descendants(settings.kill_after)
             deadline = math.inf
         elif time.monotonic() >= silent_at and not ready:
@@ -156,10 +165,10 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
     procs.end_descendants(grace=0)
 
 
-def _reap(runtime: Runtime, worker: "subprocess.Popen[bytes] | None") -> None:
+def _reap(worker: "subprocess.Popen[bytes] | None", tell: Callable[[str], None]) -> None:
     with suppress(ChildProcessError):
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
             if worker and worker.returncode is None and child[0] == worker.pid:
                 worker.returncode = os.waitstatus_to_exitcode(child[1])
                 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-                runtime.tell(f"{exit_message(child[1])} {usage.ru_utime + usage.ru_stime:.3f}")
+                tell(f"{exit_message(child[1])} {usage.ru_utime + usage.ru_stime:.3f}")

@@ -70,7 +70,7 @@ def insist(run: Run) -> None:
         elif pid and os.stat(f"/proc/{pid}").st_uid == run.uid:
             stat = procs.stat_of(pid)
             if stat and stat.name == procs.WATCHDOG:
-                procs.send([pid], signal.SIGCONT)
+                procs.send([pid], signal.SIGTERM)
 
 
 def stop(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -> None:

@@ -63,7 +63,7 @@ def _finish(run: Run, launch: Launch | None, detail: str) -> None:
     if not launch:
         # The environment has gone with the reboot; hooks get the present one.
         launch = Launch.of(run.spec, procs.original_environment(), 0o077, None)
-    elif state.launched:
+    elif state.launched or not launch.spec.manager:
         _await_worker(run, launch, state)
     if not decided and state.verdict.rule:
         Logbook(launch.spec, launch.masker()).verdict(state.verdict, state)
@@ -90,7 +90,7 @@ def _await_worker(run: Run, launch: Launch, state: State) -> None:
 
 
 def _end_strays(run: Run, state: State, grace: float) -> None:
-    """For when the warden has died too, and the tree has fallen to init. Its environment still marks it."""
+    """What has fallen to init: the watchdog's git and, if the warden died too, the worker. Both carry the mark."""
     mark = f"\0HERMES_UNITS_RUN={run.id}\0"
 
     def members() -> list[int]:

@@ -4,8 +4,8 @@ import errno
 import fcntl
 import json
 import os
-import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from hermes_units.system.commands import capture
@@ -17,6 +17,8 @@ ERROR, WARNING, NOTICE, INFO = 3, 4, 5, 6
 
 def send(fields: Mapping[str, object], patience: float = 1) -> bool:
     """The native protocol. libsystemd's own call would block for as long as journald is wedged."""
+    import socket  # Most clients never send.
+
     entry = b""
     for name, value in fields.items():
         if value is not None:
@@ -31,19 +33,21 @@ def send(fields: Mapping[str, object], patience: float = 1) -> bool:
             except OSError as error:
                 if error.errno not in (errno.EMSGSIZE, errno.ENOBUFS):
                     raise
-                _send_sealed(channel, entry)
+                with _sealed(entry) as fd:
+                    socket.send_fds(channel, [b""], [fd])
     except OSError:
         return False
     return True
 
 
-def _send_sealed(channel: socket.socket, entry: bytes) -> None:
+@contextmanager
+def _sealed(entry: bytes) -> Iterator[int]:
     fd = os.memfd_create("journal", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
     try:
         write_all(fd, entry)
         seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SEAL
         fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
-        socket.send_fds(channel, [b""], [fd])
+        yield fd
     finally:
         os.close(fd)
 

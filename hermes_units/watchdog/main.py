@@ -160,6 +160,9 @@ class Supervisor:
             self._output.listener, state.hermes = observer.feed, observer.report()
             sources.append(Sampled(observer.sample, self._settings.poll))
             phase = Phase.STARTING if Source.HERMES in self._settings.progress else phase
+        if self._stop_requested() and (stop := self._inbox.stop):  # The first look at the repo may have been slow.
+            self._reporter.announce(stop)
+            return stop
         state.launched = True
         self._reporter.save(keep=self._launch.spec.queued)
         tracker = Tracker(self._reporter, observer.report if observer else None)
