@@ -1,0 +1,336 @@
+"""The faults. Each is a generator of three parts: before the dispatch, at the chosen moment, and after the run."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tests.harness import is_alive, processes_with
+
+BY_NAME = {}
+
+
+def fault(function):
+    BY_NAME[function.__name__.replace("_", "-")] = function
+    return function
+
+
+def instant(function):
+    """A fault that has only the middle part."""
+
+    def parts(trial):
+        yield
+        function(trial)
+        yield
+
+    parts.__name__ = function.__name__
+    return fault(parts)
+
+
+def sh(*argv):
+    subprocess.run([*map(str, argv)], check=True, stdout=subprocess.DEVNULL)
+
+
+class Target:
+    """A process of the run, held by a descriptor so that no signal reaches a later owner of its number."""
+
+    def __init__(self, trial, name):
+        def find():
+            if name == "client":
+                return [trial.client.pid] if trial.client.poll() is None else []
+            return [
+                pid for pid in processes_with("comm", f"hermes-{name}") if pid in processes_with("cmdline", "/job-")
+            ]
+
+        if name != "client":
+            trial.until(lambda: find() or trial.is_over() or trial.client.poll())
+        self._pid, self._fd, trial.landed = None, None, False
+        with suppress(ProcessLookupError, ValueError):
+            self._pid = min(find())
+            self._fd, trial.landed = os.pidfd_open(self._pid), True
+
+    def send(self, number):
+        with suppress(ProcessLookupError):
+            if self._fd is not None:
+                signal.pidfd_send_signal(self._fd, number)
+
+    def suspend(self, seconds):
+        self.send(signal.SIGSTOP)
+        until = time.monotonic() + seconds
+        while time.monotonic() < until and is_alive(self._pid):
+            time.sleep(0.02)
+        self.send(signal.SIGCONT)
+
+    def starve(self):
+        """It gets about 3% of the time."""
+        for _ in range(8):
+            self.suspend(0.3)
+            time.sleep(0.01)
+
+
+@instant
+def none(trial):
+    pass
+
+
+@instant
+def fork_bomb(trial):
+    """The worker is the fault."""
+
+
+@instant
+def client_killed(trial):
+    Target(trial, "client").send(signal.SIGKILL)
+
+
+@instant
+def client_stopped(trial):
+    client = Target(trial, "client")
+    client.send(signal.SIGSTOP)
+    # Once its worker has started, a run must reach its end without the client.
+    started = bool(trial.notes())
+    trial.needed_the_client = not trial.until(trial.is_over, None if started else 1) and started
+    client.send(signal.SIGCONT)
+
+
+@instant
+def client_starved(trial):
+    Target(trial, "client").starve()
+
+
+@instant
+def client_interrupted(trial):
+    Target(trial, "client").send(signal.SIGINT if trial.plan.chance < 0.5 else signal.SIGTERM)
+
+
+@instant
+def watchdog_killed(trial):
+    Target(trial, "watchdog").send(signal.SIGKILL)
+
+
+@instant
+def warden_killed(trial):
+    Target(trial, "warden").send(signal.SIGKILL)
+
+
+@instant
+def watchdog_stopped(trial):
+    """For longer than the idle limit."""
+    Target(trial, "watchdog").suspend(2.5)
+
+
+@instant
+def watchdog_wedged(trial):
+    """For longer than its own limit, which is 2 s here."""
+    Target(trial, "watchdog").suspend(4)
+
+
+@instant
+def watchdog_starved(trial):
+    Target(trial, "watchdog").starve()
+
+
+def _ahead_of_time(trial, *commands):
+    """A command takes long to start, beside the moments at which it is aimed, so it waits at a gate."""
+    gate = trial.host.base / "gate"
+    os.mkfifo(gate, 0o644)
+    wait = f"import sys; sys.path.insert(0, '{trial.bin_dir}'); from hermes_units.cli import main, operate, run; "
+    wait += "open(sys.argv.pop(1)).close(); main.main()"
+    trial.helpers += [trial.spawn("python3", "-c", wait, gate, *command) for command in commands]
+    yield
+    fd = os.open(gate, os.O_RDWR)
+    try:
+        yield
+    finally:
+        os.close(fd)
+
+
+def _replacement(trial):
+    """It fails if any of the run that it replaces is still there."""
+    alone = f"! pgrep -f '^bash .*/worker.sh {trial.witness}'"
+    return ["run", "--name", "job", "--replace", "--label", "role=replacement", "--", "sh", "-c", alone]
+
+
+@fault
+def stop(trial):
+    yield from _ahead_of_time(trial, ["stop", "job"])
+
+
+@fault
+def stop_now(trial):
+    yield from _ahead_of_time(trial, ["stop", "--now", "job"])
+
+
+@fault
+def replace(trial):
+    yield from _ahead_of_time(trial, _replacement(trial))
+
+
+@fault
+def stop_and_replace(trial):
+    yield from _ahead_of_time(trial, ["stop", "job"], _replacement(trial))
+
+
+@instant
+def systemctl_stop(trial):
+    trial.host.systemctl("stop", "hermes-run-job-*" if trial.plan.chance < 0.6 else "hermes-watchdog-job-*")
+
+
+@instant
+def run_deleted(trial):
+    folder = trial.host.root / "job"
+    trial.landed = folder.exists()
+    with suppress(FileNotFoundError):
+        # Moved first, so that what was in it at that instant can be told.
+        gone = (folder if trial.plan.chance < 0.5 else (folder / "latest").resolve()).rename(trial.host.root / ".gone")
+        trial.deleted = {path.name for path in gone.rglob("*") if not path.is_symlink()}
+        shutil.rmtree(gone, ignore_errors=True)
+
+
+@instant
+def repo_deleted(trial):
+    shutil.rmtree(trial.host.repo, ignore_errors=True)
+
+
+@instant
+def daemon_reload(trial):
+    for _ in range(2):
+        trial.host.systemctl("daemon-reload")
+
+
+@instant
+def daemon_reexec(trial):
+    trial.host.systemctl("daemon-reexec")
+
+
+def _restart(unit):
+    subprocess.run(["systemctl", "reset-failed", unit], capture_output=True)  # Or its start limit would refuse.
+    sh("systemctl", "restart", unit)
+
+
+@fault
+def dbus_restarted(trial):
+    yield
+    _restart("dbus.service")
+    if trial.plan.mode == "user":
+        trial.host.systemctl("restart", "dbus.service")
+    yield
+    for unit in ("systemd-logind.service", "user@1000.service"):  # Neither connects to the new bus by itself.
+        _restart(unit)
+
+
+@instant
+def journald_restarted(trial):
+    _restart("systemd-journald.service")
+
+
+@instant
+def manager_restarted(trial):
+    _restart(f"user@{trial.host.account.pw_uid}.service")
+
+
+@fault
+def logout(trial):
+    """A real login session ends, and the client gets the hangup."""
+    login = ["runuser", "--login", trial.host.account.pw_name, "--command", "echo; exec cat"]
+    with subprocess.Popen(login, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as session:
+        session.stdout.readline()
+        yield
+        trial.client.send_signal(signal.SIGHUP)
+    yield
+
+
+@fault
+def logout_without_linger(trial):
+    settings = Path("/run/systemd/logind.conf.d/no-delay.conf")
+    if not settings.exists():
+        settings.parent.mkdir(exist_ok=True)
+        settings.write_text("[Login]\nUserStopDelaySec=0\n")
+        _restart("systemd-logind.service")
+    subprocess.run(["systemctl", "reset-failed"], check=True)
+    yield from logout(trial)
+    trial.until(lambda: not Path(f"/run/user/{trial.host.account.pw_uid}").exists())
+
+
+def _small_disk(trial):
+    options = f"size=64M,mode=700,uid={trial.host.account.pw_uid}"
+    sh("mount", "-t", "tmpfs", "-o", options, "tmpfs", trial.host.root)
+
+
+@fault
+def disk_full(trial):
+    _small_disk(trial)
+    yield
+    filler = trial.host.root / ".filler"
+    with open(filler, "wb", buffering=0) as file, suppress(OSError):
+        while True:
+            file.write(bytes(1 << 20))
+    yield
+    filler.unlink()
+
+
+@fault
+def disk_read_only(trial):
+    """A file system with open files cannot be remounted, so a read-only view of it is put on top."""
+    _small_disk(trial)
+    (view := trial.host.base / "view").mkdir()
+    sh("mount", "--make-private", trial.host.root)
+    sh("mount", "--bind", "-o", "ro", trial.host.root, view)
+    yield
+    sh("mount", "--bind", view, trial.host.root)
+    try:
+        yield
+    finally:
+        sh("umount", "--lazy", trial.host.root, view)
+
+
+@instant
+def frozen(trial):
+    """systemd too, and for longer than the idle limit."""
+    top, own = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()
+    switches = [path for path in top.glob("*/cgroup.freeze") if path.parent.name != own]
+    try:
+        for switch in switches:
+            switch.write_text("1")
+        began = time.clock_gettime(time.CLOCK_BOOTTIME)
+        time.sleep(2.5)
+        trial.freeze = began, time.clock_gettime(time.CLOCK_BOOTTIME)
+    finally:
+        for switch in switches:
+            switch.write_text("0")
+
+
+@fault
+def clock_stepped(trial):
+    step = 86400 if trial.plan.chance < 0.5 else -86400
+    yield
+    time.clock_settime(time.CLOCK_REALTIME, time.time() + step)
+    yield
+    time.clock_settime(time.CLOCK_REALTIME, time.time() - step)
+
+
+@instant
+def memory_pressure(trial):
+    """Another program takes all memory, until the kernel has killed it."""
+    subprocess.run(["tail", "/dev/zero"], check=False)
+
+
+def _going_down(trial, how):
+    os.sync()
+    yield
+    how()
+    time.sleep(3600)
+
+
+@fault
+def shutdown(trial):
+    yield from _going_down(trial, lambda: sh("systemctl", "poweroff"))
+
+
+@fault
+def power_cut(trial):
+    """A reset with no sync, at which the emulator exits."""
+    yield from _going_down(trial, lambda: Path("/proc/sysrq-trigger").write_text("b"))

@@ -1,0 +1,180 @@
+"""Each kind of fault that has broken the promise, at the one moment that matters."""
+
+import fcntl
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.harness import is_alive, processes_with, wait_for
+
+AWAIT_GO = "echo up; until [ -e go ]; do sleep 0.05; done"
+HOP = '$SIG{TERM} = "IGNORE"; $end = time + 60; while (time < $end) { fork and exit; select $a, $a, $a, 0.001 }'
+
+
+@pytest.fixture
+def process(make_host):
+    return make_host("process")
+
+
+def warden_pid(run_id):
+    return min(set(processes_with("cmdline", run_id)) & set(processes_with("comm", "hermes-warden")))
+
+
+def test_a_killed_warden_costs_neither_the_run_nor_its_exit_status(process):
+    run_id = process.detach(f"setsid sleep 300 & {AWAIT_GO}; exit 3")
+    os.kill(warden_pid(run_id), signal.SIGKILL)
+    process.write("go", "")
+    assert process.cli("wait", run_id).returncode == 3
+    assert process.summary()["leftovers_killed"] == 1
+
+
+def test_with_both_its_processes_killed_the_next_command_ends_what_is_left(process):
+    run_id = process.detach(f"setsid sleep 300 & {AWAIT_GO}")
+    process.await_output("up")
+    worker, both = process.json("show", run_id)["pid"], (process.watchdog_pid(run_id), warden_pid(run_id))
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in both:
+            os.kill(pid, number)
+    process.write("go", "")
+    wait_for(lambda: not is_alive(worker))
+    assert process.leftovers()
+    assert process.cli("wait", run_id).returncode == 125
+    assert process.leftovers() == []
+
+
+def test_a_process_that_keeps_forking_and_exiting_is_ended(host):
+    assert host.run(f"flock -F held perl -e '{HOP}'; sleep 0.2", "--kill-after", 0.2).returncode == 0
+    with open(host.repo / "held") as held:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_no_look_at_the_tree_misses_such_a_process():
+    looks = f"""
+import os, subprocess
+from hermes_units.system import procs
+procs.become_subreaper()
+hopper = subprocess.Popen(["perl", "-e", {HOP!r}], start_new_session=True)
+print(sum(not procs.descendants(os.getpid()) for _ in range(100)))
+os.killpg(hopper.pid, 9)
+"""
+    assert subprocess.run([sys.executable, "-c", looks], stdout=subprocess.PIPE, check=True).stdout == b"0\n"
+
+
+def test_a_worker_that_ends_in_time_under_a_stopped_watchdog_has_not_timed_out(host):
+    run_id = host.detach(AWAIT_GO, "--timeout", 5)
+    os.kill(watchdog := host.watchdog_pid(run_id), signal.SIGSTOP)
+    (host.repo / "go").touch()
+    time.sleep(7.5)  # Past the deadline and the warden's backstop, at which nothing must happen.
+    os.kill(watchdog, signal.SIGCONT)
+    assert host.cli("wait", run_id).returncode == 0
+
+
+def test_a_sigterm_to_every_process_of_a_run_is_a_stop(process):
+    run_id = process.detach("echo up; exec sleep 300")
+    process.await_output("up")
+    watchdog, worker = process.watchdog_pid(run_id), process.json("show", run_id)["pid"]
+    os.kill(watchdog, signal.SIGSTOP)
+    for pid in (watchdog, warden_pid(run_id), worker):
+        os.kill(pid, signal.SIGTERM)
+    wait_for(lambda: not is_alive(worker))
+    os.kill(watchdog, signal.SIGCONT)
+    assert process.json("wait", run_id)["runs"][0]["outcome"] == "stopped"
+
+
+def test_signals_that_interrupt_calls_to_the_manager_are_harmless(systemd):
+    run_id = systemd.detach(f"{AWAIT_GO}; exit 3")
+    watchdog = os.pidfd_open(pid := systemd.watchdog_pid(run_id))
+    systemd.write("go", "")
+    while is_alive(pid) and not (systemd.root / "job/summary.json").exists():
+        signal.pidfd_send_signal(watchdog, signal.SIGHUP)
+        time.sleep(0.0002)
+    os.close(watchdog)
+    assert systemd.cli("wait", run_id).returncode == 3
+
+
+def test_a_log_that_cannot_be_opened_is_the_reason_for_not_starting(host):
+    host.detach(AWAIT_GO, "--max-concurrent", 1, name="ahead")
+    run_id = host.detach("touch ran", "--max-concurrent", 1)
+    (log := host.root / "job" / run_id / "worker.log").unlink()
+    log.mkdir()
+    host.write("go", "")
+    assert host.cli("wait", run_id).returncode == 69
+    assert "Is a directory" in host.summary()["reason"]
+    assert not (host.repo / "ran").exists()
+
+
+def test_wait_follows_a_retry_whose_id_is_older_because_the_clock_was_set_back(root):
+    for script in ("exit 0", "exit 3"):
+        root.run(script)
+    retry, first = sorted((root.root / "job").glob("job-*/summary.json"))
+    for path, change in ((first, {"next_attempt": retry.parent.name}), (retry, {"attempt": 2})):
+        path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    assert root.cli("wait", first.parent.name).returncode == 0
+
+
+@pytest.mark.exclusive
+def test_a_stalled_worker_gets_sigterm_where_service_watchdogs_are_turned_off(root):
+    subprocess.run(["systemctl", "service-watchdogs", "no"], check=True)
+    try:
+        assert root.run("exec sleep 300", "--idle", 0.5, "--kill-after", 10).returncode == 124
+    finally:
+        subprocess.run(["systemctl", "service-watchdogs", "yes"], check=True)
+    assert root.summary()["signal"] == "SIGTERM"
+
+
+def test_a_freeze_is_excused_wherever_it_finds_the_watchdog(host):
+    """A flood keeps the watchdog out of poll(). The worker stays quiet for a while after the thaw."""
+    script = "echo up; yes & echo $! > flood; until [ -e go ]; do sleep 0.05; done"
+    run_id = host.detach(script, "--idle", 2, "--log-max", "1M")
+    watchdog = host.watchdog_pid(run_id)
+    flood = int(wait_for(lambda: (host.repo / "flood").exists() and (host.repo / "flood").read_text()))
+
+    def stopped_outside_poll():
+        os.kill(watchdog, signal.SIGSTOP)
+        with open(f"/proc/{watchdog}/syscall") as file:
+            call = file.read().split()[0]
+        if call in ("running", "7", "219"):  # poll, and its restart.
+            os.kill(watchdog, signal.SIGCONT)
+            return False
+        return True
+
+    wait_for(stopped_outside_poll)
+    os.kill(flood, signal.SIGKILL)
+    (pipe,) = (fd for fd in os.scandir(f"/proc/{watchdog}/fd") if os.readlink(fd).endswith("/stdout"))
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as unread:
+        unread.read()
+    time.sleep(2.5)
+    os.kill(watchdog, signal.SIGCONT)
+    time.sleep(0.3)
+    (host.repo / "go").touch()
+    assert host.cli("wait", run_id).returncode == 0
+
+
+def test_a_git_that_hangs_does_not_outlive_a_killed_watchdog(host):
+    host.init_git()
+    run_id = host.detach("mkfifo fifo; mv fifo .git/index; echo up")
+    host.await_output("up")
+    gits = wait_for(
+        lambda: set(processes_with("wchan", "wait_for_partner")) & set(processes_with("environ", f"={host.home}\0"))
+    )
+    (host.repo / ".git/index").rename(host.base / "fifo")  # The next git need not hang too.
+    os.kill(host.watchdog_pid(run_id), signal.SIGKILL)
+    assert host.cli("wait", run_id).returncode == 125
+    assert not any(map(is_alive, gits))
+
+
+@pytest.mark.parametrize(("command", "status"), [("wait", 3), ("stop", 143)])
+def test_the_process_backend_outlives_its_runtime_directory(process, command, status):
+    """As at the logout of an account that does not linger."""
+    run_id = process.detach(f"{AWAIT_GO}; exit 3")
+    wait_for((process.root / "job" / run_id / "state.json").exists)
+    shutil.rmtree(f"/run/hermes-units/runs/{run_id}")
+    if command == "wait":
+        process.write("go", "")
+    assert process.json(command, run_id)["runs"][0]["exit_status"] == status
