@@ -134,7 +134,7 @@ def _polled(pid: int, kind: str, args: list[int]) -> list[int]:
     return [fd for fd in range(count) if any(bits >> fd & 1 for bits in sets)]
 
 
-def _link(path: str) -> str:
+def link_of(path: str) -> str:
     try:
         return os.readlink(path)
     except OSError:
@@ -159,7 +159,7 @@ def _channels(pid: int, fds: Iterable[int]) -> list[int]:
     """The first few that lead to another process: FIFOs and terminals, sockets, then pipes."""
     ranked = []
     for fd in list(fds)[:256]:
-        link = _link(f"/proc/{pid}/fd/{fd}")
+        link = link_of(f"/proc/{pid}/fd/{fd}")
         if link.startswith(("socket:", "pipe:")):
             ranked.append((1 + link.startswith("pipe:"), -fd))  # An event loop makes its own sockets first.
         elif link.startswith(_TERMINALS) or _is_fifo(f"/proc/{pid}/fd/{fd}"):
@@ -171,9 +171,9 @@ def _opening(pid: int, args: list[int]) -> Wait:
     def is_fifo(path: str) -> bool:
         return _is_fifo(f"/proc/{pid}/root{path}")  # It may have mounts of its own.
 
-    base = _link(f"/proc/{pid}/cwd")
+    base = link_of(f"/proc/{pid}/cwd")
     if args and (name := _memory(pid, args[1], 4096).partition(b"\0")[0]):
-        base = base if args[0] & 0xFFFFFFFF == _AT_FDCWD else _link(f"/proc/{pid}/fd/{args[0]}")
+        base = base if args[0] & 0xFFFFFFFF == _AT_FDCWD else link_of(f"/proc/{pid}/fd/{args[0]}")
         path = os.path.normpath(os.path.join(base, os.fsdecode(name)))
         return Wait(f"opening {'FIFO ' if is_fifo(path) else ''}{path}", (End(path),))
     words = re.split(r"[\0\s<>;'\"]+", read_proc(f"/proc/{pid}/cmdline"))[:200]
@@ -195,7 +195,7 @@ def _lock(pid: int, fd: int | None) -> Wait:
     if fd is None:
         wanted = {row[-3].rpartition(":")[2] for row in rows if row[1] == "->" and row[-4] == str(pid)}
         fd = next((each for each in _fds(pid) if _inode(pid, each) in wanted), None)
-    if fd is None or not (path := _link(f"/proc/{pid}/fd/{fd}")):
+    if fd is None or not (path := link_of(f"/proc/{pid}/fd/{fd}")):
         return Wait("a file lock")
     inode = f":{_inode(pid, fd)}"
     contested = {row[-3] for row in rows if row[1] == "->" and row[-3].endswith(inode)}
@@ -205,7 +205,7 @@ def _lock(pid: int, fd: int | None) -> Wait:
 
 
 def _describe(pid: int, fd: int) -> tuple[str, str]:
-    link = _link(f"/proc/{pid}/fd/{fd}")
+    link = link_of(f"/proc/{pid}/fd/{fd}")
     if link.startswith("socket:["):
         return _socket(pid, link[8:-1])
     if link.startswith(_TERMINALS):
@@ -259,7 +259,7 @@ def holders_of(ends: set[End], first: list[int], timeout: float) -> dict[End, li
         if time.monotonic() > give_up and pid not in first:
             break
         for path in (f"/proc/{pid}/fd/{fd}" for fd in _fds(pid)):
-            if (link := _link(path)) in links:
+            if (link := link_of(path)) in links:
                 with suppress(OSError):
                     access = os.lstat(path).st_mode
                     for end in (end for end in ends if end.link == link and end.access & access):

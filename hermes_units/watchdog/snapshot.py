@@ -71,7 +71,7 @@ class Photograph:
                 self.processes[index] = process._replace(held_by=held_by if wait.ends or wait.holders else None)
 
     def _add_stacks(self) -> None:
-        exes = ((index, os.path.realpath(f"/proc/{each.pid}/exe")) for index, each in enumerate(self.processes))
+        exes = ((index, waits.link_of(f"/proc/{each.pid}/exe")) for index, each in enumerate(self.processes))
         for index in [index for index, exe in exes if "python" in os.path.basename(exe)][:_MOST_STACKS]:
             process = self.processes[index]
             argv = ["py-spy", "dump", "--nonblocking", "--pid", str(process.pid)]
