@@ -74,8 +74,9 @@ def _as_owner_of(path: Path) -> Iterator[None]:
 
 
 def engage(path: Path, reason: str | None) -> bool:
-    """False if it was engaged already; the first reason then stays."""
-    if (found := sentinels.inspect(path)) and not found.kind.startswith(sentinels.UNCHECKED):
+    """False if it was engaged already; the first reason then stays. One that would expire is replaced."""
+    found = sentinels.inspect(path)
+    if found and not found.kind.startswith(sentinels.UNCHECKED) and not found.expires_at:
         return False
     reason = reason[:_LONGEST_REASON] if reason else None
     body = json.dumps({"engaged_at": datetime.now(UTC).isoformat(), "reason": reason}, indent=2).encode() + b"\n"
@@ -94,7 +95,8 @@ def engage(path: Path, reason: str | None) -> bool:
                 files.remove(path)
                 path.touch(0o644)
     except OSError as error:
-        raise Unavailable(f"NOT paused: cannot write {path}: {error.strerror}", "mend that, and pause again") from None
+        state = "held for now, but the pause is not recorded" if sentinels.inspect(path) else "NOT paused"
+        raise Unavailable(f"{state}: cannot write {path}: {error.strerror}", "mend that, and pause again") from None
     _log("Paused", path, reason)
     return True
 

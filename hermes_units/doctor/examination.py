@@ -48,5 +48,5 @@ def _guarded(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Find
         yield from check()
     except Refusal as refusal:
         yield Finding(Severity.ERROR, name, refusal.fact, refusal.remedy)
-    except OSError as error:
+    except (OSError, ImportError) as error:
         yield Finding(Severity.WARNING, name, f"could not be checked: {error}", "mend that, and ask again")

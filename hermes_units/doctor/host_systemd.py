@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterator
 from importlib.util import find_spec
-from pathlib import Path
 
 from hermes_units.backends import choice
 from hermes_units.core import names
@@ -129,8 +128,8 @@ def journal_access() -> Iterator[Finding]:
         yield Finding(Severity.WARNING, "journal", evidence, "start systemd-journald, where the host has it")
         return
     machine = procs.read_proc("/etc/machine-id").strip()
-    volatile = files.names_in(Path("/run/log/journal", machine))
-    if os.path.isdir(f"/var/log/journal/{machine}") and "system.journal" not in volatile:
+    # journald removes its directory in /run once it has moved to the disk.
+    if os.path.isdir(f"/var/log/journal/{machine}") and not os.path.isdir(f"/run/log/journal/{machine}"):
         yield Finding(Severity.OK, "journal", "persistent, in /var/log/journal")
     else:
         remedy = "as root, set Storage=persistent in journald.conf, restart systemd-journald and `journalctl --flush`"

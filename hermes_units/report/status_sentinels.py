@@ -35,6 +35,7 @@ class Candidate(NamedTuple):
             "kind": found and found.kind,
             "reason": found and found.reason,
             "engaged_at": found and found.engaged_at,
+            "expires_at": found and found.expires_at,
         }
 
 

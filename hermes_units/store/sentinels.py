@@ -22,6 +22,7 @@ class Engaged(NamedTuple):
     kind: str
     reason: str | None = None
     engaged_at: str | None = None
+    expires_at: str | None = None  # A later Hermes then removes it. Until it does, it holds.
 
     def __str__(self) -> str:
         return f"{self.path} ({self.kind}; {f'reason: {self.reason}' if self.reason else 'no reason given'})"
@@ -54,10 +55,8 @@ def inspect(path: Path) -> Engaged | None:
         kind, body = _read(path)
     if os.path.islink(path):
         kind = f"symlink to the {kind} {os.path.realpath(path)}"
-    reason, since = (
-        shorten(printable(str(body[key])), 300) if body.get(key) else None for key in ("reason", "engaged_at")
-    )
-    return Engaged(path, kind, reason, since)
+    keys = ("reason", "engaged_at", "expires_at")
+    return Engaged(path, kind, *(shorten(printable(str(body[key])), 300) if body.get(key) else None for key in keys))
 
 
 def _read(path: Path) -> tuple[str, dict[str, object]]:
