@@ -14,6 +14,9 @@ from hermes_units.system.files import open_fifo
 from hermes_units.watchdog.output import Output
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_LOST = Verdict(
+    Outcome.UNKNOWN, "supervision was lost: the watchdog stopped answering; side effects are unknown", "lost"
+)
 
 
 class Inbox:
@@ -28,6 +31,7 @@ class Inbox:
             self._poller.register(fd, select.POLLIN)
         self._watched: set[int] = set()
         self.signalled: int | None = None
+        self._given_up = False
         self.stop: Verdict | None = None
         self.kill_now = False
         self._read_stop()
@@ -61,7 +65,9 @@ class Inbox:
                     with suppress(ValueError, IndexError):
                         self._receive(*line.partition(" ")[::2])
             elif fd == self._signals:
-                self.signalled = next((each for each in procs.read_ready(fd) if each in _STOP_SIGNALS), self.signalled)
+                caught = procs.read_ready(fd)
+                self._given_up = self._given_up or signal.SIGUSR1 in caught
+                self.signalled = next((each for each in caught if each in _STOP_SIGNALS), self.signalled)
                 self._read_stop()
             elif fd == self.bell:
                 os.eventfd_read(fd)
@@ -85,6 +91,8 @@ class Inbox:
 
     def _read_stop(self) -> None:
         self.stop = self.stop or self._runtime.stop_request()
+        if self.signalled and self._given_up and not self.stop:  # That SIGTERM is systemd's, and nobody's request.
+            self.stop = _LOST
         if self.signalled and not self.stop:
             self.stop = Verdict(Outcome.STOPPED, f"the watchdog was sent {signal_name(self.signalled)}", "stop")
         self.kill_now = self._runtime.kill_requested()

@@ -63,7 +63,8 @@ def violations(trial):
     found = [*_clients(trial), *_left_running(trial)]
     summary = summary_of(trial)
     if _may_need_a_later_command(trial, summary):
-        trial.host.cli("wait", "job", cwd="/")
+        if unsettled := [path.name for path in trial.host.root.glob(".live/[!.]*")]:
+            trial.host.cli("wait", *unsettled, cwd="/")
         summary = summary_of(trial)
     found += [*_left_held(trial), *_records(trial, summary)]
     if summary:
@@ -164,7 +165,8 @@ def _truth(trial, summary):
         true = true or (outcome == "unknown" and plan.manner == "scope" and plan.fault.startswith(("client", "logout")))
         # A user's manager moves a process into a scope over the system bus, and does not connect to a new one.
         cut_off = (plan.fault, plan.mode, plan.manner) == ("dbus-restarted", "user", "scope")
-        true = true or (outcome == "not-started" and not notes and cut_off)
+        lost_its_repo = (plan.fault, plan.manner) == ("repo-deleted", "queued")
+        true = true or (outcome == "not-started" and not notes and (cut_off or lost_its_repo))
     elif outcome == "succeeded":
         verified = plan.manner != "verify" or (trial.witness / "verified").exists()
         true = exited == summary["rc"] == 0 and not summary["killed"] and verified

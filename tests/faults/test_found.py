@@ -178,3 +178,13 @@ def test_the_process_backend_outlives_its_runtime_directory(process, command, st
     if command == "wait":
         process.write("go", "")
     assert process.json(command, run_id)["runs"][0]["exit_status"] == status
+
+
+def test_a_watchdog_given_up_just_before_verify_was_stopped_by_nobody(systemd):
+    systemd.configure("watchdog_sec = 5\n")
+    leftover = "(trap 'touch ending' TERM; touch ready; while :; do sleep 0.05; done) & until [ -e ready ]; do :; done"
+    run_id = systemd.detach(leftover, "--verify", "true", "--kill-after", 3)
+    watchdog = systemd.watchdog_pid(run_id)
+    wait_for((systemd.repo / "ending").exists)
+    os.kill(watchdog, signal.SIGSTOP)
+    assert systemd.json("wait", run_id)["runs"][0]["outcome"] == "unknown"

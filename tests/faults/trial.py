@@ -82,7 +82,8 @@ class Trial:
     def dispatch(self):
         plan = self.plan
         flags = ["--name", "job", "--repo", self.host.repo, "--timeout", self.timeout, "--idle", self.idle]
-        flags += ["--kill-after", 0.3 * SLOWER, "--max-concurrent", 1, "--lock-repo"]
+        flags += ["--kill-after", 0.3 * SLOWER]
+        flags += ["--max-concurrent", 1, "--lock-repo"] * (plan.manner != "scope")
         flags += ["--tasks-max", 15] * (plan.worker == "fork-bomb")
         verify = f"sleep 0.05 && : > {self.witness}/verified"
         flags += {"detach": ["--detach"], "scope": ["--scope"], "verify": ["--verify", verify]}.get(plan.manner, [])
