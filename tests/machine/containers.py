@@ -88,7 +88,7 @@ class Container:
         return f"/var/tmp/{file.name}"
 
     def install(self, package):
-        return self.call("apt", "install", "-y", self.receive(package))
+        return self.call("apt", "install", "-y", "--no-install-recommends", self.receive(package))
 
     def json(self, command, *args, **options):
         return json.loads(self.out("hermes-units", command, "--json", *args, **options))
