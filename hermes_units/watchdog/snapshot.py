@@ -22,7 +22,7 @@ class Photograph:
     def __init__(self, members: Callable[[], list[int]], env: Mapping[str, str], masker: Masker) -> None:
         self.began = time.monotonic()
         self.processes: list[Process] = []
-        self.omitted = 0
+        self.total = 0
         self._env, self._masker = env, masker
         self._done = threading.Event()
         with suppress(RuntimeError):  # The host is out of threads.
@@ -35,7 +35,7 @@ class Photograph:
     def _take(self, members: Callable[[], list[int]]) -> None:
         try:
             pids = sorted(members())
-            self.omitted = max(len(pids) - _MOST_PROCESSES, 0)
+            self.total = len(pids)
             for stat in filter(None, map(procs.stat_of, pids[:_MOST_PROCESSES])):
                 command = self._command(stat.pid) or stat.name
                 self.processes.append(Process(stat.pid, stat.ppid, command, stat.state, stat.cpu_s))

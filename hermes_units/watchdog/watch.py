@@ -190,7 +190,9 @@ class Watch:
             photograph.wait(_SNAPSHOT_ALLOWANCE)
             doing, at_s = self._judge.doing, round(time.monotonic() - self._judge.started, 3)
             tool = doing.tool or (self._state.hermes or {}).get("last_tool")
-            self._state.snapshot = Snapshot(at_s, doing.phase, tool, list(photograph.processes), photograph.omitted)
+            # On a busy host the photograph may be unfinished, and what it has not reached still counts.
+            seen, total = list(photograph.processes), photograph.total or len(self._worker.members())
+            self._state.snapshot = Snapshot(at_s, doing.phase, tool, seen, total - len(seen))
         self._verdict, self._state.killed = verdict, True
         self._tracker.decided(verdict)
         self._terminated_at = time.monotonic()
@@ -257,7 +259,8 @@ class Watch:
 
     def _others_at_verdict(self) -> int | None:
         snapshot = self._state.snapshot
-        return len(snapshot.processes) + snapshot.omitted - 1 if snapshot and snapshot.processes else None
+        total = len(snapshot.processes) + snapshot.omitted if snapshot else 0
+        return total - 1 if total else None
 
     def _await_exit_status(self) -> None:
         give_up = time.monotonic() + self._worker.report_limit
