@@ -29,7 +29,8 @@ CAUSES = {
     "oom-killed": ("memory-pressure",),
 }
 # The faults under which a client may refuse its run, or die before it has recorded one.
-REFUSALS = (*_CLIENT_GOES, *_MANAGER_GOES, *_DISK, "power-cut", "repo-deleted", "replace", "stop-and-replace")
+REFUSALS = (*_CLIENT_GOES, *_MANAGER_GOES, *_DISK, "power-cut", "replace", "stop-and-replace")
+REFUSALS += ("repo-deleted", "run-deleted")
 
 
 def processes(trial, *, of_worker=False):
