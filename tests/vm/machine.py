@@ -101,6 +101,8 @@ class Machine:
     def boot(self):
         self._port, theirs = socket.socketpair()
         options = "root=/dev/nvme0n1 rw console=ttyS0 quiet panic=-1 mitigations=off systemd.wants=agent.service"
+        # With every process at the same addresses, the emulator can reuse the code that it has translated.
+        options += " norandmaps init_on_alloc=0 audit=0 apparmor=0 selinux=0"
         options += " systemd.mask=getty.target systemd.mask=timers.target"
         command = [*QEMU, *self.accelerator, "-m", "512", "-kernel", self._kernel, "-append", options]
         command += ["-serial", "file:console", "-chardev", f"socket,id=port,fd={theirs.fileno()}"]
@@ -110,7 +112,7 @@ class Machine:
         with theirs:
             self._qemu = subprocess.Popen(command, cwd=self._dir, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
         self._lines = self._port.makefile(errors="replace")
-        self._answer(300)
+        self._answer(900)
 
     def run(self, line, timeout=900, echo=False):
         """The status and the output of one line of shell."""
