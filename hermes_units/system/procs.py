@@ -11,6 +11,7 @@ from hermes_units.system.files import names_in, wait_until
 
 WATCHDOG, KEEPER = "hermes-watchdog", "hermes-queue"
 _PR_SET_CHILD_SUBREAPER = 36
+_MOST_LOOKS = 10
 
 
 class Stat(NamedTuple):
@@ -70,18 +71,20 @@ def descendants(root: int) -> list[int]:
     """The living ones. Another run's watchdog, and all below it, belongs to that run."""
     seen: set[int] = set()
     # One look can miss a process that forks and exits, so `none` holds only when a look finds nothing new.
-    for _ in range(100):
-        children, found, parents, before = _family(), [], [root], len(seen)
+    for _ in range(_MOST_LOOKS):
+        children, found, parents, before = _family(), [], [root], set(seen)
         while parents:
-            seen.update(pids := children(parents.pop()))
-            for stat in filter(None, map(stat_of, pids)):
-                if stat.name not in (WATCHDOG, KEEPER):
-                    parents.append(stat.pid)
-                    if stat.alive:
-                        found.append(stat.pid)
-        if found or len(seen) == before:
-            break
-    return list(dict.fromkeys(found))
+            for pid in children(parents.pop()):
+                stat = stat_of(pid)
+                if not stat or stat.name not in (WATCHDOG, KEEPER):
+                    seen.add(pid)
+                    parents.append(pid)
+                    if stat and stat.alive:
+                        found.append(pid)
+        if found or seen == before:
+            return list(dict.fromkeys(found))
+    # They come and go faster than we can look. The latest that we saw stands for whichever lives now.
+    return [max(seen - before)]
 
 
 def send(pids: Iterable[int], number: int) -> None:

@@ -56,7 +56,7 @@ class Watch:
             return failure
         while not self._main_ended and not self._verdict:
             self._wait(self._next_wake() - time.monotonic())
-            if not self._main_ended and (verdict := self._due_verdict(self._now)):
+            if not self._main_ended and (verdict := self._due_verdict(self._now)) and not self._has_just_exited():
                 self._intervene(verdict)
         if not self._verdict:
             self._after_exit()
@@ -66,6 +66,10 @@ class Watch:
         if self._state.killed and death.signal == signal.SIGKILL and not self._inbox.kill_now:
             self._state.needed_sigkill = self._settings.kill_after > 0
         return self._verdict or natural_verdict(death, self._inbox.exec_error)
+
+    def _has_just_exited(self) -> bool:
+        """We may have been frozen since the last poll. The next turn then finds out why it ended."""
+        return self._pidfd is not None and bool(select.select([self._pidfd], [], [], 0)[0])
 
     def _start(self) -> Verdict | None:
         began = time.monotonic()

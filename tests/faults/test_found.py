@@ -56,11 +56,12 @@ def test_a_process_that_keeps_forking_and_exiting_is_ended(host):
 
 def test_no_look_at_the_tree_misses_such_a_process():
     looks = f"""
-import os, subprocess
+import os, subprocess, time
 from hermes_units.system import procs
 procs.become_subreaper()
 hopper = subprocess.Popen(["perl", "-e", {HOP!r}], start_new_session=True)
-print(sum(not procs.descendants(os.getpid()) for _ in range(100)))
+until = time.monotonic() + 15  # Well before it stops by itself.
+print(sum(not procs.descendants(os.getpid()) for _ in range(100) if time.monotonic() < until))
 os.killpg(hopper.pid, 9)
 """
     assert subprocess.run([sys.executable, "-c", looks], stdout=subprocess.PIPE, check=True).stdout == b"0\n"
