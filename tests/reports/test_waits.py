@@ -161,4 +161,4 @@ def test_python_stacks_need_py_spy_and_secrets_are_masked(start):
 
 def test_a_large_tree_is_cut_and_a_process_that_has_gone_is_left_out():
     taken = photograph(os.getpid(), *range(2**22, 2**22 + 44))
-    assert ([process.pid for process in taken.processes], taken.omitted) == ([os.getpid()], 5)
+    assert ([process.pid for process in taken.processes], taken.total) == ([os.getpid()], 45)
