@@ -19,6 +19,9 @@ if __name__ == "__main__":
         if os.fork():
             os._exit(0)
     gc.disable()  # Imports make no garbage, and looking for it would slow them by a tenth.
+    from hermes_units.system.imports import load_pathlib
+
+    load_pathlib()
     role = __import__(ROLES[sys.argv[1]], fromlist=["main"])
     gc.freeze()
     gc.enable()

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from hermes_units.backends.worker import Outside, Worker
+from hermes_units.backends.worker import HOUSEKEEPING, Outside, Worker
 from hermes_units.core.outcomes import Exit
 from hermes_units.core.records import Spec
 from hermes_units.store import code
@@ -128,7 +128,7 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
             if control is not None:
                 os.write(control, message.encode() + b"\n")
 
-    deadline, silent_at, result = math.inf, time.monotonic() + max(settings.watchdog_sec, 180), "signal"
+    deadline, silent_at, result = math.inf, time.monotonic() + max(settings.watchdog_sec, HOUSEKEEPING), "signal"
     while True:
         now = time.monotonic()
         ready = select.select([orders, signals], [], [], min(max(min(deadline, silent_at) - now, 0), 3600))[0]

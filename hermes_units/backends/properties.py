@@ -7,9 +7,8 @@ from hermes_units.core import parsers
 from hermes_units.core.errors import Refusal
 from hermes_units.core.quantities import parse_size
 from hermes_units.core.text import nearest
-from hermes_units.system.bus import Property
+from hermes_units.system.bus import INFINITY, Property
 
-INFINITY = 2**64 - 1
 # Each of these, or a setting whose name starts so, would defeat the deadline, the kill, the recording or the summary.
 _BREAKS_THE_PROMISE = (
     *("Kill", "SendSIG", "FinalKill", "Timeout", "Runtime", "Restart", "Standard", "Exec", "Type", "ExitType"),

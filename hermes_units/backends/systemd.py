@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from hermes_units.backends import units
-from hermes_units.backends.properties import INFINITY
 from hermes_units.backends.worker import Outside, Worker
 from hermes_units.core import names
 from hermes_units.core.outcomes import Exit
@@ -35,12 +33,17 @@ class SystemdWorker(Worker):
         self._events: int | None = None
         self._ending = self._failure = ""
         self._asked = False
+        self._seen: dict[str, Any] = {}  # The worker's unit, at our last look.
+        self._fate = ["Unit.LoadState", "Unit.ActiveState", "Service.ExecMainCode", "Service.ExecMainStatus"]
+        self._fate += [f"{self._interface}.{name}" for name in ("Result", "CPUUsageNSec", "MemoryPeak")]
 
     def start(self) -> None:
         notify("READY=1")
         with suppress(bus.BusError):
             bus.library()  # Now, while the worker starts, and while the package is certainly installed.
         if self._step != "worker" and not self._asked:
+            from hermes_units.backends import units
+
             self._asked = True
             try:
                 bus.Manager(self._kind).start_transient(self._unit, units.worker(self._spec, self._step), {})
@@ -80,14 +83,14 @@ class SystemdWorker(Worker):
     def outside(self, patience: float) -> Outside | None:
         with suppress(bus.BusError):
             manager = bus.Manager(self._kind, patience)
-            result = self._read(patience, f"{self._interface}.Result")["Result"]
-            own = manager.read(names.watchdog_unit(self._spec.id), ["Unit.Job", "Unit.ActiveState", "Service.Result"])
+            ours = names.watchdog_unit(self._spec.id), ["Unit.Job", "Unit.ActiveState", "Service.Result"]
+            self._seen, own = manager.read_each((self._unit, self._fate), ours)
             if own["Result"] == "watchdog":
                 return Outside.WATCHDOG_TIMEOUT
             if own["Job"][0] or own["ActiveState"] == "deactivating":
                 stopping = manager.read(None, ["Manager.SystemState"])["SystemState"] == "stopping"
                 return Outside.SHUTDOWN if stopping else Outside.STOP
-            if result == "timeout":
+            if self._seen["Result"] == "timeout":
                 return Outside.DEADLINE
         return None
 
@@ -110,12 +113,11 @@ class SystemdWorker(Worker):
                 self._measured = Exit(oom_kills=kills, memory_peak_bytes=peak or self._measured.memory_peak_bytes)
 
     def collect(self, patience: float = 60) -> Exit:
-        wanted = ["Unit.LoadState", "Unit.ActiveState", "Service.ExecMainCode", "Service.ExecMainStatus"]
-        wanted += [f"{self._interface}.{name}" for name in ("Result", "CPUUsageNSec", "MemoryPeak")]
-        unit: dict[str, Any] = {}
+        unit = self._seen
 
         def settled() -> bool:
-            unit.update(self._read(patience, *wanted))
+            if unit.get("ActiveState") not in _OVER:
+                unit.update(self._read(patience, *self._fate))
             return unit["ActiveState"] in _OVER
 
         with suppress(bus.BusError):
@@ -128,7 +130,7 @@ class SystemdWorker(Worker):
             death = death._replace(code=unit["ExecMainStatus"])
         elif unit["ExecMainCode"]:
             death = death._replace(signal=unit["ExecMainStatus"])
-        cpu, peak = (None if unit[name] in (None, INFINITY) else unit[name] for name in ("CPUUsageNSec", "MemoryPeak"))
+        cpu, peak = (None if unit[name] == bus.INFINITY else unit[name] for name in ("CPUUsageNSec", "MemoryPeak"))
         if death.rc == 128 + signal.SIGKILL and death.oom_kills == 0 and self._missed_oom_kill():
             death = death._replace(oom_kills=1)
         return death._replace(

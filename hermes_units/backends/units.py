@@ -1,15 +1,14 @@
 """The transient units of a run. They hold no user's text: a reload would parse it again, and anybody can read it."""
 
-from hermes_units.backends.properties import INFINITY, parse_property
+from hermes_units.backends.properties import parse_property
+from hermes_units.backends.worker import HOUSEKEEPING
 from hermes_units.core import names
 from hermes_units.core.records import Spec
 from hermes_units.core.settings import Settings
 from hermes_units.store import code
 from hermes_units.store.launch import Runtime
-from hermes_units.system.bus import Property
+from hermes_units.system.bus import INFINITY, Property
 
-# Covers git and the journal before and after the worker; longer steps extend it as they begin.
-HOUSEKEEPING = 180.0
 _SIGUSR1 = 10
 
 

@@ -8,6 +8,9 @@ from enum import Enum, auto
 from hermes_units.core.outcomes import Exit
 from hermes_units.system import procs
 
+# Covers git and the journal before and after the worker; longer steps extend it as they begin.
+HOUSEKEEPING = 180.0
+
 
 class Outside(Enum):
     """Who, other than the watchdog, has begun to end the worker."""

@@ -1,1 +1,5 @@
 """The command line. Only this layer prints or exits."""
+
+import gc
+
+gc.set_threshold(100_000)  # Imports make no garbage, and looking for it would slow them by a tenth.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 
 from hermes_units.cli.console import print_json, print_lines, screen, write
-from hermes_units.cli.options import F, complete_run, json_option, roots_for, with_settings
+from hermes_units.cli.options import PATH, F, complete_run, json_option, roots_for, with_settings
 from hermes_units.core import names
 from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Outcome
@@ -27,7 +27,7 @@ run_argument = click.argument("wanted", metavar="RUN", shell_complete=complete_r
 
 def journal_options(function: F) -> F:
     where = "Read runs from the journal files in this directory, such as /var/log/journal/remote."
-    directory = click.option("--journal-dir", metavar="DIR", type=click.Path(readable=False), help=where)
+    directory = click.option("--journal-dir", metavar="DIR", type=PATH, help=where)
     host = click.option("--host", metavar="HOST", help="Only this host's runs in the journal: its name or machine id.")
     return directory(host(function))
 

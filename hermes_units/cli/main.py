@@ -1,6 +1,5 @@
 """The executables. A command's module is imported only when it is used."""
 
-import gc
 import os
 import sys
 from importlib import import_module
@@ -10,6 +9,7 @@ import click
 
 from hermes_units import __version__
 from hermes_units.core.errors import Refusal
+from hermes_units.system.imports import load_pathlib
 
 COMMANDS = {
     "run": "run.run",
@@ -39,6 +39,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        load_pathlib()
         module, _, name = COMMANDS[cmd_name].partition(".")
         command: click.Command = getattr(import_module(f"hermes_units.cli.{module}"), name)
         return command
@@ -59,8 +60,6 @@ def cli() -> None:
 
 
 def _exit_with(command: click.Command, name: str, **extra: Any) -> NoReturn:
-    gc.freeze()
-    gc.set_threshold(100_000)  # Imports make no garbage, and looking for it would slow them by a tenth.
     # With a standard stream closed, the next file that we open would take its place.
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from hermes_units.cli.console import print_json, write
-from hermes_units.cli.options import json_option, roots_for, with_settings
+from hermes_units.cli.options import PATH, json_option, roots_for, with_settings
 from hermes_units.core.errors import Refusal
 from hermes_units.report import census
 from hermes_units.report.metrics import families
@@ -18,7 +18,7 @@ from hermes_units.system import accounts, files
 
 @with_settings("work_root")
 @click.command()
-@click.option("--output", metavar="FILE", type=click.Path(), help="Replace this file atomically; anybody may read it.")
+@click.option("--output", metavar="FILE", type=PATH, help="Replace this file atomically; anybody may read it.")
 @json_option
 def metrics(output: str | None, as_json: bool, work_root: str | None) -> None:
     """Print metrics in Prometheus's text format. Root's cover every account."""

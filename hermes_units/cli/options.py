@@ -11,6 +11,8 @@ from hermes_units.dispatch import config
 from hermes_units.store.workroot import WorkRoot, visible_roots
 
 F = TypeVar("F", bound=Callable[..., Any])
+# Lets shells complete paths. One for all, since making one searches the disk for translations.
+PATH = click.Path(readable=False)
 
 
 def display(setting: Setting[Any], value: Any) -> str:
@@ -38,10 +40,9 @@ def _help(setting: Setting[Any]) -> str:
 def option_for(setting: Setting[Any]) -> click.Option:
     if setting.metavar == "":
         return click.Option([f"{setting.flag}/--no-{setting.flag[2:]}"], default=None, help=setting.help)
-    paths = {"FILE": click.Path(readable=False), "DIR": click.Path(readable=False), "PATH": click.Path(readable=False)}
     return click.Option(
         [setting.flag],
-        type=paths.get(setting.metavar or "", click.STRING),
+        type=PATH if setting.metavar in ("FILE", "DIR", "PATH") else click.STRING,
         metavar=setting.metavar,
         multiple=isinstance(setting.default, list),
         help=_help(setting),

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from hermes_units.cli.console import screen
-from hermes_units.cli.options import json_option, with_settings
+from hermes_units.cli.options import PATH, json_option, with_settings
 from hermes_units.cli.start import Manner, start
 from hermes_units.core.errors import Refusal
 from hermes_units.core.settings import Settings
@@ -64,7 +64,7 @@ def run(defaults: config.Layer | None, /, **options: Any) -> int:
     "briefs",
     metavar="FILE",
     multiple=True,
-    type=click.Path(),
+    type=PATH,
     help="A brief, or a directory of them.  [repeats]",
 )
 @_manner_options

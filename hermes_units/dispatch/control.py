@@ -127,7 +127,7 @@ def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None 
             poller.register(wake, select.POLLIN)
         # With no watchdog to wait on, the run is queued, starting or being finished, and we look ever less often.
         timeout = min(tick(run) if tick else 3600, 3600 if watchdog is not None else pause)
-        pause = min(pause * 1.3, 0.25)
+        pause = min(pause * 1.1, 0.25)
         if watchdog in dict(poller.poll(timeout * 1000)):
             assert watchdog is not None
             os.close(watchdog)

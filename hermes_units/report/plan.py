@@ -3,13 +3,12 @@
 from typing import Any
 
 from hermes_units.backends import units
-from hermes_units.backends.properties import INFINITY
 from hermes_units.core import names
 from hermes_units.core.quantities import seconds
 from hermes_units.core.text import printable
 from hermes_units.report.layout import command_line
 from hermes_units.store.launch import Launch
-from hermes_units.system.bus import Property
+from hermes_units.system.bus import INFINITY, Property
 
 
 def _as_in_a_unit_file(each: Property) -> tuple[str, str]:

@@ -22,12 +22,12 @@ def _libraries() -> list[Path]:
 
 
 def _fingerprint(python: str, paths: bytes) -> str:
-    stamps = [python, *(f"{library} {library.stat().st_ctime_ns}" for library in _libraries())]
-    for directory, folders, files in os.walk(_PACKAGE):
+    stamps = [python, str(_PACKAGE), *(f"{library} {library.stat().st_ctime_ns}" for library in _libraries())]
+    for _, folders, files, fd in os.fwalk(f"{_PACKAGE}/"):
         folders[:] = [name for name in folders if name != "__pycache__"]
         for name in (name for name in files if name.endswith(".py")):
-            info = os.stat(f"{directory}/{name}")
-            stamps.append(f"{directory}/{name} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}")
+            info = os.stat(name, dir_fd=fd)
+            stamps.append(f"{name} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}")
     data = os.fsencode("\n".join(sorted(stamps))) + paths
     return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
 

@@ -14,6 +14,7 @@ from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import Spec, State
 from hermes_units.core.summary import Summary, summarise, timestamp
+from hermes_units.store import recent
 from hermes_units.store.launch import Launch, Runtime
 from hermes_units.system import accounts, cgroups, files, procs
 
@@ -93,21 +94,27 @@ class Run:
                 files.write_all(fd, record)
                 draft.rename(self.marker)
                 self.runtime.save(launch)
+                recent.note(self.root, self.name, self.id)
                 files.make_private_dirs(self.dir)
                 self.log.touch(0o600)
                 if launch.brief is not None:
                     files.write_atomic(self.dir / "brief", secrets.text(launch.brief).encode(errors="surrogateescape"))
-                files.write_atomic(self.dir / "run.json", record, durable=True)
+                files.write_atomic(self.dir / "run.json", record)
                 self._link()
-                os.fsync(fd)  # After a power cut, the marker is how the run is found and settled.
             except BaseException:
                 files.remove(draft)
                 files.remove_tree(self.dir)
                 self.release()
                 raise
             yield fd
+            self.sync_record()  # Last, while the watchdog starts. It makes sure of this before the worker runs.
         finally:
             os.close(fd)
+
+    def sync_record(self) -> None:
+        """After a power cut, the marker is how the run is found and settled."""
+        for path in (self.dir / "run.json", self.marker):
+            files.sync(path)
 
     def _link(self) -> None:
         folder = self.dir.parent
@@ -164,14 +171,7 @@ class Run:
                 durable = bool(self.spec and self.spec.queued)
                 files.write_json(self.dir / "state.json", data, durable=durable)
                 if durable:
-                    self._sync()
-
-    def _sync(self) -> None:
-        """A file that was synced and then renamed is not yet safe under its new name."""
-        fd = os.open(self.dir, os.O_RDONLY | os.O_DIRECTORY)
-        with suppress(OSError):  # Not every file system can.
-            os.fsync(fd)
-        os.close(fd)
+                    files.sync(self.dir)
 
     def reserve_space(self) -> None:
         with suppress(OSError), open(files.open_regular(self.dir / ".reserve", os.O_WRONLY | os.O_CREAT), "wb") as file:
@@ -196,7 +196,7 @@ class Run:
                 self._link()
             files.write_atomic(self.dir / "summary.env", summary.to_env(), durable=True)
             files.write_atomic(self.dir / "summary.json", data, durable=True)
-            self._sync()
+            files.sync(self.dir)
         except OSError:
             with suppress(OSError):
                 files.write_atomic(self.runtime.path / "summary.json", data)

@@ -119,8 +119,5 @@ def save(root: Path, totals: Totals) -> None:
     """Under the mutex of the file's directory. It is on the disk before any run that it stands for leaves it."""
     path = path_in(root)
     files.write_json(path, codec.dump(totals._replace(generation=totals.generation + 1)), durable=True)
-    fd = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with files.opened_dir(path.parent) as fd:
         os.fsync(fd)
-    finally:
-        os.close(fd)

@@ -1,4 +1,4 @@
-"""A work root: the directory of an account's runs. There is no index; the directories are the record."""
+"""A work root: the directory of an account's runs. The directories are the record."""
 
 import heapq
 import os
@@ -6,6 +6,7 @@ import pwd
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,9 +14,12 @@ from hermes_units.core import names
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.quantities import byte_size
 from hermes_units.core.settings import Settings
-from hermes_units.store import places
+from hermes_units.store import places, recent
 from hermes_units.store.run import Run
 from hermes_units.system import accounts, files
+
+# Below this, a look into each name is cheap, and finds a run that was copied in by hand in its right place too.
+_MANY_NAMES = 500
 
 
 def key_of(path: Path | str) -> str:
@@ -106,7 +110,20 @@ class WorkRoot(NamedTuple):
             )
 
     def runs(self) -> Iterator[Run]:
-        """Newest first, reading no more directories than it must: a name's is never older than its newest run."""
+        """Newest first."""
+        with accounts.acting_as(self.uid):
+            hinted = list(recent.latest(self.path)) if self._has_many_names() else []
+        yield from (Run(self.path, name, run_id, self.uid) for name, run_id in hinted)
+        seen = set(hinted)
+        yield from (run for run in self._scan() if (run.name, run.id) not in seen)
+
+    def _has_many_names(self) -> bool:
+        with suppress(OSError), os.scandir(self.path) as entries:
+            return any(islice(entries, _MANY_NAMES, None))
+        return False
+
+    def _scan(self) -> Iterator[Run]:
+        """Reads no more directories than it must: a name's is never older than its newest run."""
         pending: list[tuple[float, str, str]] = []
         with accounts.acting_as(self.uid), suppress(OSError), files.opened_dir(self.path) as fd:
             for name in os.listdir(fd):

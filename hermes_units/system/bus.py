@@ -18,8 +18,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from hermes_units.system import accounts
+from hermes_units.system.imports import postponed
 
 T = TypeVar("T")
+INFINITY = 2**64 - 1
 _SERVICE = b"org.freedesktop.systemd1"
 _PATH = b"/org/freedesktop/systemd1"
 _END = (-1, None)
@@ -56,7 +58,8 @@ def library() -> Any:
         raise BusError("pystemd is not installed")
     sys.modules["pystemd"] = module_from_spec(spec)
     try:
-        return import_module("pystemd.dbuslib")
+        with postponed("pprint", "pformat"):
+            return import_module("pystemd.dbuslib")
     except ImportError as error:
         raise BusError(f"pystemd cannot be loaded: {error}") from None
     finally:
@@ -132,9 +135,13 @@ class Manager:
 
     def read(self, unit: str | None, names: Sequence[str]) -> dict[str, Any]:
         """Properties, given as `Interface.Name`, of a unit or of the manager. One that it lacks is None."""
-        path = library().path_encode(_PATH + b"/unit", unit.encode()) if unit else _PATH
+        return self.read_each((unit, names))[0]
 
-        def get(bus: Any, interface: str, name: str) -> Any:
+    def read_each(self, *wanted: tuple[str | None, Sequence[str]]) -> list[dict[str, Any]]:
+        """In order, and over one connection, which costs the manager far more than a call does."""
+
+        def get(bus: Any, unit: str | None, interface: str, name: str) -> Any:
+            path = library().path_encode(_PATH + b"/unit", unit.encode()) if unit else _PATH
             args = [_string(f"{_SERVICE.decode()}.{interface}"), _string(name)]
             try:
                 return _decode(bus.call_method(_SERVICE, path, b"org.freedesktop.DBus.Properties", b"Get", args).body)
@@ -143,7 +150,10 @@ class Manager:
                     return None
                 raise
 
-        return self._connected(lambda bus: {name.partition(".")[2]: get(bus, *name.split(".")) for name in names})
+        def get_all(bus: Any) -> list[dict[str, Any]]:
+            return [{name.split(".")[1]: get(bus, unit, *name.split(".")) for name in names} for unit, names in wanted]
+
+        return self._connected(get_all)
 
     def _connected(self, action: Callable[[Any], T]) -> T:
         dbuslib = library()

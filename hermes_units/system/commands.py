@@ -23,7 +23,10 @@ def capture(
     stdin: bytes = b"",
 ) -> Reply:
     """Run a command in its own process group. Raises OSError; TimeoutError once the group has been killed."""
-    import subprocess
+    try:
+        import subprocess
+    except ImportError:
+        raise OSError("Python's library has been removed") from None
 
     pipe = subprocess.PIPE
     process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True)

@@ -75,6 +75,16 @@ def write_atomic(path: Path, data: bytes, *, durable: bool = False, mode: int = 
         raise
 
 
+def sync(path: Path) -> None:
+    """Where the file system can. A file that was synced and then renamed is safe only once its directory is too."""
+    with suppress(OSError):
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+
+
 def write_json(path: Path, value: object, *, durable: bool = False) -> None:
     write_atomic(path, json.dumps(value).encode() + b"\n", durable=durable)
 

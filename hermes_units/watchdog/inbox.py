@@ -75,6 +75,11 @@ class Inbox:
                 ready.append(fd)
         return events, ready
 
+    def stop_now(self) -> Verdict | None:
+        """A request to stop, as of this moment."""
+        self.wait(0)
+        return self.stop
+
     def _receive(self, verb: str, rest: str) -> None:
         words = rest.split()
         if verb == "hello":

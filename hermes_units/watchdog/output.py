@@ -19,7 +19,8 @@ from hermes_units.watchdog.recorder import Recorder
 if TYPE_CHECKING:
     from hermes_units.core.heartbeat import Classifier
 
-_PIPE, _LARGE_PIPE = 1 << 16, 1 << 18
+_PIPE, _LARGE_PIPE = 1 << 16, 1 << 20
+_AT_ONCE = 31
 
 
 class Output:
@@ -30,12 +31,29 @@ class Output:
         self._mirror = Mirror(book, lambda: _live_runs(run))
         self.streams = {open_fifo(run.runtime.path / name): name for name in ("stdout", "stderr")}
         self._classifiers: dict[int, Classifier] = {}
-        self._buffer = memoryview(bytearray(_PIPE))
+        self._buffer = memoryview(bytearray(2 * _PIPE))
         self._enlarged: set[int] = set()
         self.listener: Callable[[bytes, bool], list[Event]] | None = None
 
     def read(self, fd: int, now: float) -> list[Event] | None:
-        """None when the pipe is empty."""
+        """None when the pipe is empty. A flood is read on for a while, since a turn of the loop costs more."""
+        if not (data := self._record(fd, now)):
+            return None
+        events = self._listen(fd, data)
+        if Source.LOG in self._sources:
+            events.append(Progress(Source.LOG))
+        elif Source.OUTPUT in self._sources:
+            events += self._classify(fd, data)
+        for _ in range(_AT_ONCE):
+            if len(data) < _PIPE:
+                break
+            self._enlarge(fd)
+            if not (data := self._record(fd, now)):
+                break
+            events += self._listen(fd, data)
+        return events
+
+    def _record(self, fd: int, now: float) -> memoryview | None:
         try:
             data = self._buffer[: os.readv(fd, [self._buffer])]
         except BlockingIOError:
@@ -45,18 +63,17 @@ class Output:
         if not self._quiet:
             self.client.send(relay.STDERR if name == "stderr" else relay.STDOUT, data)
         self._mirror.feed(name, data, now)
-        events = self.listener(bytes(data), name == "stderr") if self.listener else []
-        if Source.LOG in self._sources:
-            events.append(Progress(Source.LOG))
-        elif Source.OUTPUT in self._sources:
-            events += self._classify(fd, data)
-        # Only for a worker that fills its pipe: an account may hold no more than 64 MiB in pipes.
-        if len(data) >= _PIPE and fd not in self._enlarged:
+        return data
+
+    def _listen(self, fd: int, data: memoryview) -> list[Event]:
+        return self.listener(bytes(data), self.streams[fd] == "stderr") if self.listener else []
+
+    def _enlarge(self, fd: int) -> None:
+        """Only for a worker that fills its pipe: an account may hold no more than 64 MiB in pipes."""
+        if fd not in self._enlarged:
             self._enlarged.add(fd)
-            self._buffer = memoryview(bytearray(_LARGE_PIPE))
             with suppress(OSError):
-                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, 4 * _LARGE_PIPE)
-        return events
+                fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
 
     def _classify(self, fd: int, data: memoryview) -> list[Event]:
         # Its patterns take milliseconds to compile, which need not delay the worker's start.

@@ -89,7 +89,8 @@ class Watch:
                     return self._outside_verdict(5) or Verdict(Outcome.NOT_STARTED, failure)
                 self._worker.start()
         pid, started = self._inbox.hello
-        self._judge = Judge(self._settings, started, self._phase)
+        # We may have been frozen since then, and the next turn excuses that.
+        self._judge, self._now = Judge(self._settings, started, self._phase), started
         try:
             self._pidfd = os.pidfd_open(pid)
             self._inbox.watch(self._pidfd, select.POLLIN)
@@ -218,7 +219,7 @@ class Watch:
         self._state.leftovers_killed = len(leftovers)
         self._tracker.mark("exited" + (f", leaving {plural(len(leftovers), 'process')} to end" if leftovers else ""))
         self._terminated_at = time.monotonic()
-        procs.send(leftovers, signal.SIGTERM)
+        procs.send(self._worker.members() if leftovers else [], signal.SIGTERM)
 
     def _signalled_together(self) -> Verdict | None:
         """A shutdown signals every process of a process-backend run at once, and the worker may go first."""

@@ -1,0 +1,39 @@
+"""Keeps a library from loading a large module of which it uses one function, and that rarely."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
+
+
+@contextmanager
+def postponed(module: str, function: str) -> Iterator[None]:
+    """Within the block, `from MODULE import FUNCTION` gives a function that loads the module when it is called."""
+    if module in sys.modules:
+        yield
+        return
+
+    def other(name: str) -> object:
+        """Another version of the library may want more."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        withdraw()
+        return getattr(import_module(module), name)
+
+    def withdraw() -> None:
+        if sys.modules.get(module) is stand_in:
+            del sys.modules[module]
+
+    stand_in = sys.modules[module] = ModuleType(module)
+    vars(stand_in).update({"__getattr__": other, function: lambda *args, **kw: other(function)(*args, **kw)})  # type: ignore[operator]
+    try:
+        yield
+    finally:
+        withdraw()
+
+
+def load_pathlib() -> None:
+    """Before Python 3.13, more than half of its cost is urllib, which only `as_uri` needs."""
+    with postponed("urllib.parse", "quote_from_bytes"):
+        import_module("pathlib")

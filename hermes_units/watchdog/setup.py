@@ -1,0 +1,123 @@
+"""All that must be in place before the worker may start: pipes, gates, the worktree and a first look at the repo."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hermes_units.backends.worker import HOUSEKEEPING, Worker
+from hermes_units.core.errors import Refusal
+from hermes_units.core.events import Source
+from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.records import Spec, State
+from hermes_units.finish import changes
+from hermes_units.store.launch import Launch
+from hermes_units.store.logbook import Logbook
+from hermes_units.store.run import Run
+from hermes_units.system import files
+from hermes_units.watchdog.inbox import Inbox
+from hermes_units.watchdog.output import Output
+from hermes_units.watchdog.reporter import Reporter
+from hermes_units.watchdog.sources import Files, ProgressFiles, Sampled
+
+if TYPE_CHECKING:
+    from hermes_units.hermes.observer import Observer
+
+
+def _workers(spec: Spec) -> tuple[Worker, Worker]:
+    """For the worker and for --verify. Under --uid we may not ask the system manager for a second unit."""
+    lent = spec.manager == "system" and spec.uid != 0
+    if not spec.manager or (lent and spec.settings.verify):
+        from hermes_units.backends.process import ProcessWorker, Warden
+
+        warden = Warden(spec)
+        verifier = ProcessWorker(warden, "verify")
+        if not spec.manager:
+            return ProcessWorker(warden), verifier
+        verifier.ping("", allowance=float("inf"))  # systemd watches over us.
+    from hermes_units.backends.systemd import SystemdWorker
+
+    return SystemdWorker(spec), verifier if lent and spec.settings.verify else SystemdWorker(spec, "verify")
+
+
+class Setup:
+    def __init__(self, run: Run, launch: Launch, state: State) -> None:
+        self._run, self._state, self._settings = run, state, launch.spec.settings
+        self.worker, self.verifier = _workers(launch.spec)
+        self.reporter = Reporter(run, launch, state)
+        files.make_private_dirs(run.dir)
+        self.output = Output(run, launch.spec, self.reporter.book)
+        self.reporter.client = self.output.client
+        self.inbox = Inbox(run.runtime, self.output)
+        self.sources: list[Sampled] = []
+        self.observer: Observer | None = None
+
+    def allow(self, status: str, extra: float = 0) -> None:
+        """Say that a step begins in which we cannot ping."""
+        self.worker.ping(status, HOUSEKEEPING + extra)
+
+    def start_worker(self) -> Verdict | None:
+        """A verdict says why it was not started."""
+        try:
+            self._pass_gates()
+        except Refusal as refusal:
+            return self.inbox.stop or Verdict(Outcome.NOT_STARTED, str(refusal), "refused")
+        self._run.reserve_space()
+        if self._settings.chat:
+            brief = self.reporter.launch.brief or ""
+            files.write_atomic(self._run.runtime.brief, brief.encode(errors="surrogateescape"))
+        if not self.inbox.stop_now():
+            self._watch_files()
+            self._watch_hermes()
+        if stop := self.inbox.stop_now():  # The first look at the repo may have been slow.
+            return stop
+        self._state.launched = True
+        self.reporter.save(keep=self.reporter.launch.spec.queued)
+        self._run.sync_record()
+        self.worker.start()
+        return None
+
+    def _pass_gates(self) -> None:
+        if self.reporter.launch.spec.queued:
+            self._clear_again()
+        if self._settings.worktree and not self.inbox.stop_now():
+            from hermes_units.gates import worktree
+
+            self.allow("making a worktree", HOUSEKEEPING)
+            worktree.create(self.reporter.launch)
+
+    def _clear_again(self) -> None:
+        from hermes_units.gates import clearance
+        from hermes_units.store import sentinels
+
+        self.allow("checking the gates again", clearance.preflight_limit(self._settings))
+        launch = clearance.clear(self.reporter.launch, cancelled=lambda: bool(self.inbox.stop_now()))
+        self.reporter.launch, self.reporter.book = launch, Logbook(launch.spec, launch.masker())
+        self._run.runtime.save(launch)
+        self._state.warnings = list(launch.warnings)
+        # The queue saw no pause a moment ago. The run has its slot by now, and keeps it.
+        while sentinels.engaged(clearance.sentinels_of(launch)) and not self.inbox.stop:
+            self.allow("held by a pause")
+            self.inbox.wait(1)
+
+    def _watch_files(self) -> None:
+        settings, launch = self._settings, self.reporter.launch
+        try:
+            baseline = changes.record_baseline(launch)
+        except OSError as error:
+            self.reporter.warn(f"changes to files cannot be seen: {error}")
+        else:
+            if Source.FILES in settings.progress:
+                checkout = changes.checkout_of(launch, timeout=min(max(settings.idle, 5), 60))
+                self.sources.append(Sampled(Files(checkout, baseline), settings.poll, lazy=True))
+        if settings.progress_file and Source.PROGRESS_FILE in settings.progress:
+            bases = launch.spec.cwd, launch.spec.origin
+            paths = [Path(base, path) for path in settings.progress_file for base in bases]
+            self.sources.append(Sampled(ProgressFiles(paths), settings.poll))
+
+    def _watch_hermes(self) -> None:
+        if (plan := self.reporter.launch.plan) is not None:
+            from hermes_units.hermes.observer import Observer
+            from hermes_units.hermes.plan import Plan
+
+            self.observer = Observer(Plan(**plan))
+            self.output.listener, self._state.hermes = self.observer.feed, self.observer.report()
+            self.sources.append(Sampled(self.observer.sample, self._settings.poll))

@@ -1,0 +1,99 @@
+"""A run from its worker's start: watch it, judge the result, verify it and finish."""
+
+import time
+from contextlib import suppress
+
+from hermes_units.core.events import Phase, Source
+from hermes_units.core.outcomes import Cause, Outcome, Verdict
+from hermes_units.finish import changes
+from hermes_units.finish.conclude import conclude, stop_children
+from hermes_units.system import files
+from hermes_units.watchdog.setup import Setup
+from hermes_units.watchdog.tracker import Tracker, VerifyTracker
+from hermes_units.watchdog.watch import Watch
+
+
+class Supervisor:
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._allow, self._observer = setup, setup.allow, setup.observer
+        self._reporter, self._inbox, self._output = setup.reporter, setup.inbox, setup.output
+        self._run, self._launch, self._state = setup.reporter.run, setup.reporter.launch, setup.reporter.state
+        self._settings = self._launch.spec.settings
+        self._changes = changes.Changes()
+
+    def supervise(self, refusal: Verdict | None) -> None:
+        """With `refusal`, the worker was not started."""
+        state, output = self._state, self._output
+        state.verdict = refusal or self._work()
+        if refusal:
+            self._reporter.announce(refusal)
+        if output.recorder.problem:
+            self._reporter.warn(output.recorder.problem)
+        if output.client.dropped:
+            self._reporter.warn(f"{output.client.dropped} bytes of output could not be passed on to the client")
+        state.log_skipped_bytes = output.recorder.skipped
+        self._reporter.save()
+        self._allow(f"finishing as {state.verdict.outcome}", 3 * sum(hook["timeout"] for hook in self._settings.hooks))
+        self._reporter.await_hooks()
+        output.recorder.restore()
+        conclude(self._run, self._launch, state, self._changes)
+        self._setup.verifier.close()
+
+    def _work(self) -> Verdict:
+        state, sources, observer = self._state, self._setup.sources, self._observer
+        phase = Phase.STARTING if observer and Source.HERMES in self._settings.progress else Phase.RUNNING
+        tracker = Tracker(self._reporter, observer.report if observer else None)
+        verdict = Watch(self._setup.worker, self._inbox, tracker, self._settings, sources, phase).run()
+        self._output.drain()
+        self._output.listener = None
+        if verdict.outcome is not Outcome.SUCCEEDED:
+            state.verdict = verdict
+        self._end_children()
+        self._allow("counting the changes")
+        if observer:
+            sources[-1].wait(10)
+            for event in observer.sample():
+                tracker.note(event, time.monotonic())
+            state.hermes, state.did_nothing = observer.report(), observer.did_nothing()
+            if verdict.outcome is Outcome.STALLED and state.phase in (Phase.FIRST_CALL, Phase.MODEL):
+                state.hermes.setdefault("cause", Cause.PROVIDER.value)
+        self._changes = changes.measure(self._launch, state.started_at)
+        verdict = self._honestly(verdict)
+        if verdict.outcome is Outcome.SUCCEEDED and self._settings.verify:
+            self._reporter.save()
+            verdict = self._verify()
+        return verdict
+
+    def _end_children(self) -> None:
+        for child in stop_children(self._run):
+            grace = child.spec.settings.kill_after if child.spec else 0
+            self._allow(f"waiting for {child.id}", grace)
+            files.wait_until(lambda child=child: not child.is_alive(), grace + 60)  # type: ignore[misc]
+
+    def _honestly(self, verdict: Verdict) -> Verdict:
+        changed, observer = self._changes.changed, self._observer
+        if verdict.outcome is Outcome.SUCCEEDED:
+            reason = observer.false_success(bool(changed)) if observer else None
+            if self._settings.require_changes and not changed:
+                unsure = "--require-changes could not be checked"
+                reason = reason or (unsure if changed is None else "no file changed, and --require-changes is set")
+            return Verdict(Outcome.INCOMPLETE, reason) if reason else verdict
+        if observer and verdict.outcome in (Outcome.FAILED, Outcome.OOM_KILLED):
+            answered = "it had answered by then" if (self._state.hermes or {}).get("answered") else None
+            return verdict._replace(reason="; ".join(filter(None, (verdict.reason, observer.failure(), answered))))
+        return verdict
+
+    def _verify(self) -> Verdict:
+        if stop := self._inbox.stop_now():
+            self._reporter.announce(stop)
+            return stop
+        self._inbox.next_step()
+        # A test suite may be silent for long, so the idle limit applies only where there is no deadline.
+        settings = self._settings.changed(idle=0.0) if self._settings.timeout else self._settings
+        tracker = VerifyTracker(self._reporter)
+        verdict = Watch(self._setup.verifier, self._inbox, tracker, settings, [], Phase.RUNNING).run()
+        self._output.drain()
+        self._state.verifying = False
+        with suppress(OSError):
+            self._end_children()
+        return tracker.meaning(verdict)
