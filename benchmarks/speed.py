@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 from hermes_units.core import names
+from hermes_units.store import recent
 from hermes_units.store.workroot import key_of
 from tests.harness import IN_TESTBED, Host, install_executables, processes_with, wait_for
 
@@ -162,6 +163,7 @@ def store(make):
             run_id = names.new_id(name_of(number), when := time.time() - 10_000 + number, os.urandom(4))
             shutil.copytree(model, host.root / name_of(number) / run_id)
             os.utime(host.root / name_of(number), (when, when))
+            recent.note(host.root, name_of(number), run_id)
         print(f" {layout}")
         commands = {"--version": [], "list": [], "show": [name_of(5000)], "show ID": [run_id]}
         commands = {label: ["hermes-units", label.split()[0], *args] for label, args in commands.items()}

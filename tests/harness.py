@@ -26,6 +26,14 @@ def install_executables(folder):
     folder.chmod(0o755)
 
 
+def altered_build(bin_dir, folder, module, line):
+    """A copy of the executables, with a line added to one module."""
+    shutil.copytree(bin_dir, folder)
+    with open(folder / "hermes_units" / module, "a") as source:
+        source.write(f"{line}\n")
+    return folder
+
+
 def wait_for(condition, what="a condition", timeout=PATIENCE):
     give_up = time.monotonic() + timeout
     while not (value := condition()):

@@ -1,4 +1,6 @@
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "hermes_units"
@@ -38,3 +40,20 @@ def test_imports_point_one_way():
 def test_the_core_is_pure_and_only_the_cli_knows_click():
     assert [found for found in imports("core") if found[1][0] in IMPURE] == []
     assert [found for layer in LAYERS[:-1] for found in imports(layer) if found[1][0] == "click"] == []
+
+
+def test_a_postponed_module_is_loaded_when_it_is_used():
+    code = """
+import sys
+from hermes_units.system import imports
+imports.load_pathlib()
+from hermes_units.system import bus
+bus.library()
+assert not {"urllib.parse", "pprint", "lxml"} & set(sys.modules)
+import pathlib
+assert pathlib.Path("/a b").as_uri() == "file:///a%20b"
+with imports.postponed("pprint", "pformat"):
+    from pprint import saferepr
+assert saferepr([1]) == "[1]"
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=PACKAGE.parent, check=True)

@@ -3,11 +3,14 @@
 import os
 import pty
 import re
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
+from hermes_units.core import names
+from hermes_units.store import recent
 from tests.harness import is_alive
 
 UNTIL_GO = "echo up; until [ -e go ]; do sleep 0.1; done"
@@ -219,6 +222,38 @@ def test_properties_and_niceness_reach_the_worker(root):
     flags = ["--nice", 7, "--property", "LimitNOFILE=99", "--property", "NoNewPrivileges=yes"]
     assert root.run("nice; ulimit -n; grep NoNewPrivs /proc/self/status", *flags).stdout == "7\n99\nNoNewPrivs:\t1\n"
     assert root.run("nice", "--nice", 5, "--backend", "process").stdout == "5\n"
+
+
+def test_a_cpu_limit_is_a_time_and_infinity_is_never_zero(root):
+    flags = ["--property", "LimitCPU=5m", "--property", "LimitFSIZE=Infinity"]
+    assert root.run("ulimit -t; ulimit -f", *flags).stdout == "300\nunlimited\n"
+
+
+def test_a_sandbox_setting_confines_the_worker_under_either_manager(systemd):
+    result = systemd.run("touch escaped", "--property", f"ReadOnlyPaths={systemd.repo}")
+    assert "Read-only file system" in result.stderr
+    assert not (systemd.repo / "escaped").exists()
+
+
+def test_list_finds_every_run_in_order_among_many_names(root):
+    for number in range(600):
+        (root.root / f"empty-{number}").mkdir(parents=True)
+    ids = [root.json("run", "--name", name, "--", "true")["id"] for name in ("a", "b", "a", "gone", "c")]
+    shutil.rmtree(root.root / "gone")
+    (root.root / ".recent" / ids[0]).unlink()  # As for a run whose link has made way for later ones.
+    assert [run["id"] for run in root.json("list")["runs"]] == [ids[4], ids[2], ids[1], ids[0]]
+    calls = root.call("strace", "-e", "trace=%file", "hermes-units", "list", "--limit", 2).stderr
+    assert ids[4] in calls
+    assert "empty-" not in calls
+
+
+def test_the_links_to_recent_runs_stay_few(tmp_path):
+    ids = [names.new_id("job", 1e9 + number, os.urandom(4)) for number in range(450)]
+    for run_id in ids:
+        (tmp_path / "job" / run_id).mkdir(parents=True)
+        recent.note(tmp_path, "job", run_id)
+    assert [run_id for _, run_id in recent.latest(tmp_path)] == ids[::-1][:100]
+    assert len(os.listdir(tmp_path / ".recent")) <= 200
 
 
 def test_a_scope_keeps_the_callers_limits_and_has_the_same_supervision(systemd):

@@ -118,6 +118,18 @@ def test_bad_input_gets_one_line_with_the_remedy(root, flags, remedy):
     assert_refused(root, root.run("touch ran", *flags), remedy)
 
 
+@pytest.mark.parametrize(
+    ("settings", "remedy"),
+    [
+        (["ProtectHome=yes"], "ProtectHome=read-only"),
+        (["ProtectProc=invisible"], "--uid"),
+        (["PrivateTmp=yes", "PrivateUsers=no"], "leave out PrivateUsers=no"),
+    ],
+)
+def test_a_sandbox_that_a_user_manager_cannot_make_is_refused(user, settings, remedy):
+    assert_refused(user, user.run("touch ran", *(f"--property={each}" for each in settings)), remedy)
+
+
 def test_a_missing_command_and_an_unwritable_work_root_are_refused(user):
     assert_refused(user, user.cli("run", "--name", "job"), "no worker command")
     assert_refused(user, user.run("touch ran", "--work-root", "/usr/share"), "cannot write")

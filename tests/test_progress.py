@@ -2,6 +2,8 @@
 
 import os
 import signal
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -73,6 +75,22 @@ def test_the_ghost_heartbeat_is_a_cache_loop_and_the_journal_folds_it(host):
     mirrored = [entry["MESSAGE"] for entry in journal(f"HERMES_RUN={summary['id']}", "PRIORITY=6")]
     assert len(mirrored) == 2
     assert mirrored[1].startswith(f"[repeated {host.log().count('Still') - 1} more times")
+
+
+@pytest.mark.exclusive
+def test_an_accounts_short_runs_share_one_limit_on_their_copies(user):
+    """journald counts them as one unit, and would drop their finish entries too."""
+    tally = Path(f"/run/user/{user.account.pw_uid}/hermes-units/mirrored")
+    try:
+        ids = [user.json("run", "--", "seq", 990)["id"] for _ in range(10)]
+    finally:
+        tally.unlink()
+    matches = [f"HERMES_RUN={run_id}" for run_id in ids]
+    wait_for(lambda: len(journal(*matches, "HERMES_OUTCOME=succeeded")) == 10)
+    copied = journal(*matches, "HERMES_STREAM=stdout")
+    windows = Counter(int(entry["_SOURCE_REALTIME_TIMESTAMP"]) // 30_000_000 for entry in copied)
+    assert max(windows.values()) in range(1000, 5000)
+    assert len(copied) < 9900
 
 
 def test_a_flood_is_logged_whole_and_the_journal_says_what_it_skipped(host):

@@ -57,7 +57,7 @@ def choose(settings: Settings) -> Choice:
 
 
 def _check_limits(settings: Settings, manager: str) -> None:
-    for limit in units.limits(settings):
+    for limit in units.limits(settings, manager):
         controller = controller_of(limit.name)
         # systemd would accept the limit and do nothing.
         if controller and controller not in cgroups.controllers(cgroups.of_manager(manager, os.geteuid())):

@@ -1,11 +1,12 @@
 """`--property`: the systemd settings that a run may add to its worker's unit."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from hermes_units.core import parsers
 from hermes_units.core.errors import Refusal
-from hermes_units.core.quantities import parse_size
+from hermes_units.core.quantities import parse_duration, parse_size
 from hermes_units.core.text import nearest
 from hermes_units.system.bus import INFINITY, Property
 
@@ -23,7 +24,11 @@ def _boolean(text: str) -> bool:
 
 
 def _amount(text: str) -> int:
-    return INFINITY if text == "infinity" else parse_size(text)
+    return INFINITY if text.strip().lower() == "infinity" else parse_size(text)
+
+
+def _seconds(text: str) -> int:
+    return INFINITY if math.isinf(seconds := parse_duration(text)) else math.ceil(seconds)
 
 
 def _paths(text: str) -> list[str]:
@@ -33,7 +38,8 @@ def _paths(text: str) -> list[str]:
 _KINDS: tuple[tuple[str, Callable[[str], Any], str], ...] = (
     ("t", _amount, "MemoryMin MemoryLow MemoryHigh MemoryMax MemorySwapMax TasksMax"),
     ("t", parsers.integer(1, 10000), "CPUWeight IOWeight"),
-    ("t", _amount, "LimitAS LimitCORE LimitCPU LimitDATA LimitFSIZE LimitMEMLOCK LimitNOFILE LimitNPROC LimitSTACK"),
+    ("t", _amount, "LimitAS LimitCORE LimitDATA LimitFSIZE LimitMEMLOCK LimitNOFILE LimitNPROC LimitSTACK"),
+    ("t", _seconds, "LimitCPU"),
     ("i", parsers.integer(0, 7), "IOSchedulingPriority"),
     (
         "i",
@@ -72,6 +78,22 @@ def parse_property(assignment: str) -> list[Property]:
     return [
         Property(each, signature, value) for each in ([name, f"{name}Soft"] if name.startswith("Limit") else [name])
     ]
+
+
+def for_user_manager(given: list[Property]) -> list[Property]:
+    """Only in a user namespace can it confine a worker. Before systemd 254, it would silently do nothing without."""
+    on = {each.name: each.value for each in given if each.value not in (False, [], "no", "false", "default")}
+    if name := next((name for name in ("ProtectProc", "IPAccounting") if name in on), None):
+        raise Refusal(f"a user manager cannot enforce {name}", "leave it out, or have root start the run with --uid")
+    if on.get("ProtectHome", "read-only") != "read-only":
+        fact = f"ProtectHome={on['ProtectHome']} also hides /run/user, which holds the run's pipes"
+        raise Refusal(fact, "use ProtectHome=read-only or InaccessiblePaths=")
+    needy = [name for name in on if name.startswith(("Private", "Protect")) or name.endswith("Paths")]
+    if not needy or "PrivateUsers" in on:
+        return given
+    if any(each.name == "PrivateUsers" for each in given):
+        raise Refusal(f"under a user manager, {needy[0]} needs PrivateUsers=yes", "leave out PrivateUsers=no")
+    return [*given, Property("PrivateUsers", "b", True)]
 
 
 def controller_of(name: str) -> str | None:

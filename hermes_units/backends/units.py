@@ -1,6 +1,6 @@
 """The transient units of a run. They hold no user's text: a reload would parse it again, and anybody can read it."""
 
-from hermes_units.backends.properties import parse_property
+from hermes_units.backends.properties import for_user_manager, parse_property
 from hermes_units.backends.worker import HOUSEKEEPING
 from hermes_units.core import names
 from hermes_units.core.records import Spec
@@ -33,7 +33,7 @@ def _account(spec: Spec) -> int | None:
     return spec.uid if spec.manager == "system" else None
 
 
-def limits(settings: Settings) -> list[Property]:
+def limits(settings: Settings, manager: str | None) -> list[Property]:
     found = [each for assignment in settings.property for each in parse_property(assignment)]
     if settings.memory_max:
         # Without this, the limit only makes the worker swap.
@@ -43,7 +43,7 @@ def limits(settings: Settings) -> list[Property]:
         found.append(Property("CPUQuotaPerSecUSec", "t", _microseconds(settings.cpu_quota / 100)))
     if settings.tasks_max:
         found.append(Property("TasksMax", "t", settings.tasks_max))
-    return found
+    return for_user_manager(found) if manager == "user" else found
 
 
 def _bounded(spec: Spec, step: str) -> list[Property]:
@@ -55,7 +55,7 @@ def _bounded(spec: Spec, step: str) -> list[Property]:
         Property("RuntimeMaxUSec", "t", _microseconds(settings.timeout) if settings.timeout else INFINITY),
         Property("TimeoutStopUSec", "t", _microseconds(settings.kill_after)),
         Property("KillMode", "s", "control-group"),
-        *limits(settings),
+        *limits(settings, spec.manager),
     ]
 
 
@@ -82,6 +82,9 @@ def watchdog(spec: Spec) -> list[Property]:
     watched = [str(spec.unit), *([names.verify_unit(spec.id)] if settings.verify else [])]
     recover = " ".join(code.command(spec.code, "boot", "recover", directory))
     hooks = sum(hook["timeout"] for hook in settings.hooks)
+    # EXTEND_TIMEOUT_USEC= alone would not do: a daemon-reload forgets it.
+    gates = settings.preflight_limit() if spec.queued and settings.preflight else 0
+    gates += HOUSEKEEPING if settings.worktree else 0
     return [
         *_common(f"hermes-units watchdog {spec.id}", _account(spec)),
         _command("ExecStart", code.command(spec.code, "boot", "watch", directory)),
@@ -96,7 +99,7 @@ def watchdog(spec: Spec) -> list[Property]:
         Property("PartOf", "as", watched),
         Property("WatchdogUSec", "t", _microseconds(settings.watchdog_sec)),
         Property("WatchdogSignal", "i", _SIGUSR1),
-        Property("TimeoutStartUSec", "t", _microseconds(max(settings.watchdog_sec, HOUSEKEEPING))),
+        Property("TimeoutStartUSec", "t", _microseconds(max(settings.watchdog_sec, HOUSEKEEPING) + gates)),
         Property("TimeoutStopUSec", "t", _microseconds(settings.kill_after + HOUSEKEEPING + 3 * hooks)),
         Property("KillMode", "s", "mixed"),
         Property("OOMPolicy", "s", "continue"),

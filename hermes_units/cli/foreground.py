@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.cli.console import screen
-from hermes_units.core.outcomes import Outcome, Verdict, signal_name
+from hermes_units.core.outcomes import interrupted_verdict
 from hermes_units.core.records import Spec
 from hermes_units.core.summary import Summary
 from hermes_units.dispatch import control
@@ -70,11 +70,8 @@ class Foreground:
         now = time.monotonic()
         self._caught += procs.read_ready(self._signals)
         if self._caught and self._asked != (run.id, len(self._caught)):
-            self._asked, first = (run.id, len(self._caught)), self._caught[0]
-            reason = f"the client got {signal_name(first)}"
-            control.request_stop(
-                run, Verdict(Outcome.STOPPED, reason, "stop", status=128 + first), now=self._asked[1] > 1
-            )
+            self._asked = run.id, len(self._caught)
+            control.request_stop(run, interrupted_verdict(self._caught[0]), now=self._asked[1] > 1)
             self._insist_at = now + control.ANSWER_TIME
             if screen.is_live and self._asked[1] == 1:
                 screen.say("stopping; press Ctrl-C again to kill at once")

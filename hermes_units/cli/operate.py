@@ -11,7 +11,7 @@ from hermes_units.cli.console import print_json, print_lines, screen
 from hermes_units.cli.options import complete_run, json_option, roots_for, with_settings
 from hermes_units.core.errors import Refusal
 from hermes_units.core.masking import unmask
-from hermes_units.core.outcomes import Outcome, Verdict, signal_name
+from hermes_units.core.outcomes import Outcome, Verdict, interrupted_verdict
 from hermes_units.core.settings import Settings
 from hermes_units.core.summary import Summary
 from hermes_units.dispatch import control, environment, request
@@ -62,9 +62,7 @@ def await_batch(runs: list[Run], as_json: bool, *, stop_on_signal: bool = False)
         nonlocal pending, drawn
         if signals is not None and (fresh := procs.read_ready(signals)):
             caught.extend(fresh)
-            verdict = Verdict(
-                Outcome.STOPPED, f"the client got {signal_name(caught[0])}", "stop", status=128 + caught[0]
-            )
+            verdict = interrupted_verdict(caught[0])
             control.stop(list(filter(None, map(still_live, pending))), verdict, now=len(caught) > 1)
         if not screen.is_live:
             return 3600

@@ -82,6 +82,10 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
+def interrupted_verdict(number: int) -> Verdict:
+    return Verdict(Outcome.STOPPED, f"the client got {signal_name(number)}", "stop", status=128 + number)
+
+
 def natural_verdict(death: Exit, exec_error: str | None = None) -> Verdict:
     """The verdict on a worker that nobody stopped."""
     if exec_error:

@@ -142,6 +142,9 @@ class Settings:
     def changed(self, **values: Any) -> "Settings":
         return Settings(self.given | values, self.origins, self.for_hermes)
 
+    def preflight_limit(self) -> float:
+        return self.timeout or Settings({}).timeout
+
     def uses_queue(self) -> bool:
         """Only such a run ever waits; a plain one starts whatever the pool's breaker says."""
         asked = (

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from hermes_units.core.errors import Refusal
 from hermes_units.core.masking import find_secrets
-from hermes_units.core.settings import Settings
 from hermes_units.store import sentinels
 from hermes_units.store.launch import Launch, Runtime
 from hermes_units.store.logbook import audit
+from hermes_units.system.commands import bash
 
 _WITHHELD = ("NOTIFY_SOCKET", "INVOCATION_ID", "JOURNAL_STREAM", "HERMES_KANBAN_TASK")
 _WITHHELD_PREFIXES = ("WATCHDOG_", "LISTEN_")
@@ -18,10 +18,6 @@ _WITHHELD_PREFIXES = ("WATCHDOG_", "LISTEN_")
 def child_environment(env: dict[str, str]) -> dict[str, str]:
     """Without what would let a command speak for our unit, or think that it has one of its own."""
     return {k: v for k, v in env.items() if k not in _WITHHELD and not k.startswith(_WITHHELD_PREFIXES)}
-
-
-def preflight_limit(settings: Settings) -> float:
-    return settings.timeout or Settings({}).timeout
 
 
 def with_hermes_secrets(launch: Launch) -> Launch:
@@ -73,10 +69,10 @@ def clear(
         from hermes_units.system import contained
 
         ended = contained.run(
-            contained.bash(settings.preflight),
+            bash(settings.preflight),
             env=child_environment(launch.env),
             cwd=str(repo),
-            timeout=preflight_limit(settings),
+            timeout=settings.preflight_limit(),
             echo=echo,
             cancelled=cancelled,
         )

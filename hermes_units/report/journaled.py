@@ -6,6 +6,7 @@ agree in _MACHINE_ID and _UID, and a summary's own word on its id, name, host an
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ Entry = dict[str, Any]
 
 _OURS = [f"MESSAGE_ID={each}" for each in (START, VERDICT, FINISH)]
 _INDEX = "--output-fields=MESSAGE_ID,HERMES_RUN,HERMES_NAME,_UID,_MACHINE_ID,_HOSTNAME"
+# The only subdirectories that journalctl reads.
+_MACHINE_FOLDER = r"/[0-9a-f]{32}/[^/]+$"
 _PATIENCE = 120
 _AT_ONCE = 200
 # The verdict of a deadline takes a moment to be written and uploaded.
@@ -147,6 +150,7 @@ class Journal:
 
 def _check_directory(directory: str) -> None:
     """journalctl takes a directory that it cannot read for an empty journal."""
+    directory = os.path.normpath(directory)
     remedy = "name a directory of .journal files, such as /var/log/journal/remote"
     try:
         os.listdir(directory)
@@ -155,6 +159,8 @@ def _check_directory(directory: str) -> None:
     top = os.scandir(directory)
     folders = [directory, *(entry.path for entry in top if entry.is_dir() and os.access(entry, os.R_OK))]
     found = [f"{at}/{name}" for at in folders for name in os.listdir(at) if name.endswith((".journal", ".journal~"))]
+    if found and not any(os.path.dirname(path) == directory or re.search(_MACHINE_FOLDER, path) for path in found):
+        raise Refusal(f"the journal files lie below {directory}", f"give --journal-dir {os.path.dirname(found[0])}")
     if found and not any(os.access(path, os.R_OK) for path in found):
         raise Refusal(f"cannot read the journal files in {directory}", "use root, or join the group that owns them")
     if not found and os.listdir(directory):

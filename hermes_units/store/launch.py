@@ -11,6 +11,7 @@ from hermes_units.core import codec
 from hermes_units.core.masking import Masker, find_secrets
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import Spec
+from hermes_units.system.commands import bash
 from hermes_units.system.files import make_private_dirs, read_bytes, read_json, write_atomic, write_json
 
 
@@ -66,7 +67,7 @@ class Runtime:
         settings = launch.spec.settings
         step = {
             "worker": [_encoded(word) for word in launch.argv],
-            "verify": [b"bash", b"-o", b"pipefail", b"-c", _encoded(settings.verify)],
+            "verify": [_encoded(word) for word in bash(settings.verify)],
             "env": {_encoded(name): _encoded(value) for name, value in launch.worker_env.items()},
             "cwd": _encoded(launch.spec.cwd),
             "umask": launch.umask,

@@ -43,7 +43,7 @@ class Logbook:
         self.masker = masker
         self._fields: dict[str, object] = {"HERMES_RUN": spec.id, "HERMES_NAME": spec.name}
         if spec.unit:
-            # Lets `journalctl -u` of the worker's unit show what we say about it.
+            # Lets `journalctl -u` of the worker's unit show what we say about it, except under --uid.
             self._fields["OBJECT_SYSTEMD_UNIT" if spec.manager == "system" else "USER_UNIT"] = spec.unit
 
     def say(self, message: str, priority: int = journal.NOTICE, patience: float = 1, **fields: object) -> bool:

@@ -14,6 +14,10 @@ class Reply(NamedTuple):
     stderr: bytes
 
 
+def bash(script: str) -> list[str]:
+    return ["bash", "-o", "pipefail", "-c", script]
+
+
 def capture(
     argv: Sequence[str],
     *,

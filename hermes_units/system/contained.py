@@ -27,10 +27,6 @@ class Ended(NamedTuple):
     last_line: str
 
 
-def bash(script: str) -> list[str]:
-    return ["bash", "-o", "pipefail", "-c", script]
-
-
 def run(
     argv: Sequence[str],
     *,

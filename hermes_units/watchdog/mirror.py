@@ -1,24 +1,37 @@
-"""The journal's copy of the output: repeats folded, secrets masked, and throttled so that journald drops nothing."""
+"""The journal's copy of the output: repeats folded, secrets masked, and throttled to stay within journald's limit."""
 
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 from hermes_units.core.text import plural, shorten
 from hermes_units.store.logbook import Logbook
 from hermes_units.system import journal
 
-# journald allows 10,000 entries in 30 s, and all of an account's user units share that.
+# journald allows a system unit 10,000 entries in 30 s, and its window can span two of ours.
 _WINDOW = 30.0
 _FOR_ALL_RUNS = 4000
 _FOR_ONE_RUN = 1000
 _LONGEST_LINE = 16384
 
 
+def _is_within_limit(tally: Path) -> bool:
+    """Counts an entry as a byte of a file that the account's runs share. Appending needs no lock."""
+    with suppress(OSError), open(tally, "ab", buffering=0) as file:
+        if os.fstat(file.fileno()).st_mtime // _WINDOW < (time.time() - 0.1) // _WINDOW:
+            file.truncate(0)
+        file.write(b".")
+        return file.tell() <= _FOR_ALL_RUNS
+    return True
+
+
 class Mirror:
-    def __init__(self, book: Logbook, live_runs: Callable[[], int]) -> None:
-        self._book, self._live_runs = book, live_runs
+    def __init__(self, book: Logbook, live_runs: Callable[[], int], tally: Path | None) -> None:
+        """`tally` is for runs that journald counts as one unit, as it does all under a user manager."""
+        self._book, self._live_runs, self._tally = book, live_runs, tally
         self._enabled = os.path.exists(journal.SOCKET)
         self._partial: dict[str, bytes | None] = {}  # None: in a line whose start was skipped.
         self._last = ""
@@ -65,6 +78,9 @@ class Mirror:
             return
         if (len(line) < 1000 and self._repeats_earlier(line, time.time())) or line == self._last:
             self._repeats, self._last = self._repeats + 1, line
+            return
+        if self._tally and not _is_within_limit(self._tally):
+            self._allowance, self._skipped = 0, self._skipped + len(raw) + 1
             return
         self._account_for_rest()
         self._last = line

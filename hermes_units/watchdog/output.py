@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hermes_units.core.events import Event, Progress, Source
@@ -28,7 +29,8 @@ class Output:
         self._quiet, self._sources = spec.settings.quiet, spec.settings.progress
         self.recorder = Recorder(run.log, spec.settings.log_max)
         self.client = relay.Sender(spec)
-        self._mirror = Mirror(book, lambda: _live_runs(run))
+        tally = None if spec.manager == "system" else Path(spec.runtime, "mirrored")
+        self._mirror = Mirror(book, lambda: _live_runs(run), tally)
         self.streams = {open_fifo(run.runtime.path / name): name for name in ("stdout", "stderr")}
         self._classifiers: dict[int, Classifier] = {}
         self._buffer = memoryview(bytearray(2 * _PIPE))

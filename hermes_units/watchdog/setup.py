@@ -88,7 +88,7 @@ class Setup:
         from hermes_units.gates import clearance
         from hermes_units.store import sentinels
 
-        self.allow("checking the gates again", clearance.preflight_limit(self._settings))
+        self.allow("checking the gates again", self._settings.preflight_limit())
         launch = clearance.clear(self.reporter.launch, cancelled=lambda: bool(self.inbox.stop_now()))
         self.reporter.launch, self.reporter.book = launch, Logbook(launch.spec, launch.masker())
         self._run.runtime.save(launch)

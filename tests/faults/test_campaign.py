@@ -1,13 +1,12 @@
 """A short, fixed part of the campaign, and proof that its checker can fail."""
 
-import shutil
-
 import pytest
 
 from tests.faults import plans
 from tests.faults.faults import BY_NAME
 from tests.faults.plans import Plan
 from tests.faults.trial import attempt
+from tests.harness import altered_build
 
 SEED = 4
 FIXED = [plans.plan(SEED, number, with_vm=False) for number in range(len(plans.FAULTS))]
@@ -79,8 +78,6 @@ def test_the_promise_holds(plan, bin_dir):
 @pytest.mark.parametrize("name", BROKEN)
 def test_the_checker_catches_a_build_that(name, bin_dir, make_host):
     module, line, plan, expected = BROKEN[name]
-    build = shutil.copytree(bin_dir, make_host("root").base / "build")
-    with open(build / "hermes_units" / module, "a") as source:
-        source.write(f"{line}\n")
+    build = altered_build(bin_dir, make_host("root").base / "build", module, line)
     violations = attempt(plan, build, patience=5)["violations"]
     assert [each for each in violations if each.startswith(expected)], violations

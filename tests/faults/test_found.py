@@ -8,10 +8,11 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
-from tests.harness import is_alive, processes_with, wait_for
+from tests.harness import altered_build, is_alive, processes_with, wait_for
 
 AWAIT_GO = "echo up; until [ -e go ]; do sleep 0.05; done"
 HOP = '$SIG{TERM} = "IGNORE"; $end = time + 60; while (time < $end) { fork and exit; select $a, $a, $a, 0.001 }'
@@ -24,6 +25,77 @@ def process(make_host):
 
 def warden_pid(run_id):
     return min(set(processes_with("cmdline", run_id)) & set(processes_with("comm", "hermes-warden")))
+
+
+def freeze_in(host, bin_dir, method, when="True"):
+    """Makes the host's watchdogs stop themselves, once, on entering a method of Watch."""
+    hook = f"""
+def _freezing(self, *args):
+    if {when}:
+        Watch.{method} = _original
+        os.kill(os.getpid(), signal.SIGSTOP)
+    return _original(self, *args)
+_original, Watch.{method} = Watch.{method}, _freezing"""
+    host.env["PATH"] = f"{altered_build(bin_dir, host.base / 'build', 'watchdog/watch.py', hook)}:{host.env['PATH']}"
+
+
+def frozen_watchdog(host):
+    pid = host.watchdog_pid(wait_for(lambda: [path.name for path in host.root.glob(".live/[!.]*")])[0])
+    wait_for(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text(), "the watchdog to freeze")
+    return pid
+
+
+def test_a_freeze_before_the_first_look_at_the_worker_is_excused(host, bin_dir):
+    freeze_in(host, bin_dir, "_start")
+    script = "touch ../up; until [ -e ../go ]; do sleep 0.05; done"
+    client = host.spawn("run", "--name", "job", "--idle", 3, "--", "sh", "-c", script)
+    wait_for((host.base / "up").exists)
+    watchdog = frozen_watchdog(host)
+    time.sleep(3.5)  # Past the idle limit.
+    os.kill(watchdog, signal.SIGCONT)
+    time.sleep(0.5)  # Time for a wrong verdict.
+    (host.base / "go").touch()
+    assert client.wait() == 0
+
+
+def test_a_worker_that_exits_between_the_poll_and_the_verdict_has_succeeded(host, bin_dir):
+    freeze_in(host, bin_dir, "_due_verdict", when="args[0] >= self._judge.due")
+    script = "echo $$ > ../pid; until [ -e ../go ]; do sleep 0.05; done"
+    client = host.spawn("run", "--name", "job", "--idle", 1, "--progress", "output", "--", "sh", "-c", script)
+    worker = wait_for(lambda: (host.base / "pid").exists() and (host.base / "pid").read_text().strip())
+    watchdog = frozen_watchdog(host)
+    (host.base / "go").touch()
+    wait_for(lambda: not is_alive(worker))
+    os.kill(watchdog, signal.SIGCONT)
+    assert client.wait() == 0
+
+
+def test_a_stop_during_a_slow_first_look_at_the_repo_starts_no_worker(host):
+    host.write("../slow/git", "#!/bin/sh\ntouch ../looking; until [ -e ../go ]; do sleep 0.05; done; exit 1").chmod(
+        0o755
+    )
+    (host.repo / ".git").mkdir()
+    env = {"PATH": f"{host.base}/slow:{host.env['PATH']}"}
+    client = host.spawn("run", "--name", "job", "--", "touch", "ran", env=env)
+    wait_for((host.base / "looking").exists)
+    stopper = host.spawn("stop", "job")
+    run_id = os.readlink(host.root / "job/latest")
+    wait_for(Path(json.loads((host.root / ".live" / run_id).read_text())["runtime"], "runs", run_id, "stop").exists)
+    (host.base / "go").touch()
+    assert (client.wait(), stopper.wait()) == (143, 0)
+    assert host.summary()["pid"] is None
+    assert not (host.repo / "ran").exists()
+
+
+def test_a_long_preflight_does_not_rest_on_an_extension_that_a_reload_would_forget(systemd):
+    systemd.detach(AWAIT_GO, "--max-concurrent", 1, name="ahead")
+    preflight = "if [ -e go ]; then touch checking; until [ -e end ]; do sleep 0.05; done; fi"
+    run_id = systemd.detach("true", "--max-concurrent", 1, "--timeout", "1h", "--preflight", preflight)
+    systemd.write("go", "")
+    wait_for((systemd.repo / "checking").exists)
+    assert systemd.systemctl("show", "-P", "TimeoutStartUSec", f"hermes-watchdog-{run_id}") == "1h 5min\n"
+    systemd.write("end", "")
+    assert systemd.cli("wait", run_id).returncode == 0
 
 
 def test_a_killed_warden_costs_neither_the_run_nor_its_exit_status(process):

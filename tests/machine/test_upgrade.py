@@ -174,7 +174,8 @@ def test_the_limits_hold_even_after_python_itself_is_removed(machine):
     await_nothing_left(machine)
     for user in ACCOUNTS:
         assert machine.succeeds("test", "-e", "finished", user=user)
-        assert machine.await_summary("ends", user)["outcome"] == "succeeded"
+        for name, outcome in (("ends", "succeeded"), ("stalls", "stalled"), ("late", "timed-out")):
+            assert machine.await_summary(name, user)["outcome"] == outcome
 
 
 def test_a_purge_keeps_the_run_records_and_nothing_else(machine, package):

@@ -168,3 +168,10 @@ def test_plain_browsing_loads_no_journal_code(root, args):
     imported = root.cli(*args, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "hermes_units.report.views" in imported
     assert "journal" not in imported
+
+
+def test_journal_files_in_a_folder_that_journalctl_would_pass_over_are_pointed_out(root):
+    root.write("logs/remote/host.journal", "")
+    result = root.cli("list", "--journal-dir", "logs/")
+    assert result.returncode == 2
+    assert "give --journal-dir logs/remote" in result.stderr

@@ -1,0 +1,44 @@
+"""Names a process's socket, and finds its other end."""
+
+import socket
+import struct
+from contextlib import suppress
+
+from hermes_units.system.procs import read_proc
+
+
+def describe(pid: int, inode: str) -> tuple[str, str]:
+    """In words, and what /proc/*/fd shows for its peer, if that is on this host."""
+    for table in ("tcp", "tcp6", "udp", "udp6"):
+        rows = [line.split() for line in read_proc(f"/proc/{pid}/net/{table}").splitlines()[1:]]
+        for row in (row for row in rows if row[9] == inode):
+            peer = next((other[9] for other in rows if other[1:3] == [row[2], row[1]]), None)
+            where = f"on {_address(row[1])}" if row[2].endswith(":0000") else f"to {_address(row[2])}"
+            return f"{table[:3].upper()} socket {where}", f"socket:[{peer}]" if peer else ""
+    rows = [line.split(maxsplit=7) for line in read_proc(f"/proc/{pid}/net/unix").splitlines()[1:]]
+    paths = {row[6]: "".join(row[7:]) for row in rows if len(row) > 6}
+    if inode not in paths:
+        return f"socket {inode}", ""
+    peer = _unix_peer(int(inode))
+    where = f"on {paths[inode]}" if paths[inode] else f"to {paths[peer]}" if peer and paths.get(peer) else inode
+    return f"Unix socket {where}", f"socket:[{peer}]" if peer else ""
+
+
+def _unix_peer(inode: int) -> str | None:
+    """/proc does not say which Unix sockets are connected; sock_diag(7) does, if the kernel has it."""
+    netlink_sock_diag, by_family, show_peer, peer_attribute, any_value = 4, 20, 4, 2, 0xFFFFFFFF
+    request = struct.pack("BBxxIIIII", socket.AF_UNIX, 0, any_value, inode, show_peer, any_value, any_value)
+    with suppress(OSError, struct.error), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink_sock_diag) as diag:
+        diag.settimeout(0.05)
+        diag.send(struct.pack("IHHII", 16 + len(request), by_family, 1, 0, 0) + request)
+        kind, attribute, peer = struct.unpack_from("4xH28xHI", diag.recv(4096))
+        return str(peer) if (kind, attribute) == (by_family, peer_attribute) and peer else None
+    return None
+
+
+def _address(field: str) -> str:
+    host, port = field.split(":")
+    words = (int(host[at : at + 8], 16) for at in range(0, len(host), 8))
+    raw = b"".join(socket.ntohl(word).to_bytes(4) for word in words)
+    text = socket.inet_ntop(socket.AF_INET if len(raw) == 4 else socket.AF_INET6, raw)
+    return f"{text if len(raw) == 4 else f'[{text}]'}:{int(port, 16)}"
