@@ -11,12 +11,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from hermes_units.core import names
 from hermes_units.store import recent
 from hermes_units.store.workroot import key_of
-from tests.harness import IN_TESTBED, Host, install_executables, processes_with, wait_for
+from tests.harness import IN_TESTBED, Host, install_executables, journal, processes_with, wait_for
 
 MB = 1e6
 FLOOR = [sys.executable, "-c", "import click, pystemd"]
@@ -58,6 +59,31 @@ def startup(make):
     git.init_git()
     (host.home / ".config/hermes-units/config.toml").unlink()
     beside(medians(host, commands, 30), "import click, pystemd")
+
+
+def profile(make):
+    """Where the time of `run -- true` goes, from the run's id and the journal."""
+    host, samples = make("root"), []
+    (host.home / ".config/hermes-units/config.toml").unlink()
+    for _ in range(31):
+        began, run_id, ended = time.time(), host.json("run", "--", "true")["id"], time.time()
+        subprocess.run(["journalctl", "--sync"], check=True)
+        watchdog, ours = (
+            [int(entry["_SOURCE_REALTIME_TIMESTAMP"]) / 1e6 for entry in journal(match)]
+            for match in (f"UNIT={names.watchdog_unit(run_id)}", f"HERMES_RUN={run_id}")
+        )
+        moments = began, names.created_at(run_id), *watchdog[:2], *ours, ended
+        samples.append([later - earlier for earlier, later in pairwise(moments)])
+    stages = (
+        "the client starts Python and reads its options",
+        "it checks and records the run, and systemd starts the watchdog's process",
+        "the watchdog starts Python and gets ready",
+        "systemd starts the exec step, which starts Python",
+        "the watchdog reads the result and writes the summary",
+        "systemd runs ExecStopPost= and removes the units",
+    )
+    for stage, times in zip(stages, zip(*samples[1:], strict=True), strict=True):
+        print(f"  {statistics.median(times) * 1000:3.0f} ms: {stage}")
 
 
 def latency(make):
@@ -107,7 +133,7 @@ def recording(make):
 
 
 def quiet(make):
-    """Over two minutes, once the first minute has passed. The figure includes git."""
+    """From the end of the first minute to just before the idle limit of a Hermes worker. The figure includes git."""
     cases = {"small checkout": make("root"), "checkout of 100,000 files": make("root")}
     cases["small checkout"].init_git()
     large = cases["checkout of 100,000 files"]
@@ -116,7 +142,7 @@ def quiet(make):
         for file in range(100):
             (large.repo / str(folder) / str(file)).write_text("x")
     large.init_git()
-    ids = {label: host.detach("sleep 900", "--idle", 960, "--timeout", 7200) for label, host in cases.items()}
+    ids = {label: host.detach("sleep 2000", "--idle", 960, "--timeout", 7200) for label, host in cases.items()}
 
     def used(label):
         stat = Path("/sys/fs/cgroup/hermes.slice", names.watchdog_unit(ids[label]), "cpu.stat").read_text()
@@ -124,9 +150,9 @@ def quiet(make):
 
     time.sleep(60)
     before = {label: used(label) for label in cases}
-    time.sleep(120)
+    time.sleep(880)
     for label in cases:
-        print(f"  {label}: {(used(label) - before[label]) / 120:.3%} of one core")
+        print(f"  {label}: {(used(label) - before[label]) / 880:.3%} of one core")
 
 
 def scale(make):
@@ -214,7 +240,7 @@ def queue(make):
     )
 
 
-BENCHMARKS = {each.__name__: each for each in (startup, latency, recording, quiet, store, queue, scale)}
+BENCHMARKS = {each.__name__: each for each in (startup, profile, latency, recording, quiet, store, queue, scale)}
 
 
 def main():

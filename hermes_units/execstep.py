@@ -7,7 +7,7 @@ worker, and imports only what is built into the interpreter.
 import _signal  # type: ignore[import-not-found,unused-ignore]
 import errno
 import marshal
-import os
+import posix as os
 import sys
 import time
 import zlib
@@ -22,25 +22,25 @@ def connect(path: str) -> int:
 
 def execute(argv: list[bytes], env: dict[bytes, bytes]) -> None:
     """As a shell does, which also runs a script that has no #! line."""
-    try:
-        os.execvpe(argv[0], argv, env)
-    except OSError as error:
-        if error.errno != errno.ENOEXEC:
-            raise
-        folders = [""] if b"/" in argv[0] else os.get_exec_path(env)  # type: ignore[arg-type]
-        paths = (os.path.join(os.fsencode(folder), argv[0]) for folder in folders)
-        script = next(path for path in paths if os.access(path, os.X_OK))
-        with open(script, "rb") as file:
-            if b"\0" in file.read(80):
-                raise
-        os.execve("/bin/sh", [b"sh", script, *argv[1:]], env)
+    folders = [b""] if b"/" in argv[0] else env.get(b"PATH", b"/bin:/usr/bin").split(b":")
+    failures = []
+    for path in (folder + b"/" + argv[0] if folder else argv[0] for folder in folders):
+        try:
+            os.execve(path, argv, env)
+        except OSError as error:
+            if error.errno == errno.ENOEXEC:
+                with open(path, "rb") as file:
+                    if b"\0" not in file.read(80):
+                        os.execve("/bin/sh", [b"sh", path, *argv[1:]], env)
+            failures.append(error)
+    raise next((each for each in failures if each.errno not in (errno.ENOENT, errno.ENOTDIR)), failures[-1])
 
 
 def main(directory: str, step: str) -> None:
     with open(f"{directory}/launch", "rb") as file:
         launch = marshal.loads(zlib.decompress(file.read()))["exec"]
     control = connect(f"{directory}/control")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
     os.dup2(connect(f"{directory}/{'stdout' if step == 'worker' else 'stderr'}"), 1)
     os.dup2(connect(f"{directory}/stderr"), 2)
     if os.getsid(0) != os.getpid():

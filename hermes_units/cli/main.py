@@ -13,7 +13,7 @@ from hermes_units.system.imports import load_pathlib
 
 COMMANDS = {
     "run": "run.run",
-    "chat": "run.chat",
+    "chat": "chat.chat",
     "list": "browse.list_runs",
     "show": "browse.show",
     "logs": "logs.logs",

@@ -1,25 +1,24 @@
-"""`run`, `chat` and the drop-in."""
+"""`run` and the drop-in."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from hermes_units.cli.console import screen
-from hermes_units.cli.options import PATH, json_option, with_settings
+from hermes_units.cli.options import json_option, with_settings
 from hermes_units.cli.start import Manner, start
 from hermes_units.core.errors import Refusal
 from hermes_units.core.settings import Settings
 from hermes_units.dispatch import config, request, submit
 from hermes_units.dispatch.request import Request
-from hermes_units.system import files, procs
+from hermes_units.system import procs
 
 _COMMAND_FOLLOWS = {"allow_interspersed_args": False}
 
 
-def _manner_options(function: Any) -> Any:
+def manner_options(function: Any) -> Any:
     options = [
         click.option("--job", metavar="FILE|NAME", help="Take options from a job file, or from jobs/NAME.toml."),
         click.option("--detach", is_flag=True, help="Print the id and return once the run has started."),
@@ -35,7 +34,7 @@ def _manner_options(function: Any) -> Any:
 
 @with_settings()
 @click.command(context_settings=_COMMAND_FOLLOWS)
-@_manner_options
+@manner_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- CMD...")
 @click.pass_obj
 def run(defaults: config.Layer | None, /, **options: Any) -> int:
@@ -54,55 +53,10 @@ def run(defaults: config.Layer | None, /, **options: Any) -> int:
     2 refused; 75 paused; 69 if the runner cannot work.
     """
     manner = Manner(**{key: options.pop(key) for key in Manner._fields})
-    return _dispatch([options], manner, defaults)
+    return dispatch([options], manner, defaults)
 
 
-@with_settings(but="brief")
-@click.command()
-@click.option(
-    "--brief",
-    "briefs",
-    metavar="FILE",
-    multiple=True,
-    type=PATH,
-    help="A brief, or a directory of them.  [repeats]",
-)
-@_manner_options
-@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- HERMES_ARGS]")
-def chat(briefs: tuple[str, ...], command: tuple[str, ...], **options: Any) -> int:
-    """Run `hermes chat -Q` on a brief, or on many.
-
-    \b
-    Examples:
-      hermes-units chat --brief fix.md --repo /srv/app -- --max-turns 40
-      hermes-units chat --brief briefs/ --batch night --max-concurrent 4 --worktree --detach
-
-    Each run is named after its brief's file.
-    """
-    manner = Manner(**{key: options.pop(key) for key in Manner._fields})
-    # `--brief *.md` leaves all but the first file in front of the --.
-    after = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
-    split = max(len(command) - after, 0)
-    paths = [path for given in (*briefs, *command[:split]) for path in _briefs_at(Path(given))]
-    options |= {"chat": True, "command": command[split:]}
-    if len(paths) > 1 and (options["name"] or manner.save_job):
-        raise Refusal("--name and --save-job take one brief", "leave them out; each run is named after its file")
-    if twice := {path.stem for path in paths if sum(other.stem == path.stem for other in paths) > 1}:
-        raise Refusal(f"two briefs would give a run the name {min(twice)!r}", "rename one of the files")
-    named = [options | {"brief": str(path), "name": options["name"] or path.stem} for path in paths]
-    return _dispatch(named or [options], manner, None)
-
-
-def _briefs_at(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    names = (name for name in sorted(files.names_in(path)) if name[0] not in ".#" and not name.endswith("~"))
-    if not (found := [path / name for name in names if (path / name).is_file()]):
-        raise Refusal(f"there is no brief in {path}", "put a file for each task in it")
-    return found
-
-
-def _dispatch(flag_sets: list[dict[str, Any]], manner: Manner, defaults: config.Layer | None) -> int:
+def dispatch(flag_sets: list[dict[str, Any]], manner: Manner, defaults: config.Layer | None) -> int:
     try:
         job = config.find_job(manner.job) if manner.job else None
         loaded = [config.load(flags, job, defaults) for flags in flag_sets]

@@ -4,34 +4,22 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-_SECRET_NAME = re.compile(
+_SECRET_NAME = (
     r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK)S?([_0-9]|$)|(^|_)(PASS|PAT|AUTH|DSN|JWT)(_|$)"
     r"|._PWD$|AUTHORIZATION|BEARER"
 )
 _NOT_THE_SECRET = ("_FILE", "_PATH", "_DIR", "_SOCK", "_MODE", "_TYPE", "_METHOD", "_ENABLED")
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
-_PLACEHOLDER = re.compile(r"\[masked:([^\]=]+)\]")
+_URL_PASSWORD = r"://[^/\s:@]*:([^/\s@]+)@"
+_PLACEHOLDER = r"\[masked:([^\]=]+)\]"
 # Shorter values would blank ordinary words and numbers.
 _SHORTEST_SECRET = 6
 _SHORTEST_BRIEF_LINE = 24
 # Programs read these back, and we made or checked them ourselves.
-_STRUCTURAL = frozenset(
-    {"id", "name", "outcome", "phase", "rule", "cause", "backend", "manager", "unit", "host", "boot_id"}
-    | {
-        "log",
-        "repo",
-        "sentinels",
-        "cwd",
-        "tree",
-        "work_root",
-        "runtime",
-        "code",
-        "relay",
-        "parent",
-        "previous",
-        "next_attempt",
-    }
-)
+_STRUCTURAL = {
+    *("id", "name", "outcome", "phase", "rule", "cause", "backend", "manager", "unit", "host", "boot_id", "log"),
+    *("repo", "sentinels", "cwd", "tree", "work_root", "runtime", "code", "relay", "parent", "previous"),
+    "next_attempt",
+}
 
 
 def find_secrets(env: Mapping[str, str], also: Iterable[str] = ()) -> dict[str, str]:
@@ -40,10 +28,10 @@ def find_secrets(env: Mapping[str, str], also: Iterable[str] = ()) -> dict[str, 
     found: dict[str, str] = {}
     for name, value in env.items():
         upper = name.upper()
-        if name in named or (_SECRET_NAME.search(upper) and not upper.endswith(_NOT_THE_SECRET)):
+        if name in named or (re.search(_SECRET_NAME, upper) and not upper.endswith(_NOT_THE_SECRET)):
             # Output is masked a line at a time, so each line of a key file counts too.
             found |= dict.fromkeys(value.splitlines(), f"{name}/part") | {value: name}
-        elif password := _URL_PASSWORD.search(value):
+        elif "://" in value and (password := re.search(_URL_PASSWORD, value)):
             found[password[1]] = f"{name}/part"
             found[value] = name
     return {value: name for value, name in found.items() if len(value.strip()) >= _SHORTEST_SECRET}
@@ -90,7 +78,7 @@ class Masker:
 def unmask(value: Any, env: Mapping[str, str]) -> Any:
     """Put today's secrets back into a stored request. Raises KeyError with a variable that is not set."""
     if isinstance(value, str):
-        return _PLACEHOLDER.sub(lambda match: env[match[1]], value)
+        return re.sub(_PLACEHOLDER, lambda match: env[match[1]], value)
     if isinstance(value, list):
         return [unmask(item, env) for item in value]
     if isinstance(value, dict):

@@ -8,9 +8,9 @@ _ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
 _TO_BASE32 = str.maketrans(_ALPHABET, "0123456789abcdefghijklmnopqrstuv")
 _TIME_DIGITS, _RANDOM_DIGITS = 9, 5
 _ID = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_-]{{0,39}}-[{_ALPHABET}]{{{_TIME_DIGITS + _RANDOM_DIGITS}}}")
-_NOT_SLUG = re.compile(r"[^A-Za-z0-9_]+")
+_NOT_SLUG = r"[^A-Za-z0-9_]+"
 # What else lies in a work root. The default one is also the home of the pause sentinel.
-_RESERVED = re.compile(r"ESTOP|audit\.jsonl([.-].*)?")
+_RESERVED = r"ESTOP|audit\.jsonl([.-].*)?"
 
 
 def check_name(name: str) -> str:
@@ -19,13 +19,13 @@ def check_name(name: str) -> str:
         raise ValueError("use 1 to 200 bytes of printable text")
     if "/" in name or name.startswith("."):
         raise ValueError("use a name that has no / and does not start with a dot")
-    if _RESERVED.fullmatch(name):
+    if re.fullmatch(_RESERVED, name):
         raise ValueError("the work root has a file of that name; choose another")
     return name
 
 
 def slug(name: str) -> str:
-    return _NOT_SLUG.sub("-", name).strip("-_")[:40].rstrip("-") or "run"
+    return re.sub(_NOT_SLUG, "-", name).strip("-_")[:40].rstrip("-") or "run"
 
 
 def _digits(number: int, width: int) -> str:
