@@ -5,10 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hermes_units.core.breaker import Breaker
-from hermes_units.core.events import GhostTurn, Heartbeat, Phase, PhaseChange, Progress, Source, ToolResult, Usage
+from hermes_units.core.events import GhostTurn, Heartbeat, PhaseChange, Progress, ToolResult, Usage
 from hermes_units.core.heartbeat import Classifier
 from hermes_units.core.judge import Judge
 from hermes_units.core.masking import Masker
+from hermes_units.core.phases import Phase, Source
 from hermes_units.core.records import Spec, State
 from hermes_units.core.settings import Settings
 from hermes_units.store.logbook import Logbook

@@ -1,25 +1,8 @@
 """What progress sources tell the judge."""
 
-from enum import StrEnum
 from typing import NamedTuple
 
-
-class Source(StrEnum):
-    OUTPUT = "output"
-    LOG = "log"
-    FILES = "files"
-    PROGRESS_FILE = "progress-file"
-    HERMES = "hermes"
-
-
-class Phase(StrEnum):
-    RUNNING = "running"  # A worker whose inside we do not follow.
-    STARTING = "starting"  # Hermes has not opened a session yet.
-    FIRST_CALL = "first_call"  # It has, and no model call has come back.
-    MODEL = "model"
-    TOOL = "in_tool"
-    ANSWERED = "answered"
-    UNREADABLE = "unreadable"  # Hermes's state cannot be read.
+from hermes_units.core.phases import Phase, Source
 
 
 class Progress(NamedTuple):

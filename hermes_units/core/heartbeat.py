@@ -9,7 +9,8 @@ import re
 from enum import Enum
 from typing import NamedTuple
 
-from hermes_units.core.events import Event, GhostTurn, Heartbeat, Iteration, Progress, Source
+from hermes_units.core.events import Event, GhostTurn, Heartbeat, Iteration, Progress
+from hermes_units.core.phases import Source
 from hermes_units.core.text import strip_escapes
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"

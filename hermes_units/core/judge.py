@@ -2,9 +2,10 @@
 
 import math
 
-from hermes_units.core.events import Event, GhostTurn, Phase, PhaseChange, Progress, Source, ToolResult, Usage
+from hermes_units.core.events import Event, GhostTurn, PhaseChange, Progress, ToolResult, Usage
 from hermes_units.core.loops import Loop, LoopFinder
 from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.phases import Phase, Source
 from hermes_units.core.quantities import seconds
 from hermes_units.core.settings import Settings
 from hermes_units.core.text import shorten

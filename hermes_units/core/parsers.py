@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Callable
 
-from hermes_units.core.events import Source
 from hermes_units.core.names import check_name
+from hermes_units.core.phases import Source
 from hermes_units.core.quantities import parse_duration, parse_size
 
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"

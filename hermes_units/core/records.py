@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 from hermes_units.core import codec
-from hermes_units.core.events import Phase
 from hermes_units.core.hooks import HookResult
 from hermes_units.core.names import worker_unit
 from hermes_units.core.outcomes import Exit, Verdict
+from hermes_units.core.phases import Phase
 from hermes_units.core.settings import Settings
 
 FORMAT = 1

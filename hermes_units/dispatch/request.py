@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hermes_units.backends.choice import choose
 from hermes_units.core import names
 from hermes_units.core.errors import Refusal, Unavailable
-from hermes_units.core.events import Source
+from hermes_units.core.phases import Source
 from hermes_units.core.records import Spec
 from hermes_units.core.settings import DECLARED, Settings
 from hermes_units.dispatch import environment

@@ -3,9 +3,9 @@
 import json
 import os
 import sys
-import threading
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from hermes_units.core.text import printable, shorten, valid_utf8
 from hermes_units.gates.clearance import child_environment
 from hermes_units.store.launch import Launch
 from hermes_units.store.logbook import Logbook
-from hermes_units.system import contained, journal
+from hermes_units.system import contained, journal, threads
 
 # Tells a hook its event, and tells us when a hook is what called us.
 EVENT_VARIABLE = "HERMES_UNITS_EVENT"
@@ -85,9 +85,9 @@ def fire_all(launch: Launch, event: str, body: Mapping[str, Any], outcome: str |
         message = f"The {event} hook {result.name} {'succeeded' if result.ok else 'failed'}: {result.detail}"
         Logbook(launch.spec, masker).say(message, journal.INFO if result.ok else journal.WARNING, HERMES_HOOK=event)
 
-    threads = [threading.Thread(target=notify, args=[number], daemon=True) for number in range(len(hooks))]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    for number, thread in enumerate([threads.start(partial(notify, each)) for each in range(len(hooks))]):
+        if thread:
+            thread.join()
+        else:
+            notify(number)
     return [results[number] for number in sorted(results)]

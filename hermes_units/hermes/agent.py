@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from hermes_units.core.events import Phase, ToolResult
+from hermes_units.core.events import ToolResult
+from hermes_units.core.phases import Phase
 from hermes_units.hermes.rows import Call, Counters, Message, SessionRow
 
 REMEMBERED_CALLS = 256

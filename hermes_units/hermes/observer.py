@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hermes_units.core.events import Event, Notice, Phase, PhaseChange, Progress, Source, ToolResult, Usage
+from hermes_units.core.events import Event, Notice, PhaseChange, Progress, ToolResult, Usage
+from hermes_units.core.phases import Phase, Source
 from hermes_units.core.text import printable
 from hermes_units.hermes.agent import add
 from hermes_units.hermes.agent_log import AgentLog, Logged

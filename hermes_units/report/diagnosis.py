@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hermes_units.core.events import Phase
 from hermes_units.core.outcomes import Cause, Outcome
+from hermes_units.core.phases import Phase
 from hermes_units.core.quantities import byte_size, span
 from hermes_units.core.records import Process
 from hermes_units.core.summary import Summary

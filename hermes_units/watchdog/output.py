@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hermes_units.core.events import Event, Progress, Source
+from hermes_units.core.events import Event, Progress
+from hermes_units.core.phases import Source
 from hermes_units.core.records import Spec
 from hermes_units.store import relay
 from hermes_units.store.logbook import Logbook

@@ -1,7 +1,7 @@
 """What the watchdog tells the world while a run lives: its state, the journal, the client and the hooks."""
 
-import threading
 import time
+from typing import TYPE_CHECKING
 
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import Moment, State
@@ -10,7 +10,10 @@ from hermes_units.store import relay
 from hermes_units.store.launch import Launch
 from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
-from hermes_units.system import journal
+from hermes_units.system import journal, threads
+
+if TYPE_CHECKING:
+    from threading import Thread
 
 _MOST_MOMENTS = 60
 
@@ -20,7 +23,7 @@ class Reporter:
         self.run, self.launch, self.state = run, launch, state
         self.book = Logbook(launch.spec, launch.masker())
         self.client: relay.Sender | None = None
-        self._hooks: list[threading.Thread] = []
+        self._hooks: list[Thread] = []
 
     def save(self, *, keep: bool = False) -> None:
         self.run.save_state(self.state, self.book.masker, keep=keep)
@@ -65,11 +68,10 @@ class Reporter:
             summary = summarise(self.launch.spec, self.state, time.monotonic())
             summary.outcome = outcome or summary.outcome
             body = summary.to_json()
-            thread = threading.Thread(
-                target=lambda: self.state.hooks.extend(fire_all(self.launch, event, body, outcome)), daemon=True
-            )
-            thread.start()
-            self._hooks.append(thread)
+            if thread := threads.start(lambda: self.state.hooks.extend(fire_all(self.launch, event, body, outcome))):
+                self._hooks.append(thread)
+            else:
+                self.warn(f"the {event} hooks were not fired, because the host is out of threads")
 
     def await_hooks(self) -> None:
         for thread in self._hooks:

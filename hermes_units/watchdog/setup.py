@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from hermes_units.backends.worker import HOUSEKEEPING, Worker
 from hermes_units.core.errors import Refusal
-from hermes_units.core.events import Source
 from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.phases import Source
 from hermes_units.core.records import Spec, State
 from hermes_units.finish import changes
 from hermes_units.store.launch import Launch

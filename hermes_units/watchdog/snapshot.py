@@ -4,12 +4,11 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from hermes_units.core.masking import Masker
 from hermes_units.core.records import Process
 from hermes_units.core.text import printable, shorten
-from hermes_units.system import procs, waits
+from hermes_units.system import procs, threads, waits
 from hermes_units.system.commands import capture
 
 _MOST_PROCESSES = 40
@@ -25,8 +24,7 @@ class Photograph:
         self.total = 0
         self._env, self._masker = env, masker
         self._done = threading.Event()
-        with suppress(RuntimeError):  # The host is out of threads.
-            threading.Thread(target=self._take, args=(members,), daemon=True).start()
+        threads.start(lambda: self._take(members))
 
     def wait(self, allowance: float) -> None:
         """One that has had its time already delays nothing."""

@@ -1,13 +1,18 @@
 """Sources of progress that must be sampled. Each sample has a thread, so that a slow one never stops the recording."""
 
 import os
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from hermes_units.core.events import Event, Notice, Progress, Source
+from hermes_units.core.events import Event, Notice, Progress
+from hermes_units.core.phases import Source
+from hermes_units.system import threads
 from hermes_units.system.checkout import Baseline, Checkout, Look, stamp
+
+if TYPE_CHECKING:
+    from threading import Thread
 
 
 class Files:
@@ -54,11 +59,12 @@ class Sampled:
         self.due = time.monotonic() + poll
         self.as_of = 0.0  # When the last finished sample began.
         self._began = 0.0
-        self._thread: threading.Thread | None = None
+        self._thread: Thread | None = None
+        self._busy = False
         self._events: list[Event] | None = None
 
     def begin(self, bell: int) -> None:
-        if self._thread:
+        if self._busy:
             return
 
         def sample() -> None:
@@ -69,18 +75,16 @@ class Sampled:
                 self._events = events
                 os.eventfd_write(bell, 1)
 
-        self._began, self.due = time.monotonic(), float("inf")
-        self._thread = threading.Thread(target=sample, daemon=True)
-        try:
-            self._thread.start()
-        except RuntimeError:  # The host is out of threads.
+        self._began, self.due, self._busy = time.monotonic(), float("inf"), True
+        self._thread = threads.start(sample)
+        if not self._thread:
             sample()
 
     def collect(self) -> list[Event] | None:
         if (events := self._events) is None:
             return None
         now = time.monotonic()
-        self._events, self._thread, self.as_of = None, None, self._began
+        self._events, self._busy, self.as_of = None, False, self._began
         if self._lazy:
             self._interval = self._poll if events else min(self._interval * 2, 12 * self._poll)
         # However large the checkout, looking takes at most 0.5% of the time, and 0.05% while nothing changes.
@@ -89,5 +93,5 @@ class Sampled:
         return events
 
     def wait(self, timeout: float) -> None:
-        if self._thread and self._thread.is_alive():
+        if self._thread:
             self._thread.join(timeout)

@@ -3,8 +3,8 @@
 import time
 from contextlib import suppress
 
-from hermes_units.core.events import Phase, Source
 from hermes_units.core.outcomes import Cause, Outcome, Verdict
+from hermes_units.core.phases import Phase, Source
 from hermes_units.finish import changes
 from hermes_units.finish.conclude import conclude, stop_children
 from hermes_units.system import files

@@ -5,19 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from hermes_units.core.events import (
-    Event,
-    GhostTurn,
-    Heartbeat,
-    Iteration,
-    Notice,
-    PhaseChange,
-    Progress,
-    Source,
-    Usage,
-)
+from hermes_units.core.events import Event, GhostTurn, Heartbeat, Iteration, Notice, PhaseChange, Progress, Usage
 from hermes_units.core.judge import Judge
 from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.phases import Source
 from hermes_units.core.quantities import seconds, span
 from hermes_units.core.records import State
 from hermes_units.core.text import printable, shorten

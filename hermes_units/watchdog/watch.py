@@ -7,23 +7,21 @@ import signal
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from hermes_units.backends.worker import Outside, Worker
-from hermes_units.core.events import Event, Phase, Progress
+from hermes_units.core.events import Event, Progress
 from hermes_units.core.judge import Judge
 from hermes_units.core.outcomes import Outcome, Verdict, natural_verdict
+from hermes_units.core.phases import Phase
 from hermes_units.core.quantities import seconds
 from hermes_units.core.records import Snapshot
 from hermes_units.core.settings import Settings
 from hermes_units.core.text import plural
 from hermes_units.system import procs
 from hermes_units.watchdog.inbox import Inbox
+from hermes_units.watchdog.snapshot import Photograph
 from hermes_units.watchdog.sources import Sampled
 from hermes_units.watchdog.tracker import Tracker
-
-if TYPE_CHECKING:
-    from hermes_units.watchdog.snapshot import Photograph
 
 _UNHEALTHY = (Outcome.STALLED, Outcome.LOOPING)
 _START_LIMIT = 120.0
@@ -183,8 +181,6 @@ class Watch:
 
     def _photograph_now(self, not_before: float) -> None:
         if not self._photograph or self._photograph.began < not_before:
-            from hermes_units.watchdog.snapshot import Photograph
-
             self._photograph = Photograph(self._worker.members, self._tracker.env, self._tracker.masker)
 
     def _intervene(self, verdict: Verdict) -> None:

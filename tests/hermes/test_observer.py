@@ -9,7 +9,8 @@ import tracemalloc
 
 import pytest
 
-from hermes_units.core.events import Notice, Phase, PhaseChange, Progress, Source, ToolResult, Usage
+from hermes_units.core.events import Notice, PhaseChange, Progress, ToolResult, Usage
+from hermes_units.core.phases import Phase, Source
 from hermes_units.hermes.observer import Observer
 from hermes_units.hermes.plan import LATEST, Plan, checksum
 from tests.hermes.stand_ins import State

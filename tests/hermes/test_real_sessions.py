@@ -8,7 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from hermes_units.core.events import Notice, Phase, PhaseChange, ToolResult, Usage
+from hermes_units.core.events import Notice, PhaseChange, ToolResult, Usage
+from hermes_units.core.phases import Phase
 from tests.hermes.homes import chat
 from tests.hermes.scripted_model import HANG, call, delegate, fail, say, script, shell, together
 
