@@ -15,6 +15,7 @@ from hermes_units.system.files import wait_until
 from hermes_units.system.notify import notify
 
 _OVER = ("inactive", "failed")
+_MOMENTS = [f"{name}TimestampMonotonic" for name in ("ActiveEnter", "ActiveExit", "InactiveEnter")]
 _LOGGED_EXIT, _LOGGED_OOM_KILL = "98e322203f7a4ed290d09fe03c09fe15", "fe6faa94e7774663a0da52717891d8ef"
 
 
@@ -36,6 +37,8 @@ class SystemdWorker(Worker):
         self._seen: dict[str, Any] = {}  # The worker's unit, at our last look.
         self._fate = ["Unit.LoadState", "Unit.ActiveState", "Service.ExecMainCode", "Service.ExecMainStatus"]
         self._fate += [f"{self._interface}.{name}" for name in ("Result", "CPUUsageNSec", "MemoryPeak")]
+        if self._interface == "Scope":
+            self._fate += [f"Unit.{name}" for name in _MOMENTS]
 
     def start(self) -> None:
         notify("READY=1")
@@ -90,9 +93,14 @@ class SystemdWorker(Worker):
             if own["Job"][0] or own["ActiveState"] == "deactivating":
                 stopping = manager.read(None, ["Manager.SystemState"])["SystemState"] == "stopping"
                 return Outside.SHUTDOWN if stopping else Outside.STOP
-            if self._seen["Result"] == "timeout":
+            if self._seen["Result"] == "timeout" or self._scope_was_ended_at_its_deadline():
                 return Outside.DEADLINE
         return None
+
+    def _scope_was_ended_at_its_deadline(self) -> bool:
+        """A reload forgets a scope's Result=, but not its times. One that empties by itself is inactive at once."""
+        began, left, over = (self._seen.get(name) or 0 for name in _MOMENTS)
+        return 0 < self._spec.settings.timeout <= (left - began) / 1e6 and left != over
 
     def awaits_report(self) -> bool:
         return self._interface == "Scope" and not self.reported

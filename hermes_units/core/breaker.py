@@ -46,9 +46,6 @@ class Spending(NamedTuple):
     cost_usd: float = 0.0
     tokens: int = 0
 
-    def on(self, day: str) -> "Spending":
-        return self if day == self.day else Spending(day)
-
     def plus(self, cost_usd: float | None, tokens: int) -> "Spending":
         return self._replace(cost_usd=self.cost_usd + (cost_usd or 0), tokens=self.tokens + tokens)
 

@@ -145,6 +145,10 @@ class Settings:
     def preflight_limit(self) -> float:
         return self.timeout or Settings({}).timeout
 
+    def look_limit(self) -> float:
+        """How long one look for progress may take."""
+        return min(max(self.idle, 5), 60)
+
     def uses_queue(self) -> bool:
         """Only such a run ever waits; a plain one starts whatever the pool's breaker says."""
         asked = (

@@ -51,8 +51,7 @@ def _scratch() -> Iterator[Path]:
         try:
             yield Path(name)
         finally:
-            for home in (places.HOST_STATE, places.account_state()):
-                files.remove(home / ".roots" / key_of(Path(name, "runs")))
+            files.remove(places.own_state() / ".roots" / key_of(Path(name, "runs")))
 
 
 @contextmanager

@@ -9,8 +9,10 @@ from hermes_units.core import codec
 from hermes_units.core.masking import Masker
 from hermes_units.store.launch import Launch, Runtime
 from hermes_units.store.run import Run
-from hermes_units.system import files
+from hermes_units.system import files, threads
 from hermes_units.system.checkout import Baseline, Checkout
+
+_PATIENCE = 60.0
 
 
 class Changes(NamedTuple):
@@ -44,6 +46,11 @@ def stored_baseline(launch: Launch) -> Baseline | None:
 
 def measure(launch: Launch, since: float | None) -> Changes:
     """`since` is the wall-clock time of the start."""
+    silent = Changes(problem=f"the changed files could not be counted: {launch.spec.cwd} does not answer")
+    return threads.within(_PATIENCE, lambda: _measure(launch, since), silent)
+
+
+def _measure(launch: Launch, since: float | None) -> Changes:
     if not (baseline := stored_baseline(launch)):
         return Changes()
     checkout = checkout_of(launch, timeout=20)
@@ -61,6 +68,10 @@ def measure(launch: Launch, since: float | None) -> Changes:
 
 
 def save_diff(run: Run, launch: Launch, paths: list[str]) -> str | None:
+    return threads.within(_PATIENCE, lambda: _save_diff(run, launch, paths), None)
+
+
+def _save_diff(run: Run, launch: Launch, paths: list[str]) -> str | None:
     baseline, target = stored_baseline(launch), run.dir / "changes.diff"
     with suppress(OSError):
         if baseline and (patch := checkout_of(launch).diff(baseline, paths, run.dir / ".objects")):

@@ -35,7 +35,7 @@ def fire(hook: Hook, event: str, body: Mapping[str, Any], env: dict[str, str], c
     payload = json.dumps(envelope | fields)
     env = child_environment(env) | {EVENT_VARIABLE: event}
     env.pop("HERMES_UNITS_RUN", None)  # What a hook dispatches is no part of the run that is ending.
-    cwd = cwd if os.access(cwd, os.X_OK) and os.path.isdir(cwd) else "/"
+    cwd = threads.within(5, lambda: cwd if os.access(cwd, os.X_OK) and os.path.isdir(cwd) else "/", "/")
     try:
         # After a reboot, all that is left of a hook is the run's record, in which secrets are masked.
         hook = hook._replace(url=unmask(hook.url, env), command=unmask(hook.command, env))

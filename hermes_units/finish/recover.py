@@ -91,10 +91,9 @@ def _await_worker(run: Run, launch: Launch, state: State) -> None:
 
 def _end_strays(run: Run, state: State, grace: float) -> None:
     """What has fallen to init: the watchdog's git and, if the warden died too, the worker. Both carry the mark."""
-    mark = f"\0HERMES_UNITS_RUN={run.id}\0"
 
     def members() -> list[int]:
-        marked = [pid for pid in procs.all_pids() if mark in "\0" + procs.read_proc(f"/proc/{pid}/environ")]
+        marked = [pid for pid in procs.all_pids() if procs.environment_of(pid).get("HERMES_UNITS_RUN") == run.id]
         if (leader := procs.stat_of(state.pid or 0)) and leader.alive and leader.started == state.pid_started:
             marked.append(leader.pid)
         return list({*marked, *(pid for root in marked for pid in procs.descendants(root))} - {os.getpid()})

@@ -17,6 +17,7 @@ from hermes_units.hermes.plan import Plan
 from hermes_units.hermes.report import describe
 from hermes_units.hermes.sessions import Sessions
 from hermes_units.hermes.state_db import Unreadable
+from hermes_units.system import procs
 from hermes_units.system.files import names_in
 
 _STRICTEST_FIRST = (Phase.FIRST_CALL, Phase.MODEL, Phase.ANSWERED, Phase.TOOL)
@@ -27,6 +28,11 @@ class _Sampled(NamedTuple):
 
     ending: Ending
     report: dict[str, Any]
+
+
+def _runs_a_command(session: str) -> bool:
+    """Hermes hands its session's id to every command that a tool starts."""
+    return any(procs.environment_of(pid).get("HERMES_SESSION_ID") == session for pid in procs.all_pids())
 
 
 class Observer:
@@ -134,11 +140,8 @@ class Observer:
         for agent in self._sessions.agents:
             if agent.just_denied:
                 return True
-            if agent.pending and self._log.about(agent.row.id).judged:
-                from hermes_units.hermes.processes import runs_a_command
-
-                if not runs_a_command(agent.row.id):
-                    return True
+            if agent.pending and self._log.about(agent.row.id).judged and not _runs_a_command(agent.row.id):
+                return True
         return False
 
     def _timeout_dump(self) -> str | None:

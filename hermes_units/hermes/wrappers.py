@@ -8,23 +8,23 @@ from hermes_units.hermes.command import parse_turn
 from hermes_units.hermes.finder import labelled
 from hermes_units.hermes.home import effective_home, profiles
 from hermes_units.hermes.plan import Plan, checksum, resume_target
-from hermes_units.hermes.processes import commands, environment
 from hermes_units.hermes.state_db import StateDb, Unreadable
+from hermes_units.system import procs
 
 
 def behind_wrapper(plan: Plan) -> Plan | None:
     """The plan put right, once the wrapper has started a Hermes: it may have chosen a home, a source or a session."""
-    for process, argv in commands():
-        invocation = parse_turn(argv)
+    for pid in sorted(procs.all_pids()):
+        invocation = parse_turn(argv := procs.argv_of(pid))
         if invocation is None:
             continue
-        env = environment(process)
+        env = procs.environment_of(pid)
         source = env.get("HERMES_SESSION_SOURCE")
         if plan.run_id != env.get("HERMES_UNITS_RUN") and source != plan.source:
             continue
         with suppress(OSError):
             return plan._replace(
-                home=str(effective_home(argv, env, Path(os.readlink(process / "cwd"))).path),
+                home=str(effective_home(argv, env, Path(os.readlink(f"/proc/{pid}/cwd"))).path),
                 tagged=source == plan.source and not invocation.value("--source"),
                 resume=resume_target(invocation),
                 brief_checksum=checksum(invocation.query) if invocation.query else None,

@@ -105,7 +105,6 @@ def _usual_steps(summary: Summary, origin: Origin) -> Iterator[Step]:
 
 
 def _facts(summary: Summary, origin: Origin) -> list[str]:
-    death = summary.signal or (None if summary.rc is None else f"status {summary.rc}")
     limits = ((flag, summary.limits.get(f"{flag.replace('-', '_')}_s")) for flag in ("timeout", "idle", "kill-after"))
     pairs: list[tuple[str, object]] = [
         ("name", summary.name),
@@ -115,7 +114,7 @@ def _facts(summary: Summary, origin: Origin) -> list[str]:
         ("brief", (summary.brief or {}).get("path")),
         ("started", summary.started_at),
         ("limits", ", ".join(f"{flag} {span(limit)}" for flag, limit in limits if limit is not None)),
-        ("exit", death and death + (", after we intervened" if summary.killed else "")),
+        ("exit", views.death(summary)),
         ("used", views.resources(summary)),
         ("hermes", views.hermes_usage(summary)),
         ("retried as", summary.next_attempt),

@@ -64,6 +64,11 @@ def live_line(summary: Summary) -> str:
     return printable(" | ".join(parts))
 
 
+def death(summary: Summary) -> str | None:
+    how = summary.signal or (None if summary.rc is None else f"status {summary.rc}")
+    return how and how + (", after we intervened" if summary.killed else "")
+
+
 def resources(summary: Summary) -> str:
     parts = [
         summary.cpu_s is not None and f"{span(summary.cpu_s)} of CPU",
@@ -96,7 +101,6 @@ def _subagents(children: list[dict[str, Any]], parent: object, depth: int) -> It
 def details(summary: Summary, colour: bool) -> list[str]:
     children = (summary.hermes or {}).get("children")
     children = [child for child in children if isinstance(child, dict)][:100] if isinstance(children, list) else []
-    death = summary.signal or (None if summary.rc is None else f"status {summary.rc}")
     changed = ", ".join(summary.changed_files[:8]) + (", ..." if summary.changed_files[8:] else "")
     pairs: list[tuple[str, object]] = [
         ("id", summary.id),
@@ -105,7 +109,7 @@ def details(summary: Summary, colour: bool) -> list[str]:
         ("reason", summary.reason),
         ("cause", summary.cause),
         ("now", f"{live_line(summary)} | quiet for {_span(summary.quiet_s)}" if summary.live and summary.pid else None),
-        ("exit", death and death + (", after we intervened" if summary.killed else "")),
+        ("exit", death(summary)),
         ("command", command_line(summary.command)),
         ("repo", summary.repo),
         ("worktree", summary.worktree and f"branch {summary.worktree.get('branch')}"),

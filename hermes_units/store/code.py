@@ -3,11 +3,11 @@
 import fcntl
 import os
 import sys
-import zlib
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from hermes_units.store.workroot import key_of
 from hermes_units.system.files import make_private_dirs, remove_tree
 
 _PACKAGE = Path(__file__).parents[1]
@@ -28,8 +28,7 @@ def _fingerprint(python: str, paths: bytes) -> str:
         for name in (name for name in files if name.endswith(".py")):
             info = os.stat(name, dir_fd=fd)
             stamps.append(f"{name} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}")
-    data = os.fsencode("\n".join(sorted(stamps))) + paths
-    return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
+    return key_of("\n".join(sorted(stamps)) + os.fsdecode(paths))
 
 
 def snapshot(runtime: Path) -> Path:

@@ -67,8 +67,7 @@ def clean_root(root: WorkRoot, sweep: Sweep) -> None:
 
 
 def clean_account(sweep: Sweep) -> None:
-    home = places.HOST_STATE if os.geteuid() == 0 else places.account_state()
-    for link in _entries(home / ".roots"):
+    for link in _entries(places.own_state() / ".roots"):
         if _KEY.fullmatch(link.name) and _dangles(link):
             sweep.remove("leftover", link)
     for runtime in _runtimes():

@@ -28,6 +28,11 @@ def account_state() -> Path:
     return accounts.home() / _ACCOUNT_STATE
 
 
+def own_state() -> Path:
+    """For root, the host's."""
+    return HOST_STATE if os.geteuid() == 0 else account_state()
+
+
 def state_of(account: pwd.struct_passwd) -> Path:
     return HOST_STATE if account.pw_uid == 0 else Path(account.pw_dir, _ACCOUNT_STATE)
 

@@ -38,7 +38,7 @@ def ours() -> list[Path]:
 
 def own() -> Path:
     """The one that `pause` writes."""
-    return HOST if os.geteuid() == 0 else places.account_state() / "ESTOP"
+    return places.own_state() / "ESTOP"
 
 
 def inspect(path: Path) -> Engaged | None:

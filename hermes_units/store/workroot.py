@@ -56,7 +56,7 @@ class WorkRoot(NamedTuple):
 
     def _register(self) -> None:
         """So that `list`, and root, find it without being told."""
-        home = places.HOST_STATE if self.uid == 0 else places.account_state()
+        home = places.own_state()
         link = home / ".roots" / key_of(self.path)
         if self.path != home and not os.path.lexists(link):
             with suppress(OSError, Refusal):
@@ -154,7 +154,7 @@ def visible_roots(settings: Settings, *, own_only: bool = False) -> list[WorkRoo
             if own.uid == 0 and not own_only:
                 return [WorkRoot(own.path, pwd.getpwuid(own.path.stat().st_uid).pw_uid)]
         return [own]
-    homes = [WorkRoot(places.HOST_STATE if own.uid == 0 else places.account_state(), own.uid)]
+    homes = [WorkRoot(places.own_state(), own.uid)]
     if own.uid == 0 and not own_only:
         homes += [WorkRoot(places.state_of(account), account.pw_uid) for account in pwd.getpwall() if account.pw_uid]
     roots = {os.path.realpath(own.path): own}

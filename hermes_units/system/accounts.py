@@ -65,7 +65,10 @@ def can_be_root() -> bool:
 
 @contextmanager
 def as_root() -> Iterator[None]:
-    before = os.geteuid()
+    # seteuid waits for every thread, and one of a watchdog's may be stuck on a dead mount.
+    if not (before := os.geteuid()):
+        yield
+        return
     os.seteuid(0)
     try:
         yield

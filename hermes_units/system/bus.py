@@ -121,9 +121,6 @@ class Manager:
     def stop(self, unit: str) -> None:
         self.call("StopUnit", [_string(unit), _string("replace")])
 
-    def kill(self, unit: str, number: int) -> None:
-        self.call("KillUnit", [_string(unit), _string("all"), (ord("i"), number)])
-
     def units(self, pattern: str) -> dict[str, str]:
         """The active state of each loaded unit that matches."""
         rows = self.call("ListUnitsByPatterns", library().apply_signature(b"asas", [[], [pattern.encode()]]))

@@ -41,10 +41,6 @@ def counter(cgroup: Path, file: str, key: str | None = None) -> int | None:
     return None
 
 
-def populated(cgroup: Path) -> bool:
-    return bool(counter(cgroup, "cgroup.events", "populated"))
-
-
 def kill(cgroup: Path) -> None:
     """Needs Linux 5.14 and the right to write there; the caller signals the members too."""
     with suppress(OSError):

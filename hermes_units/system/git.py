@@ -36,9 +36,10 @@ class Git:
     def run(self, *args: str, stdin: bytes = b"", nothing: int = 0, env: Mapping[str, str] | None = None) -> bytes:
         """`nothing` is the exit status by which this command says that it found nothing."""
         # A file monitor is a daemon, which would outlive us.
-        argv = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *args]
+        argv = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", str(self.directory), *args]
         env = {**self.env, "LC_ALL": "C", **(env or {})}
-        reply = capture(argv, timeout=self.timeout, env=env, cwd=self.directory, stdin=stdin)
+        # git enters the directory itself: on a dead mount, Popen's own chdir would block all our threads.
+        reply = capture(argv, timeout=self.timeout, env=env, cwd="/", stdin=stdin)
         if reply.status not in (0, nothing):
             said = reply.stderr.decode(errors="replace").strip().partition("\n")[0]
             raise GitError(said or f"git {args[0]} exited with status {reply.status}")

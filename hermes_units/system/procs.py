@@ -48,6 +48,21 @@ def stat_of(pid: int) -> Stat | None:
     return Stat(pid, name, fields[0], int(fields[1]), int(fields[3]), cpu_s, int(fields[17]), int(fields[19]))
 
 
+def _words(path: str) -> list[str]:
+    text = os.fsdecode(read_proc(path).encode(errors="surrogateescape"))
+    return text.removesuffix("\0").split("\0") if text else []
+
+
+def argv_of(pid: int) -> list[str]:
+    return _words(f"/proc/{pid}/cmdline")
+
+
+def environment_of(pid: int | str) -> dict[str, str]:
+    """Empty for a process that we may not inspect."""
+    entries = (entry.partition("=") for entry in _words(f"/proc/{pid}/environ"))
+    return {name: value for name, equals, value in entries if name and equals}
+
+
 def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
@@ -146,9 +161,7 @@ def read_ready(fd: int) -> bytes:
 
 def original_environment() -> dict[str, str]:
     """As our caller gave it. `os.environ` gains LC_CTYPE when Python starts in the C locale."""
-    raw = read_proc("/proc/self/environ").encode(errors="surrogateescape")
-    entries = (os.fsdecode(entry).partition("=") for entry in raw.split(b"\0"))
-    return {name: value for name, equals, value in entries if name and equals} or dict(os.environ)
+    return environment_of("self") or dict(os.environ)
 
 
 def boot_id() -> str:

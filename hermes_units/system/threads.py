@@ -1,10 +1,12 @@
 """Threads for work that must not hold its caller up."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from threading import Thread
+
+T = TypeVar("T")
 
 
 def start(work: Callable[[], object]) -> "Thread | None":
@@ -17,3 +19,12 @@ def start(work: Callable[[], object]) -> "Thread | None":
     except RuntimeError:
         return None
     return thread
+
+
+def within(limit: float, work: Callable[[], T], otherwise: T) -> T:
+    """For work on the user's files, where a dead mount blocks for ever and no timeout can be set."""
+    results = [otherwise]
+    if not (thread := start(lambda: results.append(work()))):
+        return work()
+    thread.join(limit)
+    return results[-1]

@@ -106,7 +106,7 @@ class Setup:
             self.reporter.warn(f"changes to files cannot be seen: {error}")
         else:
             if Source.FILES in settings.progress:
-                checkout = changes.checkout_of(launch, timeout=min(max(settings.idle, 5), 60))
+                checkout = changes.checkout_of(launch, timeout=settings.look_limit())
                 self.sources.append(Sampled(Files(checkout, baseline), settings.poll, lazy=True))
         if settings.progress_file and Source.PROGRESS_FILE in settings.progress:
             bases = launch.spec.cwd, launch.spec.origin

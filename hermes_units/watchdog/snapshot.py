@@ -46,8 +46,7 @@ class Photograph:
             self._done.set()
 
     def _command(self, pid: int) -> str:
-        words = procs.read_proc(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
-        return shorten(printable(" ".join(self._masker.argv(words))), 200)
+        return shorten(printable(" ".join(self._masker.argv(procs.argv_of(pid))).rstrip()), 200)
 
     def _add_waits(self) -> dict[int, waits.Wait | None]:
         """Apart from the tree, since a look at a file on a dead mount blocks us too."""

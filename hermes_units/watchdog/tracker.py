@@ -3,8 +3,10 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+from hermes_units.core.errors import Refusal
 from hermes_units.core.events import Event, GhostTurn, Heartbeat, Iteration, Notice, PhaseChange, Progress, Usage
 from hermes_units.core.judge import Judge
 from hermes_units.core.outcomes import Outcome, Verdict
@@ -78,7 +80,8 @@ class Tracker:
             self._replied = True
             pool = pool_of(self._reporter.launch.spec)
             if pool.ledger().breaker.probe == self._reporter.run.id:
-                pool.reset_breaker()
+                with suppress(OSError, Refusal):  # The run's end resets it too.
+                    pool.reset_breaker()
         if usage.api_calls and usage.cost_usd is None and (self._settings.max_cost or self._settings.daily_max_cost):
             limit = "--max-cost" if self._settings.max_cost else "daily_max_cost"
             self.warn(f"{limit} cannot be enforced, because the model has no known price; limit tokens instead")

@@ -163,8 +163,12 @@ class Watch:
         for source in self._sources:
             if source in stale or now >= source.due:
                 source.begin(self._inbox.bell)
-        if not verdict or (stale and verdict.outcome in _UNHEALTHY):
+        if not verdict:
             return None
+        if stale and verdict.outcome in _UNHEALTHY:
+            if now < (self._asked_at or now) + self._settings.look_limit() * 2:
+                return None
+            self._tracker.warn("a source of progress did not answer; is a file system hung?")
         return self._outside_verdict(0.05) or verdict
 
     def _outside_verdict(self, patience: float) -> Verdict | None:

@@ -1,13 +1,16 @@
 """Each kind of fault that has broken the promise, at the one moment that matters."""
 
+import ctypes
 import fcntl
 import json
 import os
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -261,3 +264,38 @@ def test_a_watchdog_given_up_just_before_verify_was_stopped_by_nobody(systemd):
     wait_for((systemd.repo / "ending").exists)
     os.kill(watchdog, signal.SIGSTOP)
     assert systemd.json("wait", run_id)["runs"][0]["outcome"] == "unknown"
+
+
+@pytest.mark.exclusive
+def test_a_scopes_deadline_is_known_after_a_reload(systemd):
+    client = systemd.spawn(
+        "run", "--scope", "--name", "job", "--timeout", 3, "--", "sh", "-c", "echo $$; exec sleep 300"
+    )
+    watchdog = systemd.watchdog_pid(systemd.await_output("\n"))
+    os.kill(watchdog, signal.SIGSTOP)
+    wait_for(lambda: not is_alive(int(systemd.log())))
+    systemd.systemctl("daemon-reload")
+    os.kill(watchdog, signal.SIGCONT)
+    assert client.wait() == 124
+
+
+@pytest.mark.exclusive
+def test_a_repo_on_a_dead_mount_still_gets_its_verdict_its_summary_and_its_hook(root, process):
+    """A FUSE mount that nobody serves blocks every access, as one does whose server has gone."""
+    if not os.path.exists("/dev/fuse"):
+        os.mknod("/dev/fuse", stat.S_IFCHR, os.makedev(10, 229))
+    with ExitStack() as stack:
+        for host in (root, process):
+            host.init_git()
+            host.configure(f'[[hooks]]\ncommand = ["touch", "{host.base}/told"]\n')
+            host.detach(f"cd ..; {AWAIT_GO}; cat repo/hello.txt", "--idle", 5, "--progress-file", "mark")
+            device = stack.enter_context(open("/dev/fuse", "r+b", buffering=0)).fileno()
+            options = f"fd={device},rootmode=40000,user_id=0,group_id=0".encode()
+            assert ctypes.CDLL(None).mount(b"dead", bytes(host.repo), b"fuse", 0, options) == 0
+            stack.callback(subprocess.run, ["umount", "--lazy", "--no-canonicalize", host.repo], check=True)
+            (host.base / "go").touch()
+        for host in (root, process):
+            assert host.cli("wait", "job", cwd="/").returncode == 124
+            assert host.summary()["outcome"] == "stalled"
+            assert "does not answer" in host.summary()["warnings"][-1]
+            assert (host.base / "told").exists()
