@@ -87,18 +87,16 @@ class ProcessWorker(Worker):
 
     def ping(self, status: str, allowance: float | None = None) -> None:
         self._warden.order(f"ping {allowance or 0}")
-        if not self._warden.alive:
-            return
-        with suppress(ChildProcessError):  # Only orphans of our helpers, which nobody else would reap.
-            child = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            if child and child.si_pid != self._warden.pid and os.getsid(child.si_pid) != child.si_pid:
-                os.waitpid(child.si_pid, os.WNOHANG)
+        procs.reap_strays(but=self._warden.pid)
 
     def members(self) -> list[int]:
         return procs.descendants(self._warden.pid if self._warden.alive else os.getpid())
 
     def terminate(self, *, unhealthy: bool) -> None:
         procs.send(self.members(), signal.SIGTERM)
+
+    def kill(self) -> None:
+        procs.kill_with_groups(self.members())
 
     def outside(self, patience: float) -> Outside | None:
         return None

@@ -10,7 +10,7 @@ from hermes_units.backends.worker import Outside, Worker
 from hermes_units.core import names
 from hermes_units.core.outcomes import Exit
 from hermes_units.core.records import Spec
-from hermes_units.system import bus, cgroups, journal
+from hermes_units.system import bus, cgroups, journal, procs
 from hermes_units.system.files import wait_until
 from hermes_units.system.notify import notify
 
@@ -81,7 +81,7 @@ class SystemdWorker(Worker):
 
     def kill(self) -> None:
         cgroups.kill(self._cgroup)
-        super().kill()
+        procs.send(self.members(), signal.SIGKILL)
 
     def outside(self, patience: float) -> Outside | None:
         with suppress(bus.BusError):

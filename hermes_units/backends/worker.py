@@ -1,12 +1,10 @@
 """What the watchdog needs from a backend."""
 
-import signal
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import Enum, auto
 
 from hermes_units.core.outcomes import Exit
-from hermes_units.system import procs
 
 # Covers git and the journal before and after the worker; longer steps extend it as they begin.
 HOUSEKEEPING = 180.0
@@ -55,8 +53,8 @@ class Worker(ABC):
     def collect(self) -> Exit:
         """Once the tree is empty."""
 
-    def kill(self) -> None:
-        procs.send(self.members(), signal.SIGKILL)
+    @abstractmethod
+    def kill(self) -> None: ...
 
     def remind(self) -> None:  # noqa: B027
         """Repeat a `terminate` that may have been lost."""

@@ -89,7 +89,7 @@ def descendants(root: int) -> list[int]:
     for _ in range(_MOST_LOOKS):
         children, found, parents, before = _family(), [], [root], set(seen)
         while parents:
-            for pid in children(parents.pop()):
+            for pid in (pid for pid in children(parents.pop()) if pid not in before):
                 stat = stat_of(pid)
                 if not stat or stat.name not in (WATCHDOG, KEEPER):
                     seen.add(pid)
@@ -110,11 +110,28 @@ def send(pids: Iterable[int], number: int) -> None:
                 os.kill(pid, signal.SIGCONT)  # A stopped process cannot handle the signal.
 
 
+def kill_with_groups(pids: Iterable[int]) -> None:
+    """A process can fork and exit faster than we can chase it, but no fork outruns a signal to its group."""
+    for pid in pids:
+        with suppress(OSError):
+            if os.getsid(pid) != os.getsid(0) and (group := os.getpgid(pid)) > 1:
+                os.killpg(group, signal.SIGKILL)
+        send([pid], signal.SIGKILL)
+
+
+def reap_strays(but: int) -> None:
+    """The dead that have fallen to a subreaper. Whoever started a session's leader waits for it."""
+    for stat in filter(None, map(stat_of, _family()(os.getpid()))):
+        if not stat.alive and stat.pid not in (but, stat.session):
+            with suppress(ChildProcessError):
+                os.waitpid(stat.pid, os.WNOHANG)
+
+
 def end_all(members: Callable[[], list[int]], grace: float) -> None:
     """SIGTERM, then SIGKILL until none is left."""
 
     def kill_all() -> bool:
-        send(left := members(), signal.SIGKILL)
+        kill_with_groups(left := members())
         return not left
 
     if tree := members():

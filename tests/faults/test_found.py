@@ -129,6 +129,16 @@ def test_a_process_that_keeps_forking_and_exiting_is_ended(host):
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
+def test_it_is_ended_too_when_no_warden_reaps_what_it_leaves(process):
+    run_id = process.detach(f"{AWAIT_GO}; flock -F held perl -e '{HOP}'; sleep 3", "--kill-after", 0.2)
+    os.kill(warden_pid(run_id), signal.SIGKILL)
+    process.write("go", "")
+    assert process.cli("wait", run_id).returncode == 0
+    assert process.summary()["warnings"] == []
+    with open(process.repo / "held") as held:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 def test_no_look_at_the_tree_misses_such_a_process():
     looks = f"""
 import os, subprocess, time
