@@ -81,6 +81,7 @@ def test_the_ghost_heartbeat_is_a_cache_loop_and_the_journal_folds_it(host):
 def test_an_accounts_short_runs_share_one_limit_on_their_copies(user):
     """journald counts them as one unit, and would drop their finish entries too."""
     tally = Path(f"/run/user/{user.account.pw_uid}/hermes-units/mirrored")
+    tally.unlink(missing_ok=True)
     try:
         ids = [user.json("run", "--", "seq", 990)["id"] for _ in range(10)]
     finally:

@@ -55,7 +55,8 @@ class SystemdWorker(Worker):
 
     def has_failed_to_start(self) -> str | None:
         with suppress(bus.BusError):
-            unit = self._read(1, "Unit.ActiveState", "Unit.Job", "Service.ExecMainStatus", f"{self._interface}.Result")
+            # The job first: each is read apart, and a unit whose job is still to run is inactive too.
+            unit = self._read(1, "Unit.Job", "Unit.ActiveState", "Service.ExecMainStatus", f"{self._interface}.Result")
             if unit["ActiveState"] in _OVER and not unit["Job"][0]:
                 status = f"result {unit['Result']}, status {unit['ExecMainStatus']}"
                 return self._failure or f"systemd could not start {self._unit} ({status})"

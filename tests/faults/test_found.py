@@ -12,9 +12,12 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from hermes_units.backends.systemd import SystemdWorker
+from hermes_units.core import names
 from tests.harness import altered_build, is_alive, processes_with, wait_for
 
 AWAIT_GO = "echo up; until [ -e go ]; do sleep 0.05; done"
@@ -99,6 +102,28 @@ def test_a_long_preflight_does_not_rest_on_an_extension_that_a_reload_would_forg
     assert systemd.systemctl("show", "-P", "TimeoutStartUSec", f"hermes-watchdog-{run_id}") == "1h 5min\n"
     systemd.write("end", "")
     assert systemd.cli("wait", run_id).returncode == 0
+
+
+def test_a_worker_that_starts_while_its_state_is_being_read_has_not_failed_to_start(root):
+    run_id = names.new_id("job", time.time(), os.urandom(4))
+    unit, gate = names.worker_unit(run_id), f"gate-{run_id}.service"
+    start = ["systemd-run", "--no-block", "--collect", "--same-dir", "--unit"]
+    root.call(*start, gate, "--service-type=oneshot", "sh", "-c", AWAIT_GO, check=True)
+    root.call(*start, unit, f"--property=After={gate}", "sleep", 300, check=True)
+    worker = SystemdWorker(SimpleNamespace(id=run_id, unit=unit, manager="system", uid=0))
+    read = worker._read
+
+    def read_slowly(patience, first, *rest):
+        found = read(patience, first)
+        root.write("go", "")
+        wait_for(lambda: root.systemctl("is-active", unit) == "active\n")
+        return found | read(patience, *rest)
+
+    worker._read = read_slowly
+    try:
+        assert worker.has_failed_to_start() is None
+    finally:
+        root.systemctl("stop", unit, gate)
 
 
 def test_a_killed_warden_costs_neither_the_run_nor_its_exit_status(process):

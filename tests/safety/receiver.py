@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import json
+import ssl
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -54,9 +55,13 @@ class _Handler(BaseHTTPRequestHandler):
 class Receiver(ThreadingHTTPServer):
     """`answers` holds statuses, "hang", "drip" or "drop", one for each request. After them it answers 200."""
 
-    def __init__(self):
+    def __init__(self, pem=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/in"
+        if pem:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(pem)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.url = f"http{'s' if pem else ''}://127.0.0.1:{self.server_port}/in"
         self.deliveries, self.answers, self.closing = [], [], threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 

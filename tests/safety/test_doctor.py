@@ -47,6 +47,20 @@ def drop_in(undo, folder, name, text):
     undo(f"rm {path}")
 
 
+def test_a_missing_library_is_an_error(root):
+    prefix = hiding("/usr/lib/python3/dist-packages/pystemd")
+    assert "pystemd" in Report(root, prefix=prefix).said("error", "libraries")
+    assert root.call(*prefix, "hermes-units", "run", "--", "true").returncode == 69
+
+
+def test_a_tripped_breaker_is_a_warning(root):
+    breaker = {"failures": 3, "cause": "auth", "probe": "some-run"}
+    root.write(root.root / ".pools/night/ledger.json", json.dumps({"breaker": breaker}))
+    said = Report(root).said("warning", "pool")
+    assert "night holds its queue: 3 runs in a row" in said
+    assert "hermes-units resume" in said
+
+
 def test_a_sound_host_has_no_error_and_its_canaries_leave_nothing(host):
     host.configure('[[hooks]]\ncommand = ["touch", "fired"]\nevents = ["start", "finish"]')
     report = Report(host, "--deep")

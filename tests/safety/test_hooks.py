@@ -4,13 +4,14 @@ import base64
 import json
 import os
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import tomli_w
 
 from tests.harness import is_alive, journal, wait_for
-from tests.safety.receiver import SECRET
+from tests.safety.receiver import SECRET, Receiver
 
 SIGNING = {"HOOK_SIGNING": SECRET}
 QUICK = ("--idle", "0.5", "--kill-after", "1")
@@ -80,6 +81,17 @@ def test_what_a_receiver_answers(root, receiver, answers, requests, ok, detail):
     assert ("hook" in result.stderr) != ok
     wait_for(lambda: len(receiver.deliveries) >= requests)
     assert [(each.path, each.body) for each in receiver.deliveries] == [("/in", receiver.deliveries[0].body)] * requests
+
+
+def test_https_is_sent_only_to_a_trusted_server(root):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    root.call("sh", "-ec", f"{make} -keyout key -out ca; cat key ca >pem", check=True)
+    with closing(Receiver(root.repo / "pem")) as receiver:
+        configure(root, webhook(receiver.url))
+        assert "certificate verify failed" in root.run("true", env=SIGNING).stderr
+        assert receiver.deliveries == []
+        root.run("true", env=SIGNING | {"SSL_CERT_FILE": str(root.repo / "ca")})
+        assert [each.is_signed for each in receiver.deliveries] == [True]
 
 
 def test_a_receiver_that_is_down_is_tried_twice(root, receiver):
