@@ -26,9 +26,9 @@ def install_executables(folder):
     folder.chmod(0o755)
 
 
-def altered_build(bin_dir, folder, module, line):
+def altered_build(folder, module, line):
     """A copy of the executables, with a line added to one module."""
-    shutil.copytree(bin_dir, folder)
+    install_executables(folder)
     with open(folder / "hermes_units" / module, "a") as source:
         source.write(f"{line}\n")
     return folder

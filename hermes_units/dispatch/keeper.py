@@ -42,7 +42,7 @@ def main(link: str) -> None:
                 lines.setdefault(pool.name, Line(pool)).advance()
             if not any(line.tickets for line in lines.values()):
                 with pools.queue_lock(root):
-                    if not any(pool.has_queue() for pool in pools.pools_in(root)):
+                    if not pools.any_queued(root):
                         os.close(lock)
                         return
         select.select([bell], [], [], _LOOK_EVERY)
@@ -60,6 +60,9 @@ class Line:
     def advance(self) -> None:
         self._read_queue()
         if not self.tickets:
+            return
+        if not os.access(self._pool.path, os.W_OK):
+            self._give_up(f"the work root {self._pool.root} can no longer be written")
             return
         if time.monotonic() > self._swept + _LOOK_EVERY / 2:
             self._swept = time.monotonic()
@@ -104,6 +107,11 @@ class Line:
                 self._drop(run_id, run)
         if arrivals:
             self.tickets = dict(sorted((self.tickets | arrivals).items(), key=lambda item: item[1].order))
+
+    def _give_up(self, why: str) -> None:
+        for run in filter(None, map(self._pool.run, self.tickets)):
+            end_if_queued(run, Verdict(Outcome.NOT_STARTED, why))
+        self.tickets.clear()
 
     def _drop(self, run_id: str, run: Run | None) -> None:
         files.remove(self._pool.path / "queue" / run_id)

@@ -86,7 +86,7 @@ def end_if_queued(run: Run, verdict: Verdict | None = None) -> bool:
     if not launch or (hold := run.hold()) is None:
         return False
     try:
-        if not files.remove(run.ticket):
+        if not run.take_from_queue():
             return False
         state = State(verdict=verdict or run.runtime.stop_request(), warnings=launch.warnings)
         if state.verdict and state.verdict.rule:

@@ -85,13 +85,9 @@ def free_slot(spec: Spec) -> None:
 
 
 def revive_queue(root: WorkRoot) -> None:
-    waiting = [pool for pool in pools.pools_in(root.path) if pool.has_queue()]
-    if not waiting or files.is_locked(starter.keeper_lock(root.path)):
-        return
-    runs = (pool.run(run_id) for pool in waiting for run_id in pool.queued())
-    if spec := next((run.spec for run in runs if run and run.is_queued()), None):
+    if not files.is_locked(starter.keeper_lock(root.path)) and (run := pools.any_queued(root.path)) and run.spec:
         with suppress(OSError, Refusal), pools.queue_lock(root.path):
-            starter.ensure_keeper(spec)
+            starter.ensure_keeper(run.spec)
 
 
 def _did_nothing(state: State, summary: Summary) -> bool:

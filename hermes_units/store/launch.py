@@ -58,6 +58,7 @@ class Runtime:
         self.brief = path / "brief"
         self.children = path / "children"
         self.launch = path / "launch"
+        self.taken = path / "taken"
 
     @staticmethod
     def of(spec: Spec) -> "Runtime":

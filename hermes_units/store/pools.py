@@ -45,6 +45,12 @@ def pools_in(root: Path) -> list["Pool"]:
     return [Pool(root, name) for name in sorted(files.names_in(root / ".pools")) if name[0] != "."]
 
 
+def any_queued(root: Path) -> Run | None:
+    """A ticket alone proves nothing: on a read-only disk it outlasts its run."""
+    runs = (pool.run(run_id) for pool in pools_in(root) for run_id in pool.queued())
+    return next((run for run in runs if run and run.is_queued()), None)
+
+
 class Pool:
     def __init__(self, root: Path, name: str) -> None:
         self.root, self.name = root, name

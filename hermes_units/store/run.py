@@ -72,7 +72,7 @@ class Run:
 
     @property
     def ticket(self) -> Path:
-        """It exists while the run is queued. Whoever deletes it decides the run's fate."""
+        """Its place in the queue."""
         return self.root / ".pools" / (self.spec.settings.pool if self.spec else "default") / "queue" / self.id
 
     def cgroup(self, unit: str) -> Path | None:
@@ -142,7 +142,19 @@ class Run:
         return None
 
     def is_queued(self) -> bool:
-        return self._this_boot() and os.path.exists(self.ticket) and os.path.exists(self.runtime.launch)
+        if not self._this_boot() or not os.path.exists(self.ticket):
+            return False
+        return not os.path.exists(self.runtime.taken) and os.path.exists(self.runtime.launch)
+
+    def take_from_queue(self) -> bool:
+        """True for one caller only, who decides the run's fate. That is settled in tmpfs, as the disk may fail."""
+        try:
+            if taken := self.is_queued():
+                self.runtime.taken.touch(0o600, exist_ok=False)
+                files.remove(self.ticket)
+        except OSError:
+            return False
+        return taken
 
     def has_units(self) -> bool:
         units = (self.spec.unit or "", names.verify_unit(self.id), names.watchdog_unit(self.id)) if self.spec else ()
@@ -190,18 +202,18 @@ class Run:
         """False if the work root would not take it; it then waits in the runtime directory."""
         data = json.dumps(summary.to_json(), indent=1).encode() + b"\n"
         files.remove(self.dir / ".reserve")
-        try:
-            files.make_private_dirs(self.dir)
-            if not os.path.lexists(self.dir.parent / "latest"):
-                self._link()
-            files.write_atomic(self.dir / "summary.env", summary.to_env(), durable=True)
-            files.write_atomic(self.dir / "summary.json", data, durable=True)
-            files.sync(self.dir)
-        except OSError:
+        for _ in range(2):  # The directory may be deleted under us.
             with suppress(OSError):
-                files.write_atomic(self.runtime.path / "summary.json", data)
-            return False
-        return True
+                files.make_private_dirs(self.dir)
+                if not os.path.lexists(self.dir.parent / "latest"):
+                    self._link()
+                files.write_atomic(self.dir / "summary.env", summary.to_env(), durable=True)
+                files.write_atomic(self.dir / "summary.json", data, durable=True)
+                files.sync(self.dir)
+                return True
+        with suppress(OSError):
+            files.write_atomic(self.runtime.path / "summary.json", data)
+        return False
 
     def release(self) -> None:
         files.remove(self.dir / "state.json")

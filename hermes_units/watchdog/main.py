@@ -8,7 +8,7 @@ from hermes_units.core.records import State
 from hermes_units.finish.changes import Changes
 from hermes_units.store.launch import Runtime
 from hermes_units.store.run import Run
-from hermes_units.system import files, procs
+from hermes_units.system import procs
 from hermes_units.watchdog.setup import Setup
 
 
@@ -18,7 +18,7 @@ def main(directory: str) -> None:
         return
     run = Run.of(launch.spec)
     # The run may have been stopped or given up while we started. Leaving without READY=1 starts no worker.
-    if run.hold() is None or run.state().watchdog_pid or (launch.spec.queued and not files.remove(run.ticket)):
+    if run.hold() is None or run.state().watchdog_pid or (launch.spec.queued and not run.take_from_queue()):
         return
     state = State(watchdog_pid=os.getpid(), warnings=list(launch.warnings))
     run.save_state(state, launch.masker())

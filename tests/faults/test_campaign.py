@@ -76,8 +76,8 @@ def test_the_promise_holds(plan, bin_dir):
 
 @pytest.mark.exclusive
 @pytest.mark.parametrize("name", BROKEN)
-def test_the_checker_catches_a_build_that(name, bin_dir, make_host):
+def test_the_checker_catches_a_build_that(name, make_host):
     module, line, plan, expected = BROKEN[name]
-    build = altered_build(bin_dir, make_host("root").base / "build", module, line)
+    build = altered_build(make_host("root").base / "build", module, line)
     violations = attempt(plan, build, patience=5)["violations"]
     assert [each for each in violations if each.startswith(expected)], violations

@@ -18,6 +18,7 @@ import pytest
 
 from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.core import names
+from hermes_units.store.workroot import key_of
 from tests.harness import altered_build, is_alive, processes_with, wait_for
 
 AWAIT_GO = "echo up; until [ -e go ]; do sleep 0.05; done"
@@ -33,7 +34,11 @@ def warden_pid(run_id):
     return min(set(processes_with("cmdline", run_id)) & set(processes_with("comm", "hermes-warden")))
 
 
-def freeze_in(host, bin_dir, method, when="True"):
+def alter(host, module, code):
+    host.env["PATH"] = f"{altered_build(host.base / 'build', module, code)}:{host.env['PATH']}"
+
+
+def freeze_in(host, method, when="True"):
     """Makes the host's watchdogs stop themselves, once, on entering a method of Watch."""
     hook = f"""
 def _freezing(self, *args):
@@ -42,7 +47,7 @@ def _freezing(self, *args):
         os.kill(os.getpid(), signal.SIGSTOP)
     return _original(self, *args)
 _original, Watch.{method} = Watch.{method}, _freezing"""
-    host.env["PATH"] = f"{altered_build(bin_dir, host.base / 'build', 'watchdog/watch.py', hook)}:{host.env['PATH']}"
+    alter(host, "watchdog/watch.py", hook)
 
 
 def frozen_watchdog(host):
@@ -51,8 +56,8 @@ def frozen_watchdog(host):
     return pid
 
 
-def test_a_freeze_before_the_first_look_at_the_worker_is_excused(host, bin_dir):
-    freeze_in(host, bin_dir, "_start")
+def test_a_freeze_before_the_first_look_at_the_worker_is_excused(host):
+    freeze_in(host, "_start")
     script = "touch ../up; until [ -e ../go ]; do sleep 0.05; done"
     client = host.spawn("run", "--name", "job", "--idle", 3, "--", "sh", "-c", script)
     wait_for((host.base / "up").exists)
@@ -64,8 +69,8 @@ def test_a_freeze_before_the_first_look_at_the_worker_is_excused(host, bin_dir):
     assert client.wait() == 0
 
 
-def test_a_worker_that_exits_between_the_poll_and_the_verdict_has_succeeded(host, bin_dir):
-    freeze_in(host, bin_dir, "_due_verdict", when="args[0] >= self._judge.due")
+def test_a_worker_that_exits_between_the_poll_and_the_verdict_has_succeeded(host):
+    freeze_in(host, "_due_verdict", when="args[0] >= self._judge.due")
     script = "echo $$ > ../pid; until [ -e ../go ]; do sleep 0.05; done"
     client = host.spawn("run", "--name", "job", "--idle", 1, "--progress", "output", "--", "sh", "-c", script)
     worker = wait_for(lambda: (host.base / "pid").exists() and (host.base / "pid").read_text().strip())
@@ -334,3 +339,33 @@ def test_a_repo_on_a_dead_mount_still_gets_its_verdict_its_summary_and_its_hook(
             assert host.summary()["outcome"] == "stalled"
             assert "does not answer" in host.summary()["warnings"][-1]
             assert (host.base / "told").exists()
+
+
+@pytest.mark.exclusive
+def test_a_queued_run_ends_when_its_work_root_turns_read_only(host):
+    host.detach(AWAIT_GO, "--max-concurrent", 1, name="ahead")
+    run_id = host.detach("touch ran", "--max-concurrent", 1)
+    subprocess.run(["mount", "--bind", "-o", "ro", host.root, host.root], check=True)
+    try:
+        (summary,) = host.json("wait", run_id)["runs"]
+        wait_for(lambda: not processes_with("cmdline", f"/queues/{key_of(host.root)}"), "the keeper to leave")
+    finally:
+        subprocess.run(["umount", "--lazy", host.root], check=True)
+    assert (summary["outcome"], summary["reason"][-24:]) == ("not-started", "can no longer be written")
+    assert host.cli("wait", run_id).returncode == 69
+    assert host.summary()["outcome"] == "not-started"
+    assert list(host.root.glob(".pools/default/queue/*")) == []
+
+
+def test_a_directory_deleted_while_the_summary_is_written_is_made_again(root):
+    hook = """
+def _deleting(summary):
+    Summary.to_env = _original
+    __import__("shutil").rmtree(__import__("os").path.dirname(summary.log))
+    return _original(summary)
+_original, Summary.to_env = Summary.to_env, _deleting"""
+    alter(root, "core/summary.py", hook)
+    root.detach(f"{AWAIT_GO}; exit 3")
+    root.write("go", "")
+    wait_for((root.root / "job/summary.json").exists)  # With no further command.
+    assert root.cli("wait", "job").returncode == 3
