@@ -41,6 +41,7 @@ class Watch:
         self._phase = phase
         self._pidfd: int | None = None
         self._main_ended = False
+        self._early: list[Event] | None = []  # Output may be read in the same turn as the worker's hello.
         self._photograph: Photograph | None = None
         self._verdict: Verdict | None = None
         self._terminated_at = math.inf
@@ -97,7 +98,8 @@ class Watch:
         for fd in self._worker.begun(pid):
             self._inbox.watch(fd, select.POLLPRI)
         self._tracker.started(pid, self._judge)
-        self._next_ping = 0
+        early, self._early, self._next_ping = self._early or [], None, 0
+        self._observe(early, time.monotonic())
         return None
 
     def _wait(self, timeout: float) -> None:
@@ -127,6 +129,9 @@ class Watch:
         self._tracker.save_soon(now)
 
     def _observe(self, events: Iterable[Event], now: float) -> None:
+        if self._early is not None:
+            self._early += events
+            return
         for event in events:
             if self._tracker.counts(event) and not self._verdict:
                 self._judge.observe(event, now)

@@ -69,6 +69,15 @@ def test_a_freeze_before_the_first_look_at_the_worker_is_excused(host):
     assert client.wait() == 0
 
 
+def test_output_that_comes_with_the_workers_hello_is_counted(root):
+    freeze_in(root, "_start")
+    client = root.spawn("run", "--name", "job", "--", "sh", "-c", "echo early; touch up")
+    wait_for((root.repo / "up").exists)
+    os.kill(frozen_watchdog(root), signal.SIGCONT)
+    assert client.wait() == 0
+    assert sum(root.summary()["activity"]["counts"]["output"]) == 1
+
+
 def test_a_worker_that_exits_between_the_poll_and_the_verdict_has_succeeded(host):
     freeze_in(host, "_due_verdict", when="args[0] >= self._judge.due")
     script = "echo $$ > ../pid; until [ -e ../go ]; do sleep 0.05; done"
@@ -82,9 +91,8 @@ def test_a_worker_that_exits_between_the_poll_and_the_verdict_has_succeeded(host
 
 
 def test_a_stop_during_a_slow_first_look_at_the_repo_starts_no_worker(host):
-    host.write("../slow/git", "#!/bin/sh\ntouch ../looking; until [ -e ../go ]; do sleep 0.05; done; exit 1").chmod(
-        0o755
-    )
+    slow = f"#!/bin/sh\ncd {host.base}; touch looking; {AWAIT_GO}; exit 1"
+    host.write("../slow/git", slow).chmod(0o755)
     (host.repo / ".git").mkdir()
     env = {"PATH": f"{host.base}/slow:{host.env['PATH']}"}
     client = host.spawn("run", "--name", "job", "--", "touch", "ran", env=env)
