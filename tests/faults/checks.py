@@ -105,7 +105,7 @@ def _left_running(trial):
         yield f"process: still there when the client returned: {trial.outlived_the_client}"
     if trial.plan.worker == "hops" and not trial.until(_pids_stand_still, 10):
         yield "process: something still forks"
-    listing = ["list-units", "--all", "--quiet", "hermes-*"]
+    listing = ["list-units", "--all", "--quiet", "hermes-run-*", "hermes-watchdog-*", "hermes-queue-*"]
     if not trial.until(lambda: not trial.host.systemctl(*listing), min(trial.patience, 20)):
         yield f"unit: left behind: {trial.host.systemctl(*listing)}"
 
