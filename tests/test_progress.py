@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from hermes_units.watchdog import mirror
 from tests.harness import is_alive, journal, wait_for
 
 GHOST = "Still working... ($i min elapsed — iteration 0/60, starting new turn (cached))"
@@ -75,6 +76,13 @@ def test_the_ghost_heartbeat_is_a_cache_loop_and_the_journal_folds_it(host):
     mirrored = [entry["MESSAGE"] for entry in journal(f"HERMES_RUN={summary['id']}", "PRIORITY=6")]
     assert len(mirrored) == 2
     assert mirrored[1].startswith(f"[repeated {host.log().count('Still') - 1} more times")
+
+
+def test_the_shared_limit_starts_again_in_each_window(tmp_path):
+    (tally := tmp_path / "mirrored").write_bytes(bytes(5000))
+    os.utime(tally, (0, tally.stat().st_mtime - 30))
+    assert [mirror._is_within_limit(tally) for _ in range(10)] == [True] * 10
+    assert tally.stat().st_size <= 10
 
 
 @pytest.mark.exclusive

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 
 @contextmanager
@@ -14,7 +15,7 @@ def postponed(module: str, function: str) -> Iterator[None]:
         yield
         return
 
-    def other(name: str) -> object:
+    def other(name: str) -> Any:
         """Another version of the library may want more."""
         if name.startswith("__"):
             raise AttributeError(name)
@@ -26,7 +27,7 @@ def postponed(module: str, function: str) -> Iterator[None]:
             del sys.modules[module]
 
     stand_in = sys.modules[module] = ModuleType(module)
-    vars(stand_in).update({"__getattr__": other, function: lambda *args, **kw: other(function)(*args, **kw)})  # type: ignore[operator]
+    vars(stand_in).update({"__getattr__": other, function: lambda *args, **kw: other(function)(*args, **kw)})
     try:
         yield
     finally:

@@ -21,10 +21,11 @@ _LONGEST_LINE = 16384
 def _is_within_limit(tally: Path) -> bool:
     """Counts an entry as a byte of a file that the account's runs share. Appending needs no lock."""
     with suppress(OSError), open(tally, "ab", buffering=0) as file:
-        if os.fstat(file.fileno()).st_mtime // _WINDOW < (time.time() - 0.1) // _WINDOW:
-            file.truncate(0)
+        before = os.fstat(file.fileno())
         file.write(b".")
-        return file.tell() <= _FOR_ALL_RUNS
+        if os.fstat(file.fileno()).st_mtime // _WINDOW == before.st_mtime // _WINDOW:
+            return before.st_size < _FOR_ALL_RUNS
+        file.truncate(1)
     return True
 
 

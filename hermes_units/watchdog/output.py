@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from hermes_units.core.heartbeat import Classifier
 
 _PIPE, _LARGE_PIPE = 1 << 16, 1 << 20
-_AT_ONCE = 31
+_MORE_READS = 31
 
 
 class Output:
@@ -47,7 +47,7 @@ class Output:
             events.append(Progress(Source.LOG))
         elif Source.OUTPUT in self._sources:
             events += self._classify(fd, data)
-        for _ in range(_AT_ONCE):
+        for _ in range(_MORE_READS):
             if len(data) < _PIPE:
                 break
             self._enlarge(fd)
