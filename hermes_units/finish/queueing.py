@@ -85,7 +85,8 @@ def free_slot(spec: Spec) -> None:
 
 
 def revive_queue(root: WorkRoot) -> None:
-    if not files.is_locked(starter.keeper_lock(root.path)) and (run := pools.any_queued(root.path)) and run.spec:
+    # The queue first: our probe of the lock can look like a keeper to a client that is about to queue a run.
+    if (run := pools.any_queued(root.path)) and run.spec and not files.is_locked(starter.keeper_lock(root.path)):
         with suppress(OSError, Refusal), pools.queue_lock(root.path):
             starter.ensure_keeper(run.spec)
 
