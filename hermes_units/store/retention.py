@@ -176,19 +176,12 @@ def _finish_deletions(folder: Path, sweep: Sweep) -> None:
             sweep.remove("leftover", folder / name)
 
 
-def _target(link: Path) -> str:
-    try:
-        return os.readlink(link)
-    except OSError:
-        return ""
-
-
 def _needs_mending(root: WorkRoot, folder: Path) -> bool:
     """A live run's links lead to files that are yet to come."""
-    latest = _target(folder / "latest")
+    latest = files.link_of(folder / "latest")
     if not names.is_id(latest) or os.path.lexists(root.path / ".live" / latest):
         return False
-    links = [folder / "latest", *(folder / name for name in LINKED if _target(folder / name) == f"latest/{name}")]
+    links = [folder / "latest", *(folder / name for name in LINKED if files.link_of(folder / name) == f"latest/{name}")]
     return not all(map(os.path.exists, links))
 
 
@@ -204,13 +197,13 @@ def _mend_links(root: WorkRoot, folder: Path) -> None:
         link, target = folder / name, f"latest/{name}"
         if (folder / target).exists() and not os.path.lexists(link):
             link.symlink_to(target)
-        elif _target(link) == target and not link.exists():
+        elif files.link_of(link) == target and not link.exists():
             link.unlink()
     if latest.exists():
         return
     if all(name == "latest" or _is_doomed(name) for name in files.names_in(folder)):
         # In one step: nothing would show an empty directory to be ours.
-        doomed = folder.rename(root.path / f".{_target(latest)}.gc")
+        doomed = folder.rename(root.path / f".{files.link_of(latest)}.gc")
         shutil.rmtree(doomed, ignore_errors=True)
     else:
         latest.unlink()

@@ -95,6 +95,14 @@ def write_all(fd: int, data: bytes | memoryview) -> None:
         view = view[os.write(fd, view) :]
 
 
+def link_of(path: Path | str) -> str:
+    """Empty if it is no link."""
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
 def point_link(link: Path, target: str) -> None:
     temporary = _beside(link)
     os.symlink(target, temporary)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hermes_units.system import sockets
+from hermes_units.system.files import link_of
 from hermes_units.system.procs import all_pids, read_proc, stat_of
 
 _CALLS = {
@@ -132,13 +133,6 @@ def _polled(pid: int, kind: str, args: list[int]) -> list[int]:
     count = min(args[0], 1024)
     sets = [int.from_bytes(_memory(pid, address, (count + 7) // 8), "little") for address in args[1:3] if address]
     return [fd for fd in range(count) if any(bits >> fd & 1 for bits in sets)]
-
-
-def link_of(path: str) -> str:
-    try:
-        return os.readlink(path)
-    except OSError:
-        return ""
 
 
 def _is_fifo(path: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from hermes_units.core.masking import Masker
 from hermes_units.core.records import Process
 from hermes_units.core.text import printable, shorten
-from hermes_units.system import procs, threads, waits
+from hermes_units.system import files, procs, threads, waits
 from hermes_units.system.commands import capture
 
 _MOST_PROCESSES = 40
@@ -68,7 +68,7 @@ class Photograph:
                 self.processes[index] = process._replace(held_by=held_by if wait.ends or wait.holders else None)
 
     def _add_stacks(self) -> None:
-        exes = ((index, waits.link_of(f"/proc/{each.pid}/exe")) for index, each in enumerate(self.processes))
+        exes = ((index, files.link_of(f"/proc/{each.pid}/exe")) for index, each in enumerate(self.processes))
         for index in [index for index, exe in exes if "python" in os.path.basename(exe)][:_MOST_STACKS]:
             process = self.processes[index]
             argv = ["py-spy", "dump", "--nonblocking", "--pid", str(process.pid)]
