@@ -62,8 +62,12 @@ def user(make_host):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("exclusive") and not IN_TESTBED:
+    if not item.get_closest_marker("exclusive"):
+        return
+    if not IN_TESTBED:
         pytest.skip("disturbs the whole host, so it runs only in the testbed")
+    if os.environ.get("PYTEST_XDIST_WORKER"):
+        pytest.fail("would disturb the tests beside it; leave out -n, or use tests/suite", pytrace=False)
 
 
 @pytest.hookimpl(hookwrapper=True)

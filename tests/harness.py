@@ -160,11 +160,18 @@ class Host:
         self.git("add", ".")
         self.git("commit", "-qm", "Start")
 
-    def systemctl(self, *args):
-        if self.mode != "user":
-            return self.call("systemctl", *args).stdout
+    def systemctl(self, *args, check=True):
+        """Checked, since a failed listing would read as "nothing is left"."""
+        manager = "--user" if self.mode == "user" else "--system"
         env = {"XDG_RUNTIME_DIR": f"/run/user/{self.account.pw_uid}"}
-        return self.call("systemctl", "--user", *args, env=env).stdout
+        result = self.call("systemctl", manager, *args, env=env, cwd="/")
+        assert not (check and result.returncode), f"systemctl {' '.join(args)}: {result.stderr}"
+        return result.stdout
+
+    def reexec(self):
+        """systemctl returns before the manager answers again."""
+        self.systemctl("daemon-reexec")
+        wait_for(lambda: self.systemctl("show", "-P", "Version", check=False), "the manager")
 
     def units(self, run_id):
         return [] if self.mode == "process" else self.systemctl("list-units", "--all", "-q", f"*{run_id}*").splitlines()
@@ -191,7 +198,7 @@ class Host:
         assert list(self.root.glob(".live/[!.]*")) == []
         ids = [path.parent.name for path in self.root.glob("[!.]*/*-*/run.json")]
         if ids and self.mode != "process":
-            loaded = self.systemctl("list-units", "--all", "-q", "hermes-*") if self.repo.exists() else ""
+            loaded = self.systemctl("list-units", "--all", "-q", "hermes-*")
             assert [run_id for run_id in ids if run_id in loaded] == []
             # ExecStopPost= would hide a watchdog that crashed after its verdict.
             fields = ("_SYSTEMD_UNIT", "_SYSTEMD_USER_UNIT")

@@ -196,7 +196,7 @@ def test_the_units_have_the_limits_and_none_of_the_users_text(systemd):
     assert wanted <= set(shown)
     assert f"MainPID={systemd.json('show', run_id)['pid']}" in shown
     watchdog = f"hermes-watchdog-{run_id}.service"
-    wait_for(lambda: "running; elapsed" in systemd.systemctl("status", watchdog))
+    wait_for(lambda: "running; elapsed" in systemd.systemctl("status", watchdog, check=False))
     shown += systemd.systemctl("show", watchdog).splitlines()
     assert {"Type=notify", "WatchdogUSec=5min"} <= set(shown)
     assert [line for line in shown if "-text" in line or str(systemd.base) in line] == []
@@ -208,7 +208,7 @@ def test_a_reexec_or_a_reload_in_mid_run_harms_nothing(systemd):
     stuck = systemd.detach(
         "until [ -e go ]; do echo up $((i+=1)); sleep 0.1; done; sleep 300", "--idle", 2, name="stuck"
     )
-    systemd.systemctl("daemon-reexec")
+    systemd.reexec()
     systemd.systemctl("daemon-reload")
     systemd.write("go", "")
     assert (systemd.cli("wait", healthy).returncode, systemd.log()) == (5, "up\ndone\n")

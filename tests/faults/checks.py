@@ -105,9 +105,17 @@ def _left_running(trial):
         yield f"process: still there when the client returned: {trial.outlived_the_client}"
     if trial.plan.worker == "hops" and not trial.until(_pids_stand_still, 10):
         yield "process: something still forks"
-    listing = ["list-units", "--all", "--quiet", "hermes-run-*", "hermes-watchdog-*", "hermes-queue-*"]
-    if not trial.until(lambda: not trial.host.systemctl(*listing), min(trial.patience, 20)):
-        yield f"unit: left behind: {trial.host.systemctl(*listing)}"
+    if not trial.until(lambda: not _units(trial), min(trial.patience, 20)):
+        yield f"unit: left behind: {_units(trial)}"
+
+
+def _units(trial):
+    if trial.plan.mode == "user" and not Path(f"/run/user/{trial.host.account.pw_uid}").exists():
+        return ""  # They went with their manager.
+    try:
+        return trial.host.systemctl("list-units", "--all", "-q", "hermes-run-*", "hermes-watchdog-*", "hermes-queue-*")
+    except AssertionError as unanswered:
+        return str(unanswered)
 
 
 def _pids_stand_still():

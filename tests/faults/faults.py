@@ -176,7 +176,8 @@ def stop_and_replace(trial):
 
 @instant
 def systemctl_stop(trial):
-    trial.host.systemctl("stop", "hermes-run-job-*" if trial.plan.chance < 0.6 else "hermes-watchdog-job-*")
+    units = "hermes-run-job-*" if trial.plan.chance < 0.6 else "hermes-watchdog-job-*"
+    trial.host.systemctl("stop", units, check=False)
 
 
 @instant
@@ -203,7 +204,7 @@ def daemon_reload(trial):
 
 @instant
 def daemon_reexec(trial):
-    trial.host.systemctl("daemon-reexec")
+    trial.host.reexec()
 
 
 def _restart(unit):
@@ -216,7 +217,7 @@ def dbus_restarted(trial):
     yield
     _restart("dbus.service")
     if trial.plan.mode == "user":
-        trial.host.systemctl("restart", "dbus.service")
+        trial.host.systemctl("restart", "dbus.service", check=False)
     yield
     for unit in ("systemd-logind.service", "user@1000.service"):  # Neither connects to the new bus by itself.
         _restart(unit)

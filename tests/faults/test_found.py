@@ -129,14 +129,14 @@ def test_a_worker_that_starts_while_its_state_is_being_read_has_not_failed_to_st
     def read_slowly(patience, first, *rest):
         found = read(patience, first)
         root.write("go", "")
-        wait_for(lambda: root.systemctl("is-active", unit) == "active\n")
+        wait_for(lambda: root.systemctl("is-active", unit, check=False) == "active\n")
         return found | read(patience, *rest)
 
     worker._read = read_slowly
     try:
         assert worker.has_failed_to_start() is None
     finally:
-        root.systemctl("stop", unit, gate)
+        root.systemctl("stop", unit, gate, check=False)
 
 
 def test_a_killed_warden_costs_neither_the_run_nor_its_exit_status(process):

@@ -160,7 +160,7 @@ class Trial:
             client.kill()
             client.wait()
         if self.violated:
-            self.host.systemctl("reset-failed")
+            self.host.systemctl("reset-failed", check=False)
         if os.path.ismount(self.host.root):
             subprocess.run(["umount", "--lazy", self.host.root], check=True)
         for folder in (self.witness, self.host.base):

@@ -66,8 +66,8 @@ def save_job():
 
 
 def result_of(host, unit):
-    wait_for(lambda: host.systemctl("is-active", unit).strip() in ("inactive", "failed"), f"{unit} to end")
-    return host.systemctl("show", "--value", "-p", "Result", unit).strip()
+    wait_for(lambda: host.systemctl("show", "-P", "ActiveState", unit) in ("inactive\n", "failed\n"), f"{unit} to end")
+    return host.systemctl("show", "-P", "Result", unit).strip()
 
 
 def test_systemd_analyze_has_nothing_to_say(systemd, install):
