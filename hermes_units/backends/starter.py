@@ -1,5 +1,6 @@
 """Starts a run's watchdog, or a queue's keeper, on either backend."""
 
+import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -47,6 +48,10 @@ def keeper_lock(root: Path) -> Path:
     return root / ".pools" / ".keeper"
 
 
+def has_keeper(root: Path) -> bool:
+    return files.is_locked(keeper_lock(root), fcntl.LOCK_SH)
+
+
 def keeper_bell(root: Path) -> Path:
     return root / ".pools" / ".bell"
 
@@ -61,7 +66,7 @@ def wake_keeper(root: Path) -> None:
 def ensure_keeper(spec: Spec) -> None:
     """Call it under the queue's lock, which a keeper needs in order to leave."""
     root = Path(spec.work_root)
-    if files.is_locked(keeper_lock(root)):
+    if has_keeper(root):
         return
     # The work root's own path is the user's text, and so cannot be an argument of a unit.
     link = Path(spec.runtime, "queues", key_of(root))
@@ -75,5 +80,5 @@ def ensure_keeper(spec: Spec) -> None:
             _detach(spec, "queue", str(link))
     except (OSError, bus.BusError) as error:
         raise Unavailable(f"cannot start the queue: {error}", "see `hermes-units doctor`") from None
-    if not files.wait_until(lambda: files.is_locked(keeper_lock(root)), 30, slowest=0.02):
+    if not files.wait_until(lambda: has_keeper(root), 30, slowest=0.02):
         raise Unavailable("the queue did not start", "see `hermes-units doctor`")

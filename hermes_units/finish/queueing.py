@@ -85,8 +85,7 @@ def free_slot(spec: Spec) -> None:
 
 
 def revive_queue(root: WorkRoot) -> None:
-    # The queue first: our probe of the lock can look like a keeper to a client that is about to queue a run.
-    if (run := pools.any_queued(root.path)) and run.spec and not files.is_locked(starter.keeper_lock(root.path)):
+    if not starter.has_keeper(root.path) and (run := pools.any_queued(root.path)) and run.spec:
         with suppress(OSError, Refusal), pools.queue_lock(root.path):
             starter.ensure_keeper(run.spec)
 

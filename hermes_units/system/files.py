@@ -172,13 +172,14 @@ def try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
-def is_locked(path: Path) -> bool:
+def is_locked(path: Path, probe: int = fcntl.LOCK_EX) -> bool:
+    """It takes the lock for an instant. Probes with LOCK_SH miss shared holders, and so also each other."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:
         return False
     try:
-        return not try_lock(fd)
+        return not try_lock(fd, probe)
     finally:
         os.close(fd)
 
