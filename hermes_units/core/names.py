@@ -46,6 +46,11 @@ def slug_of(run_id: str) -> str:
     return run_id.rpartition("-")[0]
 
 
+def is_short_for(text: str, run_id: str) -> bool:
+    """It must reach beyond the slug: part of a name is more likely a typing error than the start of an id."""
+    return run_id.startswith(text) and len(text) > len(slug_of(run_id)) + 1
+
+
 def created_at(run_id: str) -> float:
     return int(run_id.rpartition("-")[2][:_TIME_DIGITS].translate(_TO_BASE32), 32) / 1000
 

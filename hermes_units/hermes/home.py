@@ -39,6 +39,10 @@ def root_of(home: Path, env: Mapping[str, str]) -> Path:
     usual = account_home(env) / ".hermes"
     if Path(os.path.realpath(home)).is_relative_to(os.path.realpath(usual)):
         return usual
+    return above_profiles(home)
+
+
+def above_profiles(home: Path) -> Path:
     return home.parent.parent if home.parent.name == "profiles" else home
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hermes_units.hermes.command import parse_turn
 from hermes_units.hermes.finder import labelled
-from hermes_units.hermes.home import effective_home, profiles
+from hermes_units.hermes.home import above_profiles, effective_home, profiles
 from hermes_units.hermes.plan import Plan, checksum, resume_target
 from hermes_units.hermes.state_db import StateDb, Unreadable
 from hermes_units.system import procs
@@ -34,7 +34,7 @@ def behind_wrapper(plan: Plan) -> Plan | None:
 
 def in_another_profile(plan: Plan, since: float) -> Plan | None:
     home = Path(plan.home)
-    root = home.parent.parent if home.parent.name == "profiles" else home
+    root = above_profiles(home)
     databases = {other: StateDb(other) for other in (root, *profiles(root)) if other != home}
     for other, database in databases.items():
         with suppress(Unreadable):

@@ -98,7 +98,7 @@ class Journal:
         # The latest run of each account and host, so that nobody's run can hide another's by taking its name.
         latest = {(claim.machine, claim.uid): claim for claim in reversed(every) if claim.name == wanted}
         found = list(latest.values()) or [claim for claim in every if wanted and claim.id.startswith(wanted)]
-        if len(found) == 1 and (latest or len(wanted) > len(names.slug_of(found[0].id)) + 1):
+        if len(found) == 1 and (latest or names.is_short_for(wanted, found[0].id)):
             return found[0]
         if len(found) > 1:
             listed = ", ".join(f"{claim.id} ({self.whose(claim)})" for claim in found[:8])

@@ -33,8 +33,7 @@ def find(roots: Sequence[WorkRoot], wanted: str) -> Run:
         return found[0]
     if not found and wanted:
         found = list(islice((run for run in newest_first(roots) if run.id.startswith(wanted)), 9))
-        # Part of a name is more likely a typing error than the start of an id.
-        if len(found) == 1 and len(wanted) > len(names.slug_of(found[0].id)) + 1:
+        if len(found) == 1 and names.is_short_for(wanted, found[0].id):
             return found[0]
     if len(found) > 1:
         mine = os.geteuid()
