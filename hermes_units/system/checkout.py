@@ -19,8 +19,9 @@ class Look(NamedTuple):
     """Equal digests mean that nothing changed between two looks."""
 
     digest: int | None
-    newest: float  # The wall-clock time of the latest change that can be dated.
-    size: int  # It falls when something was deleted or committed, which has no date.
+    head: str | None
+    stamps: dict[str, str]  # In git, of each path that differs from the head.
+    newest: float = 0  # Outside git, the wall-clock time of the latest change.
 
 
 class Baseline(NamedTuple):
@@ -30,6 +31,9 @@ class Baseline(NamedTuple):
     head: str | None
     dirty: dict[str, list[str]]  # For each path, its stamp and its content's checksum.
     digest: int | None
+
+    def as_look(self) -> Look:
+        return Look(self.digest, self.head, {path: marks[0] for path, marks in self.dirty.items()})
 
 
 def stamp(path: Path) -> str:
@@ -64,35 +68,38 @@ class Checkout:
         """Outside git, only `exact` pays for a walk before the worker starts."""
         with suppress(GitError, FileNotFoundError):  # No git, or a repository that it will not trust.
             if self.top and (self.top == self.directory or not self.git.ignores_itself()):
-                status = self._status(self.top)
-                dirty, budget = {}, _HASHED_IN_ALL
-                for path in status.paths:
+                look, dirty, budget = self.look(), {}, _HASHED_IN_ALL
+                for path, its_stamp in look.stamps.items():
                     content, size = self._content(self.top / path, min(budget, 4 * MIB))
-                    dirty[path], budget = [self._stamp(self.top / path), content], budget - max(size, 4096)
-                return Baseline(True, status.head, dirty, self._look_at(self.top, status).digest)
+                    dirty[path], budget = [its_stamp, content], budget - max(size, 4096)
+                return Baseline(True, look.head, dirty, look.digest)
         self.top = None
         return Baseline(False, None, {}, self.look().digest if exact else None)
 
     def look(self) -> Look:
         if self.top:
-            return self._look_at(self.top, self._status(self.top))
-        digest, newest = 0, 0.0
+            status = self._status(self.top)
+            stamps = {path: self._stamp(self.top / path) for path in status.paths}
+            return Look(_checksum(status.head) + sum(_checksum(*each) for each in stamps.items()), status.head, stamps)
+        digest, newest = 0, self.directory.stat().st_ctime  # A deletion shows in its directory's time.
         for path, info in self.walk():
             newest = max(newest, info.st_ctime)
             digest += _checksum(path) if stat.S_ISDIR(info.st_mode) else _checksum(path, info.st_size, info.st_mtime_ns)
-        return Look(digest, newest, 0)
+        return Look(digest, None, {}, newest)
 
-    def _look_at(self, top: Path, status: Status) -> Look:
-        digest, newest = _checksum(status.head), 0.0
-        for path in status.paths:
-            digest += _checksum(path, self._stamp(top / path))
-            try:
-                info = (top / path).lstat()
-            except OSError:
-                info = None
-            # A deletion, or a change inside a nested repository, has no date.
-            newest = max(newest, info.st_ctime if info and not stat.S_ISDIR(info.st_mode) else 0)
-        return Look(digest, newest, len(status.paths))
+    def date_of_change(self, before: Look, after: Look) -> float | None:
+        """Of the latest between two looks. A commit, a revert, a deletion or work in a nested repository has none."""
+        if not self.top:
+            return after.newest
+        if before.head != after.head or before.stamps.keys() - after.stamps.keys():
+            return None
+        try:
+            changed = [(self.top / path).lstat() for path, _ in after.stamps.items() - before.stamps.items()]
+        except OSError:
+            return None
+        if any(stat.S_ISDIR(info.st_mode) for info in changed):
+            return None
+        return max((info.st_ctime for info in changed), default=None)
 
     def _stamp(self, path: Path) -> str:
         if os.path.lexists(path / ".git") and not path.is_symlink() and path != self.top:

@@ -1,6 +1,7 @@
 """Sources of progress that must be sampled. Each sample has a thread, so that a slow one never stops the recording."""
 
 import os
+import resource
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from hermes_units.core.events import Event, Notice, Progress
 from hermes_units.core.phases import Source
 from hermes_units.system import threads
-from hermes_units.system.checkout import Baseline, Checkout, Look, stamp
+from hermes_units.system.checkout import Baseline, Checkout, stamp
 
 if TYPE_CHECKING:
     from threading import Thread
@@ -20,7 +21,7 @@ class Files:
         self._checkout = checkout
         if not baseline.in_git:
             checkout.top = None
-        self._last = Look(baseline.digest, 0, len(baseline.dirty))
+        self._last = baseline.as_look()
         self._looked = time.monotonic()
 
     def __call__(self) -> list[Event]:
@@ -29,12 +30,14 @@ class Files:
             look = self._checkout.look()
         except OSError as error:
             return [Notice(f"changes to files cannot be seen: {error}")]
-        age = time.time() - look.newest
-        recent = -1 < age < time.monotonic() - self._looked
-        before, self._last, self._looked = self._last, look, began
-        if look.digest == before.digest or (before.digest is None and not recent):
+        before, since, self._last, self._looked = self._last, self._looked, look, began
+        if look.digest == before.digest:
             return []
-        return [Progress(Source.FILES, max(age, 0) if recent and look.size >= before.size else 0)]
+        age = time.time() - (self._checkout.date_of_change(before, look) or 0)
+        if -1 < age < time.monotonic() - since:
+            return [Progress(Source.FILES, max(age, 0))]
+        # A change with no credible date counts from now. With no earlier look, only a date could show one.
+        return [] if before.digest is None else [Progress(Source.FILES)]
 
 
 class ProgressFiles:
@@ -50,6 +53,11 @@ class ProgressFiles:
         return [Progress(Source.PROGRESS_FILE)] if before != self._stamps else []
 
 
+def _children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 class Sampled:
     """One source and its schedule. A `lazy` one can date what it finds, so it backs off while it finds nothing."""
 
@@ -58,7 +66,7 @@ class Sampled:
         self._interval = poll
         self.due = time.monotonic() + poll
         self.as_of = 0.0  # When the last finished sample began.
-        self._began = 0.0
+        self._began = self._cpu_before = 0.0
         self._thread: Thread | None = None
         self._busy = False
         self._events: list[Event] | None = None
@@ -76,6 +84,7 @@ class Sampled:
                 os.eventfd_write(bell, 1)
 
         self._began, self.due, self._busy = time.monotonic(), float("inf"), True
+        self._cpu_before = _children_cpu()
         self._thread = threads.start(sample)
         if not self._thread:
             sample()
@@ -87,8 +96,9 @@ class Sampled:
         self._events, self._busy, self.as_of = None, False, self._began
         if self._lazy:
             self._interval = self._poll if events else min(self._interval * 2, 12 * self._poll)
-        # However large the checkout, looking takes at most 0.5% of the time, and 0.05% while nothing changes.
-        rest = (now - self._began) * (200 if events else 2000) if self._lazy else 0
+        cost = max(now - self._began, _children_cpu() - self._cpu_before)  # git uses many cores at once.
+        # However large the checkout, looking takes at most 0.5% of a core, and 0.05% while nothing changes.
+        rest = cost * (200 if events else 2000) if self._lazy else 0
         self.due = now + max(self._interval, rest)
         return events
 
