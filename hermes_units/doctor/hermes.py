@@ -57,6 +57,9 @@ def _installation(features: Features | None) -> Iterator[Finding]:
         )
         return
     yield Finding(Severity.OK, "hermes", f"Hermes {features.version or 'of unknown version'} at {features.executable}")
+    if features.too_old:
+        fact = "it saves a turn only at its end, so its progress, budgets and tool loops go unseen"
+        yield Finding(Severity.WARNING, "hermes", fact, "upgrade to Hermes 0.18 or later")
     abilities = {
         "--query-file": ("--query-file" in features.chat_flags, "briefs show in ps"),
         "stream-json": (features.stream_json, "a slow answer looks silent"),

@@ -1,6 +1,7 @@
 """What the installed Hermes can do, asked once and remembered until it changes."""
 
 import os
+import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -37,6 +38,12 @@ class Features(NamedTuple):
     webhooks: bool | None = None
     allowlist_takes_bom: bool = False
     verifies_by_source: bool = False  # By default, a session's source decides whether edits are verified.
+
+    @property
+    def too_old(self) -> bool:
+        """Before 0.18, Hermes ignores a session's label, and saves a turn only when it is over."""
+        found = re.match(r"0\.(\d{1,9})\b", self.version or "")
+        return found is not None and int(found[1]) < 18
 
 
 def find_program(name: str, env: Mapping[str, str], cwd: Path) -> Path | None:

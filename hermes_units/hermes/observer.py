@@ -65,7 +65,8 @@ class Observer:
             if not self._complained:
                 self._complained = True
                 why = printable(str(error) if isinstance(error, Unreadable) else repr(error))
-                events.append(Notice(f"cannot read Hermes's state ({why}); going by other progress and --tool-idle"))
+                meanwhile = "going by other progress and --tool-idle, blind to budgets and tool loops"
+                events.append(Notice(f"cannot read Hermes's state ({why}); {meanwhile}"))
         if phase != self._phase:
             events.append(phase)
         events += results
@@ -95,6 +96,8 @@ class Observer:
         announced, spoke = output.session, output.streamed or (output.signed_off and not output.result)
         self._log.update({session for agent in sessions.agents for session in agent.rows})
         moved = sessions.update(announced, results)
+        if sessions.main is None and sessions.plan.too_old:
+            raise Unreadable("only Hermes 0.18 and later record a turn as it goes")
         if sessions.main is None and (spoke or self._log.store_failed or "no_store" in output.notices):
             raise Unreadable(f"its session is not in {sessions.plan.home}/state.db")
         return sessions.delegations.transcripts_grew([call for a in sessions.agents for call in a.pending]) or moved

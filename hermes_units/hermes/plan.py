@@ -18,6 +18,7 @@ class Plan(NamedTuple):
     wrapper: bool = False  # The command is not Hermes's own, so all of the above is a guess.
     program: str = "hermes"
     cwd: str = ""
+    too_old: bool = False  # Its session will not show until Hermes names it, at the end.
 
     @property
     def source(self) -> str:

@@ -31,7 +31,8 @@ def tag(
     def arriving(given: Mapping[str, str]) -> dict[str, str]:
         return loaded_environment(home, invocation.environment(given) if invocation else given)
 
-    plan = Plan(str(home.path), run_id, cwd=str(cwd), wrapper=invocation is None)
+    too_old = features is not None and features.too_old
+    plan = Plan(str(home.path), run_id, cwd=str(cwd), wrapper=invocation is None, too_old=too_old)
     if invocation:
         plan = plan._replace(
             resume=resume_target(invocation),

@@ -27,13 +27,13 @@ print(json.dumps(vars(top.parse_args())))
 """
 
 
-def install(site, flags=LATER_FLAGS):
+def install(site, flags=LATER_FLAGS, version="0.22.0"):
     """A checkout behind a shell shim, as Hermes's own installer leaves it. A second call is a `git pull`."""
     package = site.base / "checkout" / "hermes_cli"
     if not package.exists():
         package.mkdir(parents=True)
         (package.parent / "agent").mkdir()
-        (package / "__init__.py").write_text('__version__ = "0.22.0"\n')
+        (package / "__init__.py").write_text(f'__version__ = "{version}"\n')
         (package / "main.py").write_text(_MAIN)
         (package / "plugins.py").write_text(
             'VALID_HOOKS: set = {"pre_tool_call", "post_tool_call", "on_session_end", "on_later"}\n'

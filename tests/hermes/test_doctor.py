@@ -31,6 +31,11 @@ def test_a_missing_hermes_is_a_warning_and_a_sound_one_is_none(site):
     assert problems(site) == []
 
 
+def test_a_hermes_that_cannot_be_followed_is_a_warning(site):
+    install(site, version="0.17.0")
+    assert ["upgrade to Hermes 0.18" in line for line in problems(site)] == [True]
+
+
 @pytest.mark.parametrize(
     ("event", "entry", "says"),
     [

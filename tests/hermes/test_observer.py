@@ -153,6 +153,18 @@ def test_a_hermes_that_runs_without_its_database_is_not_taken_for_idle(state):
     assert observer.false_success(changed=True) == "Hermes used up its turns"
 
 
+def test_an_old_hermes_gets_the_longer_limit_and_is_read_once_it_names_its_session(state):
+    observer = observe(state, too_old=True)
+    state.open("main", "cli")
+    notice, phase = observer.sample()
+    assert ("Hermes 0.18" in notice.text, phase) == (True, PhaseChange(Phase.UNREADABLE))
+    assert (observer.false_success(changed=False), observer.did_nothing()) == (None, False)
+    state.answer("main")
+    observer.feed(b"\nsession_id: main\n", True)
+    observer.sample()
+    assert (observer.report()["api_calls"], observer.report()["answered"]) == (1, True)
+
+
 def test_a_reply_that_was_counted_but_not_stored_is_no_proof_of_idleness(state, observer):
     assert observer.did_nothing()
     state.count("main")

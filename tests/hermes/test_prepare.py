@@ -90,6 +90,12 @@ def test_a_later_hermes_gets_a_file_a_stream_and_the_deadline(site):
     assert given == {**expected, "query_file": str(site.base / "brief.md")}
 
 
+@pytest.mark.parametrize(("version", "too_old"), [("0.9.1", True), ("0.17.0", True), ("0.18.0", False), ("1.2", False)])
+def test_a_hermes_that_cannot_be_followed_is_known_by_its_version(site, version, too_old):
+    install(site, (), version)
+    assert site.prepare(chat("hello")).plan.too_old is too_old
+
+
 def test_the_users_own_format_and_budget_stand(site):
     install(site)
     assert "stream-json" not in chat_line(site, "fix", "--format=text")
