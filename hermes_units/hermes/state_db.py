@@ -88,11 +88,12 @@ class Snapshot:
         self.execute = connection.execute
         self._columns: dict[str, set[str]] = {}
         tables = {name for (name,) in self.execute("select name from sqlite_master where type = 'table'")}
-        # Hermes commits its first tables one by one.
-        self.has_tables = bool(tables - {"schema_version", "sessions"}) or self._holds_sessions(tables)
+        # Hermes commits its first tables one by one, in any order. Only rows show that ours are not yet to come.
+        self.has_tables = {"sessions", "messages"} <= tables or any(map(self._has_rows, tables - {"schema_version"}))
 
-    def _holds_sessions(self, tables: set[str]) -> bool:
-        return "sessions" in tables and self.execute("select 1 from sessions limit 1").fetchone() is not None
+    def _has_rows(self, table: str) -> bool:
+        quoted = table.replace('"', '""')
+        return self.execute(f'select 1 from "{quoted}" limit 1').fetchone() is not None
 
     def columns(self, table: str) -> set[str]:
         if table not in self._columns:

@@ -137,6 +137,13 @@ def test_unreadable_state_is_said_once_and_recovered_from(state, observer, write
     assert [type(event) for event in observer.sample()] == [Progress, PhaseChange, ToolResult]
 
 
+def test_a_database_that_is_still_being_made_is_not_unreadable(state, writer):
+    observer = observe(state)
+    for table in ("async_delegations", "schema_version", "sessions"):
+        writer(f"create table {table} (id)")
+        assert observer.sample() == []
+
+
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: path.write_bytes(b"junk" * 500)])
 def test_a_database_that_is_none_is_unreadable(state, make):
     make(state.path)
