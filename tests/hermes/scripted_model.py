@@ -4,7 +4,7 @@ The script travels in the brief, so runs can share a server:
 
     script(shell("make"), after(2, say("Built.")))
 
-Each request is answered with the step whose number is the count of tool-calling replies since the brief. After the
+A call's id holds the number of its step, so the script goes on rightly after a compaction. After the
 last step the model says "Done.". `ScriptedModel.status` makes every request fail until it is set back to 200.
 """
 
@@ -17,6 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 PROMPT_TOKENS = 1000
 COMPLETION_TOKENS = 20
+PRICED = {"id": "priced", "pricing": {"prompt": "0.0001", "completion": "0.001"}}  # $0.12 for a call.
 _SCRIPT = re.compile(r"SCRIPT:([0-9a-f]+)")
 
 
@@ -53,6 +54,10 @@ def after(seconds, step):
     return {**step, "delay": seconds}
 
 
+def filling(tokens, step):
+    return {**step, "tokens": tokens}
+
+
 def forever(step):
     return {**step, "repeat": True}
 
@@ -66,10 +71,10 @@ def next_step(messages):
     for message in messages:
         if message["role"] == "user" and (found := _SCRIPT.search(str(message.get("content")))):
             steps, done = json.loads(bytes.fromhex(found[1])), 0
-        done += bool(message.get("tool_calls"))
-    if done < len(steps):
-        return steps[done]
-    return steps[-1] if steps and steps[-1].get("repeat") else say("Done.")
+        if message.get("tool_calls"):
+            done = int(message["tool_calls"][0]["id"].split("_")[1]) + 1
+    last = steps[-1] if steps and steps[-1].get("repeat") else say("Done.")
+    return (steps[done] if done < len(steps) else last) | {"number": done}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -88,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.reply(status, json.dumps({"error": {"message": f"scripted failure {status}"}}))
 
     def do_GET(self):
-        self.refuse(404)
+        return self.reply(200, json.dumps({"data": [PRICED]})) if self.path == "/v1/models" else self.refuse(404)
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -109,15 +114,13 @@ class _Handler(BaseHTTPRequestHandler):
         message = {"role": "assistant", "content": step.get("text")}
         for index, (name, arguments) in enumerate(step.get("calls", [])):
             function = {"name": name, "arguments": json.dumps(arguments)}
-            entry = {"index": index, "id": f"call_{os.urandom(6).hex()}", "type": "function", "function": function}
+            call_id = f"call_{step['number']}_{os.urandom(6).hex()}"
+            entry = {"index": index, "id": call_id, "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(entry)
         choice = {"index": 0, "finish_reason": "tool_calls" if "calls" in step else "stop"}
         choice["delta" if stream else "message"] = message
-        usage = {
-            "prompt_tokens": PROMPT_TOKENS,
-            "completion_tokens": COMPLETION_TOKENS,
-            "total_tokens": PROMPT_TOKENS + COMPLETION_TOKENS,
-        }
+        usage = {"prompt_tokens": step.get("tokens", PROMPT_TOKENS), "completion_tokens": COMPLETION_TOKENS}
+        usage["total_tokens"] = sum(usage.values())
         body = json.dumps({"id": "scripted", "created": 0, "model": "scripted", "choices": [choice], "usage": usage})
         if stream:
             self.reply(200, f"data: {body}\n\ndata: [DONE]\n\n", "text/event-stream")

@@ -2,12 +2,13 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
 from tests.harness import is_alive, wait_for
 from tests.hermes.homes import chat
-from tests.hermes.scripted_model import FIX_HELLO, HANG, after, delegate, fail, forever, say, script, shell
+from tests.hermes.scripted_model import FIX_HELLO, HANG, after, delegate, fail, filling, forever, say, script, shell
 
 # Hermes's start-up counts as idle time, and takes many seconds on a busy host.
 IDLE = 45
@@ -87,6 +88,27 @@ def test_a_budget_counts_subagents_and_an_unpriced_one_says_so(root, equip, flag
     assert (summary["status"], summary["outcome"]) == (124, "over-budget")
     assert (summary["hermes"]["api_calls"], summary["hermes"]["cost_usd"]) == (2, None)
     assert any("no known price" in warning for warning in summary["warnings"])
+
+
+def test_a_cost_budget_ends_a_priced_model_and_counts_its_subagent(root, equip):
+    equip(root)
+    argv = ["hermes", "-m", "priced", "-z", script(delegate(shell("true"), shell("false"), HANG))]
+    summary = run(root, argv, "--max-cost", 0.3)
+    assert (summary["status"], summary["outcome"], summary["warnings"]) == (124, "over-budget", [])
+    assert (summary["hermes"]["api_calls"], summary["hermes"]["cost_usd"]) == (3, 0.36)
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_a_turn_that_is_compacted_is_followed_to_its_end(root, equip, model, in_place):
+    equip(root, compression={"in_place": in_place, "protect_last_n": 4})
+    steps = [shell(f"seq {number} 9000") for number in range(16)]
+    for number in (7, 13):
+        steps[number] = filling(190_000, steps[number])
+    summary = run(root, chat(script(*steps)), "--loop-after", 1)
+    lengths = [len(request["messages"]) for request in model.requests]
+    assert any(later < earlier for earlier, later in pairwise(lengths)), "Hermes did not compact"
+    assert (summary["outcome"], summary["warnings"]) == ("succeeded", [])
+    assert [summary["hermes"][key] for key in ("api_calls", "tool_calls", "children")] == [17, 16, []]
 
 
 FALSE_SUCCESSES = {
