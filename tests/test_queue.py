@@ -257,3 +257,17 @@ def test_only_a_run_that_did_nothing_is_retried(host):
 def test_a_run_cannot_queue_behind_its_own_parent(root):
     result = root.run("hermes-units run --max-concurrent 1 -- true", *ONE)
     assert (result.returncode, "cannot queue because of its parent" in result.stderr) == (2, True)
+
+
+def test_a_secret_looking_variable_that_spells_a_tag_or_a_path_breaks_neither(host):
+    host.init_git()
+    options = {"env": {"PROJECT_KEY": "payments"}}
+    flags = [*ONE, "--pool", "payments", "--batch", "payments"]
+    host.detach(UNTIL_GO, *flags, name="first", **options)
+    host.detach("echo $PROJECT_KEY; touch made; exit 3", *flags, "--worktree", name="payments", **options)
+    assert outcomes(host) == {"first": "running", "payments": "queued"}
+    host.write("go", "")
+    assert host.cli("wait", "--batch", "payments").returncode == 3
+    summary = host.summary("payments")
+    assert (summary["pool"], summary["last_output"]) == ("payments", ["[masked:PROJECT_KEY]"])
+    assert Path(summary["worktree"]["path"], "made").exists() and Path(summary["diff"]).exists()

@@ -18,7 +18,7 @@ _SHORTEST_BRIEF_LINE = 24
 _STRUCTURAL = {
     *("id", "name", "outcome", "phase", "rule", "cause", "backend", "manager", "unit", "host", "boot_id", "log"),
     *("repo", "sentinels", "cwd", "tree", "work_root", "runtime", "code", "relay", "parent", "previous"),
-    "next_attempt",
+    *("next_attempt", "pool", "batch", "job", "progress", "diff", "worktree", "home", "resume_command"),
 }
 
 
