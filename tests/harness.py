@@ -49,16 +49,21 @@ def is_alive(pid):
         return False
 
 
-def processes_with(file, text):
+def processes_with(file, text, among=None):
     """The living processes whose /proc/PID/FILE holds the text."""
     found = []
-    for entry in Path("/proc").glob("[0-9]*"):
+    for entry in Path("/proc").glob("[0-9]*") if among is None else (Path(f"/proc/{pid}") for pid in among):
         try:
             if text.encode() in (entry / file).read_bytes() and is_alive(entry.name):
                 found.append(int(entry.name))
         except OSError:
             continue
     return found
+
+
+def pid_of(name, run_id):
+    """By name first: on a busy host, reading every command line can outlast a short limit."""
+    return min(wait_for(lambda: processes_with("cmdline", f"/runs/{run_id}", processes_with("comm", name)), name))
 
 
 def journal(*matches):
@@ -177,10 +182,7 @@ class Host:
         return [] if self.mode == "process" else self.systemctl("list-units", "--all", "-q", f"*{run_id}*").splitlines()
 
     def watchdog_pid(self, run_id):
-        def find():
-            return set(processes_with("cmdline", f"/runs/{run_id}")) & set(processes_with("comm", "hermes-watchdog"))
-
-        return min(wait_for(find, "the watchdog"))
+        return pid_of("hermes-watchdog", run_id)
 
     def leftovers(self):
         """Processes that came from this host's environment."""

@@ -124,14 +124,16 @@ def test_log_max_keeps_the_start_and_the_end_and_marks_the_cut(root):
 
 
 def test_time_for_which_the_watchdog_was_frozen_is_not_idle_time(host):
-    run_id = host.detach("echo up; until [ -e ../go ]; do sleep 0.1; done", "--idle", 3)
-    host.await_output("up")
+    run_id = host.detach("until [ -e ../go ]; do echo $((i+=1)); sleep 0.1; done; echo last; sleep 300", "--idle", 4)
     watchdog = host.watchdog_pid(run_id)
+    (host.base / "go").touch()
+    host.await_output("last")
     os.kill(watchdog, signal.SIGSTOP)
-    wait_for(lambda: host.json("show", run_id)["duration_s"] > 4)
+    thaw_at = host.json("show", run_id)["duration_s"] + 4.5
+    wait_for(lambda: host.json("show", run_id)["duration_s"] > thaw_at)
     os.kill(watchdog, signal.SIGCONT)
     assert host.cli("wait", run_id).returncode == 124
-    assert host.summary()["duration_s"] > 5
+    assert host.summary()["duration_s"] > thaw_at + 1.5
 
 
 def test_changed_paths_are_this_runs_own_commits_included(host):

@@ -19,7 +19,7 @@ import pytest
 from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.core import names
 from hermes_units.store.workroot import key_of
-from tests.harness import altered_build, is_alive, processes_with, wait_for
+from tests.harness import altered_build, is_alive, pid_of, processes_with, wait_for
 
 AWAIT_GO = "echo up; until [ -e go ]; do sleep 0.05; done"
 HOP = '$SIG{TERM} = "IGNORE"; $end = time + 60; while (time < $end) { fork and exit; select $a, $a, $a, 0.001 }'
@@ -28,10 +28,6 @@ HOP = '$SIG{TERM} = "IGNORE"; $end = time + 60; while (time < $end) { fork and e
 @pytest.fixture
 def process(make_host):
     return make_host("process")
-
-
-def warden_pid(run_id):
-    return min(set(processes_with("cmdline", run_id)) & set(processes_with("comm", "hermes-warden")))
 
 
 def alter(host, module, code):
@@ -141,7 +137,7 @@ def test_a_worker_that_starts_while_its_state_is_being_read_has_not_failed_to_st
 
 def test_a_killed_warden_costs_neither_the_run_nor_its_exit_status(process):
     run_id = process.detach(f"setsid sleep 300 & {AWAIT_GO}; exit 3")
-    os.kill(warden_pid(run_id), signal.SIGKILL)
+    os.kill(pid_of("hermes-warden", run_id), signal.SIGKILL)
     process.write("go", "")
     assert process.cli("wait", run_id).returncode == 3
     assert process.summary()["leftovers_killed"] == 1
@@ -150,7 +146,7 @@ def test_a_killed_warden_costs_neither_the_run_nor_its_exit_status(process):
 def test_with_both_its_processes_killed_the_next_command_ends_what_is_left(process):
     run_id = process.detach(f"setsid sleep 300 & {AWAIT_GO}")
     process.await_output("up")
-    worker, both = process.json("show", run_id)["pid"], (process.watchdog_pid(run_id), warden_pid(run_id))
+    worker, both = process.json("show", run_id)["pid"], (process.watchdog_pid(run_id), pid_of("hermes-warden", run_id))
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in both:
             os.kill(pid, number)
@@ -169,7 +165,7 @@ def test_a_process_that_keeps_forking_and_exiting_is_ended(host):
 
 def test_it_is_ended_too_when_no_warden_reaps_what_it_leaves(process):
     run_id = process.detach(f"{AWAIT_GO}; flock -F held perl -e '{HOP}'; sleep 3", "--kill-after", 0.2)
-    os.kill(warden_pid(run_id), signal.SIGKILL)
+    os.kill(pid_of("hermes-warden", run_id), signal.SIGKILL)
     process.write("go", "")
     assert process.cli("wait", run_id).returncode == 0
     assert process.summary()["warnings"] == []
@@ -204,7 +200,7 @@ def test_a_sigterm_to_every_process_of_a_run_is_a_stop(process):
     process.await_output("up")
     watchdog, worker = process.watchdog_pid(run_id), process.json("show", run_id)["pid"]
     os.kill(watchdog, signal.SIGSTOP)
-    for pid in (watchdog, warden_pid(run_id), worker):
+    for pid in (watchdog, pid_of("hermes-warden", run_id), worker):
         os.kill(pid, signal.SIGTERM)
     wait_for(lambda: not is_alive(worker))
     os.kill(watchdog, signal.SIGCONT)
