@@ -11,7 +11,8 @@ _LINES = re.compile(
     rb'\n(?:\{"type": ?"(?P<event>\w+)"'
     rb"|session_id: (?P<session>[\w.:-]{1,100})\r?$"
     rb"|(?P<error>HTTP [45]\d\d\b|API call failed after \d+ retries: )"
-    rb"|(?P<complaint>Error: |Session not found|No session found|No previous \w+ session|It looks like Hermes isn't)"
+    rb"|(?P<complaint>Error: |Session not found|No session found|No previous \w+ session|It looks like Hermes isn't"
+    rb"|Response truncated due|Model generated invalid tool call|[ \x80-\xff]{3,16}The model declined to respond)"
     rb"|[ \x80-\xff]{3,16}(?:(?P<out_of_turns>Reached maximum iterations)|(?P<no_reply>No reply: )"
     rb"|(?P<no_store>Session store unavailable))).*",
     re.MULTILINE,
@@ -54,7 +55,7 @@ class Output:
             elif match["error"]:
                 self.provider_error = strip_escapes(line[:300]).strip()
             elif match["complaint"]:
-                self.complaint = strip_escapes(line[:300]).strip()
+                self.complaint = strip_escapes(line[:300]).strip().lstrip("⚠️ ")
             else:
                 self.notices |= {str(match.lastgroup)}
         return working

@@ -19,6 +19,10 @@ from hermes_units.hermes.shell_hooks import Hook, review
 from hermes_units.hermes.tagging import tag
 
 _MOST_HOOK_WARNINGS = 20
+_OWN_WORKTREE = (
+    "Hermes deletes a worktree of its own when it exits, uncommitted work included, and we see no changes there; "
+    "use our --worktree in place of its -w or `worktree: true`"
+)
 
 
 class Prepared(NamedTuple):
@@ -69,6 +73,8 @@ def prepare(
         warnings.append(f"safe mode turns off {plural(len(hooks), 'Hermes shell hook')} ({guards} for pre_tool_call)")
     if remote := remote_backend(config, inside):
         warnings.append(remote)
+    if given("--worktree") or config.get("worktree") is True:
+        warnings.append(_OWN_WORKTREE)
     if invocation and features and features.problem:
         warnings.append(f"Hermes's options were not checked: {features.problem}")
 

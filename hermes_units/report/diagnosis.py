@@ -215,7 +215,7 @@ def _failure(summary: Summary) -> Diagnosis:
     if summary.reason.startswith("could not "):
         return Diagnosis("not-executable", "The command could not be started. Check its path, its mode and $PATH.")
     if "never opened a session" in summary.reason or summary.hermes_number("api_calls") == 0:
-        text = "No model call was ever completed: Hermes exited before it."
+        text = "No model call was ever completed: Hermes exited before the first, or each reply was cut off or refused."
         return Diagnosis("no-model-call", text, _hermes_checks(summary))
     if summary.outcome is Outcome.INCOMPLETE:
         return Diagnosis("incomplete", "It exited with status 0, but the work was not done.")

@@ -42,8 +42,8 @@ def delegate(*steps):
     return call("delegate_task", goal=script(*steps))
 
 
-def say(text):
-    return {"text": text}
+def say(text, finish="stop"):
+    return {"text": text, "finish": finish}
 
 
 def fail(status):
@@ -117,7 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
             call_id = f"call_{step['number']}_{os.urandom(6).hex()}"
             entry = {"index": index, "id": call_id, "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(entry)
-        choice = {"index": 0, "finish_reason": "tool_calls" if "calls" in step else "stop"}
+        choice = {"index": 0, "finish_reason": step.get("finish", "tool_calls")}
         choice["delta" if stream else "message"] = message
         usage = {"prompt_tokens": step.get("tokens", PROMPT_TOKENS), "completion_tokens": COMPLETION_TOKENS}
         usage["total_tokens"] = sum(usage.values())

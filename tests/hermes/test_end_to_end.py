@@ -8,7 +8,19 @@ import pytest
 
 from tests.harness import is_alive, wait_for
 from tests.hermes.homes import chat
-from tests.hermes.scripted_model import FIX_HELLO, HANG, after, delegate, fail, filling, forever, say, script, shell
+from tests.hermes.scripted_model import (
+    FIX_HELLO,
+    HANG,
+    after,
+    call,
+    delegate,
+    fail,
+    filling,
+    forever,
+    say,
+    script,
+    shell,
+)
 
 # Hermes's start-up counts as idle time, and takes many seconds on a busy host.
 IDLE = 45
@@ -113,6 +125,7 @@ def test_a_turn_that_is_compacted_is_followed_to_its_end(root, equip, model, in_
 
 FALSE_SUCCESSES = {
     "used up its turns": chat(script(forever(shell("true"))), "--max-turns", "2"),
+    "invalid tool call: imagined": chat(script(forever(call("imagined")))),
     "no reply": chat(script(say(""))),
     "never opened a session": ["sh", "-c", "hermes chat -Q -q ''"],
     "dropped": chat(script(delegate(shell("sleep 100")))),
@@ -128,6 +141,12 @@ def test_a_false_success_is_incomplete(root, equip, reason):
     summary = run(root, FALSE_SUCCESSES[reason], "--worker", "hermes")
     assert (summary["status"], summary["outcome"], summary["rc"]) == (1, "incomplete", 0)
     assert reason in summary["reason"]
+
+
+def test_a_model_that_declines_is_quoted(root, equip):
+    equip(root)
+    summary = run(root, chat(script(say("", finish="content_filter"))))
+    assert summary["reason"].startswith("exited with status 1; The model declined to respond")
 
 
 def test_a_worker_that_answered_and_then_crashed_says_so(root, equip):

@@ -148,6 +148,14 @@ def test_a_remote_terminal_backend_is_warned_of(site, config, variable, warns):
     assert ["beyond the reach" in warning for warning in site.prepare(chat("fix")).warnings] == [True] * warns
 
 
+@pytest.mark.parametrize(
+    ("flags", "configured", "warns"), [(["-w"], False, True), ([], True, True), ([], False, False)]
+)
+def test_a_worktree_that_hermes_would_delete_is_warned_of(site, flags, configured, warns):
+    site.configure(worktree=configured)
+    assert ["our --worktree" in warning for warning in site.prepare(chat("fix", *flags)).warnings] == [True] * warns
+
+
 def test_a_skipped_guard_refuses_and_other_hooks_warn(site):
     guard = site.program("guard")
     site.configure(hooks={GUARD: [{"command": str(guard)}], "on_session_end": [{"command": "true"}]})
