@@ -26,6 +26,7 @@ def repeat(step, times=20):
         ("mkdir -p a/b; echo $i > a/b/new", []),
         ("git -c user.name=t -c user.email=t@example.invalid commit -qm x --allow-empty", []),
         ("echo $i > ../beat", ["--progress-file", "../beat"]),
+        ("mkdir -p ../out/a; echo $i >> ../out/a/object", ["--progress-file", "../out"]),
         ('echo "Still working... ($i s elapsed)"', ["--progress", "log"]),
     ],
 )
@@ -49,6 +50,7 @@ def test_file_changes_count_outside_git_and_in_nested_repos(host, layout):
         ("echo $i >> ignored.tmp", []),
         ("timeout 0.2 sh -c 'while :; do :; done'", []),
         ("echo $i >> hello.txt", ["--progress", "output"]),
+        ('echo "waiting ${i}s"', ["--progress-file", ".."]),  # It holds the work root.
     ],
 )
 def test_what_is_not_work_stalls(root, step, flags):

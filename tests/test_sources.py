@@ -94,7 +94,7 @@ def test_the_rest_after_a_look_grows_with_what_it_cost(monkeypatch, wall, cpu, f
         clock.now, clock.cpu = clock.now + wall, clock.cpu + cpu
         return [Progress(Source.FILES)] if found else []
 
-    source, bell = sources.Sampled(look, 5, lazy=True), os.eventfd(0)
+    source, bell = sources.Sampled(look, 5, costly=True, lazy=True), os.eventfd(0)
     source.begin(bell)
     source.wait(60)
     os.close(bell)

@@ -90,7 +90,7 @@ class Settings:
         "SOURCES",
         "What counts as progress: output, files, progress-file, hermes; log is any output.",
     )
-    progress_file = _list("PATH", "A file whose changes count as progress.")
+    progress_file = _list("PATH", "A file or directory whose changes count as progress.")
     max_api_calls = Setting(p.count, 0, "N", "Hermes's budget of model calls.")
     max_tokens = Setting(p.count, 0, "N", "Hermes's budget of tokens.")
     max_cost = Setting(p.money, 0.0, "USD", "Hermes's budget in US dollars.")

@@ -21,13 +21,14 @@ class Changes(NamedTuple):
     problem: str | None = None
 
 
-def checkout_of(launch: Launch, timeout: float = 30) -> Checkout:
-    spec = launch.spec
+def checkout_of(launch: Launch, timeout: float = 30, directory: str | None = None) -> Checkout:
+    """By default, of the directory in which the worker runs."""
+    spec, directory = launch.spec, directory or launch.spec.cwd
     excluded = [spec.work_root, *spec.own_files, *([launch.plan["home"]] if launch.plan else [])]
     excluded += ["/tmp", "/usr", "/var"]  # Matters only for a run in /, where our own journal would count as its work.
-    real = [path for path in map(os.path.realpath, excluded) if path != spec.cwd]
+    real = [path for path in map(os.path.realpath, excluded) if path != directory]
     # The mark lets whoever finishes for a dead watchdog find a git that hangs.
-    return Checkout(Path(spec.cwd), launch.env | {"HERMES_UNITS_RUN": spec.id}, real, timeout)
+    return Checkout(Path(directory), launch.env | {"HERMES_UNITS_RUN": spec.id}, real, timeout)
 
 
 def record_baseline(launch: Launch) -> Baseline:

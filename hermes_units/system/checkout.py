@@ -81,6 +81,9 @@ class Checkout:
             status = self._status(self.top)
             stamps = {path: self._stamp(self.top / path) for path in status.paths}
             return Look(_checksum(status.head) + sum(_checksum(*each) for each in stamps.items()), status.head, stamps)
+        return self.look_without_git()
+
+    def look_without_git(self) -> Look:
         digest, newest = 0, self.directory.stat().st_ctime  # A deletion shows in its directory's time.
         for path, info in self.walk():
             newest = max(newest, info.st_ctime)

@@ -1,5 +1,6 @@
 """All that must be in place before the worker may start: pipes, gates, the worktree and a first look at the repo."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -107,11 +108,12 @@ class Setup:
         else:
             if Source.FILES in settings.progress:
                 checkout = changes.checkout_of(launch, timeout=settings.look_limit())
-                self.sources.append(Sampled(Files(checkout, baseline), settings.poll, lazy=True))
+                self.sources.append(Sampled(Files(checkout, baseline), settings.poll, costly=True, lazy=True))
         if settings.progress_file and Source.PROGRESS_FILE in settings.progress:
             bases = launch.spec.cwd, launch.spec.origin
-            paths = [Path(base, path) for path in settings.progress_file for base in bases]
-            self.sources.append(Sampled(ProgressFiles(paths), settings.poll))
+            paths = list({Path(base, path) for path in settings.progress_file for base in bases})
+            watched = ProgressFiles(paths, partial(changes.checkout_of, launch, settings.look_limit()))
+            self.sources.append(Sampled(watched, settings.poll, costly=True))
 
     def _watch_hermes(self) -> None:
         if (plan := self.reporter.launch.plan) is not None:

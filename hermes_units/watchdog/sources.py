@@ -41,15 +41,19 @@ class Files:
 
 
 class ProgressFiles:
-    def __init__(self, paths: list[Path]) -> None:
-        self._paths = paths
-        self._stamps = self._read()
+    def __init__(self, paths: list[Path], checkout_at: Callable[[str], Checkout]) -> None:
+        self._paths, self._checkout_at = paths, checkout_at
+        self._stamps: list[object] | None = None
+        self()
 
-    def _read(self) -> list[str]:
-        return [stamp(Path(os.path.realpath(path))) for path in self._paths]
+    def _stamp(self, path: str) -> object:
+        return self._checkout_at(path).look_without_git().digest if os.path.isdir(path) else stamp(Path(path))
 
     def __call__(self) -> list[Event]:
-        before, self._stamps = self._stamps, self._read()
+        try:
+            before, self._stamps = self._stamps, [self._stamp(os.path.realpath(path)) for path in self._paths]
+        except OSError as error:
+            return [Notice(f"changes to a --progress-file cannot be seen: {error}")]
         return [Progress(Source.PROGRESS_FILE)] if before != self._stamps else []
 
 
@@ -59,10 +63,15 @@ def _children_cpu() -> float:
 
 
 class Sampled:
-    """One source and its schedule. A `lazy` one can date what it finds, so it backs off while it finds nothing."""
+    """One source and its schedule.
 
-    def __init__(self, read: Callable[[], list[Event]], poll: float, *, lazy: bool = False) -> None:
-        self._read, self._poll, self._lazy = read, poll, lazy
+    A `costly` one rests after each sample. A `lazy` one can date what it finds, so it backs off while it finds nothing.
+    """
+
+    def __init__(
+        self, read: Callable[[], list[Event]], poll: float, *, costly: bool = False, lazy: bool = False
+    ) -> None:
+        self._read, self._poll, self._costly, self._lazy = read, poll, costly, lazy
         self._interval = poll
         self.due = time.monotonic() + poll
         self.as_of = 0.0  # When the last finished sample began.
@@ -98,7 +107,7 @@ class Sampled:
             self._interval = self._poll if events else min(self._interval * 2, 12 * self._poll)
         cost = max(now - self._began, _children_cpu() - self._cpu_before)  # git uses many cores at once.
         # However large the checkout, looking takes at most 0.5% of a core, and 0.05% while nothing changes.
-        rest = cost * (200 if events else 2000) if self._lazy else 0
+        rest = cost * (2000 if self._lazy and not events else 200) if self._costly else 0
         self.due = now + max(self._interval, rest)
         return events
 
