@@ -89,7 +89,8 @@ def test_a_saved_job_holds_no_values_runs_nothing_and_can_be_run(host):
     path = host.home / ".config/hermes-units/jobs/night.toml"
     flags = ["--save-job", path, "--timeout", "10m", "--env", "PLAIN=plain-value", "--label", "team=a"]
     command = ["sh", "-c", 'touch ran; echo "$PLAIN $0"', "hunter2-secret"]
-    assert host.cli("run", *flags, "--", *command, env={"API_KEY": "hunter2-secret"}).returncode == 0
+    saved = host.cli("run", *flags, "--", *command, env={"API_KEY": "hunter2-secret"})
+    assert (saved.returncode, "value of PLAIN" in saved.stderr) == (0, True)
     assert not (host.repo / "ran").exists()
     assert tomllib.loads(path.read_text()) == {
         "command": [*command[:3], "[masked:API_KEY]"],

@@ -65,6 +65,8 @@ def dispatch(flag_sets: list[dict[str, Any]], manner: Manner, defaults: config.L
 
             jobs.save(Path(manner.save_job), loaded[0], job)
             screen.say(f"saved; start it with `hermes-units run --job {manner.save_job}`")
+            for name in (item.partition("=")[0] for item in loaded[0].env if "=" in item):
+                screen.say(f"warning: the value of {name} was not saved; export it for the job, or use --env-file")
             return 0
         detach = manner.detach or len(loaded) > 1
         first = request.gather(loaded[0], job=job.stem if job else None, detach=detach)
