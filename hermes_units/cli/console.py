@@ -40,6 +40,7 @@ class Screen:
         self._lock = threading.RLock()
         self._shown = False
         self._mid_line = False
+        self._lost_output = False
 
     @property
     def is_live(self) -> bool:
@@ -49,8 +50,8 @@ class Screen:
             return os.isatty(2) and os.environ.get("TERM") != "dumb"
 
     def pass_on(self, fd: int, data: bytes) -> None:
-        """A reader that has gone is no reason to end a run."""
-        with suppress(OSError):
+        """A reader that has gone, or a full disk, is no reason to end a run."""
+        try:
             if not os.isatty(fd):
                 write(fd, data)
                 return
@@ -58,6 +59,10 @@ class Screen:
                 self.live("")
                 write(fd, data)
                 self._mid_line = not data.endswith(b"\n")
+        except OSError as error:
+            if fd == 1 and not isinstance(error, BrokenPipeError) and not self._lost_output:
+                self._lost_output = True
+                self.say(f"warning: cannot write to stdout: {error.strerror}; `hermes-units logs` has the output")
 
     def say(self, text: str) -> None:
         start = "\n" if self._mid_line and os.isatty(2) else ""

@@ -9,6 +9,7 @@ import click
 
 from hermes_units import __version__
 from hermes_units.core.errors import Refusal
+from hermes_units.system import inherited
 from hermes_units.system.imports import load_pathlib
 
 COMMANDS = {
@@ -60,10 +61,7 @@ def cli() -> None:
 
 
 def _exit_with(command: click.Command, name: str, **extra: Any) -> NoReturn:
-    # With a standard stream closed, the next file that we open would take its place.
-    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(fd, True)
-    os.close(fd)
+    inherited.put_right()
     status, message = 2, None
     try:
         status = command.main(prog_name=name, standalone_mode=False, **extra) or 0

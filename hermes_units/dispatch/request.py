@@ -19,7 +19,7 @@ from hermes_units.gates import clearance
 from hermes_units.store import code, places, sentinels
 from hermes_units.store.launch import Launch
 from hermes_units.store.workroot import WorkRoot
-from hermes_units.system import accounts, files, procs
+from hermes_units.system import accounts, files, inherited, procs
 from hermes_units.system.git import find_top
 
 _INVISIBLE = "\ufeff\u200b\u200c\u200d\u2060\0"
@@ -158,9 +158,7 @@ def draft(request: Request) -> Launch:
         parent=parent if names.is_id(parent) else None,
         detached=request.detach,
     )
-    umask = os.umask(0o077)
-    os.umask(umask)
-    launch = Launch.of(spec, request.env, umask, None)
+    launch = Launch.of(spec, request.env, inherited.callers_umask(), None)
     return clearance.with_hermes_secrets(launch) if spec.hermes else launch
 
 

@@ -33,7 +33,15 @@ class Ledger(NamedTuple):
 
 
 def today() -> str:
-    return time.strftime("%Y-%m-%d")
+    """The host's date. Clients with zones of their own would each find the ledger out of date."""
+    if "TZ" not in os.environ:
+        return time.strftime("%Y-%m-%d")
+    from datetime import UTC, datetime
+    from zoneinfo import ZoneInfo
+
+    with suppress(OSError, ValueError), open("/etc/localtime", "rb") as file:
+        return datetime.now(ZoneInfo.from_file(file)).date().isoformat()
+    return datetime.now(UTC).date().isoformat()
 
 
 def queue_lock(root: Path) -> AbstractContextManager[None]:

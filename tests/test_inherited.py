@@ -1,0 +1,39 @@
+"""What a caller may leave behind in the client's process."""
+
+import signal
+
+import pytest
+
+from hermes_units.store import pools
+
+
+def ignore_children():
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+
+def test_an_ignored_sigchld_hides_no_exit_status(host):
+    options = {"preexec_fn": ignore_children}
+    assert host.run("true", "--preflight", "exit 3", **options).returncode == 2
+    assert host.run("exit 4", *["--scope"] * (host.mode != "process"), **options).returncode == 4
+
+
+def test_a_umask_that_locks_the_owner_out_is_the_workers_alone(user):
+    assert user.run("umask", umask=0o377).stdout == "0377\n"
+    assert (user.run("umask", umask=0o022).stdout, user.cli("logs", "job").stdout) == ("0022\n", "0022\n")
+
+
+@pytest.mark.parametrize("zone", ["AAA+13", "BBB-13"])
+def test_a_pools_day_is_the_hosts_whatever_the_callers_zone(root, zone):
+    """At any moment, one of the two has another date."""
+    pool = pools.Pool(root.root, "default")
+    pool.path.mkdir(parents=True)
+    pool.save(pool.ledger()._replace(spending=pool.ledger().spending.plus(0, 600)))
+    root.configure("daily_max_tokens = 500\n")
+    root.detach("true", env={"TZ": zone})
+    assert root.json("show", "job")["outcome"] == "queued"
+
+
+def test_output_that_cannot_be_passed_on_is_reported_once(root):
+    with open("/dev/full", "w") as full:
+        result = root.run("echo one; sleep 0.2; echo two", stdout=full)
+    assert (result.returncode, result.stderr.count("No space left"), root.log()) == (0, 1, "one\ntwo\n")
