@@ -8,6 +8,7 @@ from typing import Any
 
 from hermes_units.backends.worker import Outside, Worker
 from hermes_units.core import names
+from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Exit
 from hermes_units.core.records import Spec
 from hermes_units.system import bus, cgroups, journal, procs
@@ -39,6 +40,12 @@ class SystemdWorker(Worker):
         self._fate += [f"{self._interface}.{name}" for name in ("Result", "CPUUsageNSec", "MemoryPeak")]
         if self._interface == "Scope":
             self._fate += [f"Unit.{name}" for name in _MOMENTS]
+
+    def check_tools(self) -> None:
+        try:
+            bus.library()
+        except bus.BusError as error:
+            raise Refusal(str(error), "reinstall hermes-units with its dependencies") from None
 
     def start(self) -> None:
         notify("READY=1")

@@ -56,6 +56,9 @@ class Worker(ABC):
     @abstractmethod
     def kill(self) -> None: ...
 
+    def check_tools(self) -> None:  # noqa: B027
+        """Raises Refusal if something that supervision needs has gone while the run was queued."""
+
     def remind(self) -> None:  # noqa: B027
         """Repeat a `terminate` that may have been lost."""
 

@@ -161,6 +161,6 @@ class Line:
                 starter.start_run(launch.spec, hold)
             except (OSError, bus.BusError) as error:
                 if isinstance(error, bus.BusError) and error.answered:
-                    end_if_queued(run, Verdict(Outcome.NOT_STARTED, f"systemd would not start the run: {error}"))
+                    end_if_queued(run, Verdict(Outcome.NOT_STARTED, f"its units could not be started: {error}"))
             finally:
                 os.close(hold)

@@ -11,6 +11,7 @@ from hermes_units.store.workroot import key_of
 from hermes_units.system.files import make_private_dirs, remove_tree
 
 _PACKAGE = Path(__file__).parents[1]
+_PURE_PYTHON = ("sdnotify",)
 
 
 @cache  # pin() would change the answer.
@@ -21,8 +22,8 @@ def _libraries() -> list[Path]:
     return [*folders, *filter(Path.is_dir, (folder.with_suffix(".libs") for folder in folders))]
 
 
-def _fingerprint(python: str, paths: bytes) -> str:
-    stamps = [python, str(_PACKAGE), *(f"{library} {library.stat().st_ctime_ns}" for library in _libraries())]
+def _fingerprint(python: str, paths: bytes, libraries: list[Path]) -> str:
+    stamps = [python, str(_PACKAGE), *(f"{library} {library.stat().st_ctime_ns}" for library in libraries)]
     for _, folders, files, fd in os.fwalk(f"{_PACKAGE}/"):
         folders[:] = [name for name in folders if name != "__pycache__"]
         for name in (name for name in files if name.endswith(".py")):
@@ -35,8 +36,11 @@ def snapshot(runtime: Path) -> Path:
     """Made once for each installed version. Its paths are plain enough for unit properties."""
     python = os.path.realpath(sys.executable)
     paths = b"\0".join(dict.fromkeys(bytes(library.parent) for library in _libraries()))
+    # Debian mounts /run noexec, and no C library loads from there.
+    noexec = os.statvfs(runtime).f_flag & os.ST_NOEXEC
+    libraries = [library for library in _libraries() if not noexec or library.name in _PURE_PYTHON]
     while True:
-        fingerprint = _fingerprint(python, paths)
+        fingerprint = _fingerprint(python, paths, libraries)
         code = runtime / "code" / fingerprint
         if code.exists():
             os.utime(code)  # Keeps gc away.
@@ -46,16 +50,16 @@ def snapshot(runtime: Path) -> Path:
         draft = code.with_name(f".{os.urandom(4).hex()}")
         try:
             make_private_dirs(draft)
-            for package in (_PACKAGE, *_libraries()):
+            for package in (_PACKAGE, *libraries):
                 shutil.copytree(package, draft / package.name)
             for directory, _, _ in os.walk(draft):
                 os.chmod(directory, 0o700)
             (draft / "python").symlink_to(python)
             (draft / "paths").write_bytes(paths)
-            if _fingerprint(python, paths) == fingerprint:
+            if _fingerprint(python, paths, libraries) == fingerprint:
                 draft.rename(code)
         except OSError:
-            if not code.exists() and _fingerprint(python, paths) == fingerprint:
+            if not code.exists() and _fingerprint(python, paths, libraries) == fingerprint:
                 raise
         finally:
             remove_tree(draft)

@@ -55,13 +55,13 @@ def library() -> Any:
     if "pystemd" in sys.modules:
         return import_module("pystemd.dbuslib")
     if not (spec := find_spec("pystemd")):
-        raise BusError("pystemd is not installed")
+        raise BusError("pystemd is not installed", errno.ENOPKG)
     sys.modules["pystemd"] = module_from_spec(spec)
     try:
         with postponed("pprint", "pformat"):
             return import_module("pystemd.dbuslib")
     except ImportError as error:
-        raise BusError(f"pystemd cannot be loaded: {error}") from None
+        raise BusError(f"pystemd cannot be loaded: {error}", errno.ENOPKG) from None
     finally:
         del sys.modules["pystemd"]
 

@@ -90,6 +90,7 @@ class Setup:
         from hermes_units.store import sentinels
 
         self.allow("checking the gates again", self._settings.preflight_limit())
+        self.worker.check_tools()
         launch = clearance.clear(self.reporter.launch, cancelled=lambda: bool(self.inbox.stop_now()))
         self.reporter.launch, self.reporter.book = launch, Logbook(launch.spec, launch.masker())
         self._run.runtime.save(launch)

@@ -135,6 +135,17 @@ def test_a_worker_that_starts_while_its_state_is_being_read_has_not_failed_to_st
         root.systemctl("stop", unit, gate, check=False)
 
 
+def test_a_queued_run_does_not_start_unwatchable_once_pystemd_has_gone(root):
+    gone = f"if 'watch' in sys.argv and os.path.exists('{root.base}/gone'): find_spec = lambda name: None"
+    alter(root, "system/bus.py", gone)
+    root.detach(AWAIT_GO, "--max-concurrent", 1, name="ahead")
+    root.detach("touch ran", "--max-concurrent", 1)
+    root.write("../gone", "")
+    root.write("go", "")
+    assert (root.cli("wait", "job").returncode, (root.repo / "ran").exists()) == (69, False)
+    assert "pystemd is not installed" in root.summary()["reason"]
+
+
 def test_a_killed_warden_costs_neither_the_run_nor_its_exit_status(process):
     run_id = process.detach(f"setsid sleep 300 & {AWAIT_GO}; exit 3")
     os.kill(pid_of("hermes-warden", run_id), signal.SIGKILL)

@@ -89,14 +89,15 @@ class Workload:
         kill_main_process(self.machine, f"hermes-watchdog-{self.ids['orphan']}.service", self.user)
         kill_main_process(self.machine, "hermes-queue-*.service", self.user)
 
-    def check_the_endings(self):
+    def check_the_endings(self, queued="succeeded"):
         # A summary is written before the hooks run, and again after them.
         wait_for(lambda: not self.machine.out("ls", f"{WORK_ROOTS[self.user]}/.live"), "every run to be released")
-        expected = dict.fromkeys(("live", "process", "first", "queued", "job"), "succeeded")
-        expected |= {"stalls": "stalled", "orphan": "unknown", "front": "failed"}
+        expected = dict.fromkeys(("live", "process", "first", "job"), "succeeded")
+        expected |= {"stalls": "stalled", "orphan": "unknown", "front": "failed", "queued": queued}
         summaries = {name: self.machine.await_summary(name, self.user) for name in expected}
         assert {name: summary["outcome"] for name, summary in summaries.items()} == expected
-        assert [name for name in self.starts() if name != "newer"] == sorted(expected)
+        began = sorted(name for name, outcome in expected.items() if outcome != "not-started")
+        assert [name for name in self.starts() if name != "newer"] == began
         # Only ExecStopPost= knows how the watchdog died.
         assert "the watchdog was killed" in summaries["orphan"]["reason"]
         assert summaries["stalls"]["signal"] == "SIGKILL"
@@ -154,7 +155,9 @@ def test_runs_end_rightly_after_the_package_and_its_libraries_are_removed(machin
         workload.kill_a_watchdog_and_the_keeper()
     machine.call("touch", "/tmp/go")
     for workload in workloads:
-        workload.check_the_endings()
+        # Root's copy lies on a noexec mount, and so lacks pystemd.
+        workload.check_the_endings(queued="not-started" if workload.user == "root" else "succeeded")
+    assert "pystemd is not installed" in machine.await_summary("queued", "root")["reason"]
     machine.systemctl("reset-failed")
     await_nothing_left(machine)
     assert "Traceback" not in machine.out("journalctl", "--no-pager")

@@ -18,6 +18,7 @@ KVM, TCG = ["-accel", "kvm", "-cpu", "host"], ["-accel", "tcg"]
 AGENT = """\
 exec <>/dev/ttyS1 >&0 2>&0
 stty raw -echo
+mount -o remount,noexec /run || exit  # As Debian's initramfs would leave it.
 mount -o sync /dev/nvme0n2 /src && cd /src || exit
 export PATH=/src:/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 HERMES_UNITS_INSTALLED=1
 # Out of memory, the kernel is to kill something, not to thrash for minutes.
