@@ -27,6 +27,14 @@ def test_su_and_sudo_reach_the_user_manager(root, user, bin_dir, switch):
     assert "user@1000.service/hermes.slice/hermes-run-job-" in result.stdout, result.stderr
 
 
+def test_git_trusts_a_repo_under_sudo_and_a_refusal_to_is_reported(root, user):
+    user.init_git()
+    root.run("touch one", "--repo", user.repo, env={"SUDO_UID": str(user.account.pw_uid), "GIT_DIR": "/nowhere"})
+    assert (root.summary()["changed_files"], root.summary()["warnings"]) == (["one"], [])
+    assert "dubious ownership" in root.run("touch two", "--repo", user.repo).stderr
+    assert root.summary()["changed_paths"] is None
+
+
 def test_cron_reaches_the_user_manager(user, bin_dir):
     line = f"@reboot alice {bin_dir}/hermes-units run --name job --work-root {user.root} -- cat /proc/self/cgroup\n"
     Path("/etc/cron.d/hermes-units-test").write_text(line)

@@ -33,7 +33,8 @@ def create(launch: Launch) -> None:
             _git(launch).run("worktree", "add", "--quiet", "-b", branch_of(spec.id), spec.tree, "HEAD")
         Path(spec.cwd).mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise Refusal(f"cannot make a worktree of {spec.settings.repo}: {error}", "it needs a commit") from None
+        remedy = "it needs a commit, and `git status` must work there"
+        raise Refusal(f"cannot make a worktree of {spec.settings.repo}: {error}", remedy) from None
 
 
 def remove_if_unused(launch: Launch, head: str | None) -> None:

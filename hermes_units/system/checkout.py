@@ -31,6 +31,7 @@ class Baseline(NamedTuple):
     head: str | None
     dirty: dict[str, list[str]]  # For each path, its stamp and its content's checksum.
     digest: int | None
+    git_said: str | None = None  # Why a checkout is treated as a plain directory.
 
     def as_look(self) -> Look:
         return Look(self.digest, self.head, {path: marks[0] for path, marks in self.dirty.items()})
@@ -66,15 +67,20 @@ class Checkout:
 
     def baseline(self, *, exact: bool) -> Baseline:
         """Outside git, only `exact` pays for a walk before the worker starts."""
-        with suppress(GitError, FileNotFoundError):  # No git, or a repository that it will not trust.
+        git_said = None
+        try:
             if self.top and (self.top == self.directory or not self.git.ignores_itself()):
                 look, dirty, budget = self.look(), {}, _HASHED_IN_ALL
                 for path, its_stamp in look.stamps.items():
                     content, size = self._content(self.top / path, min(budget, 4 * MIB))
                     dirty[path], budget = [its_stamp, content], budget - max(size, 4096)
                 return Baseline(True, look.head, dirty, look.digest)
+        except GitError as error:  # Such as a repository that it will not trust.
+            git_said = str(error)
+        except FileNotFoundError:
+            git_said = "git is not installed"
         self.top = None
-        return Baseline(False, None, {}, self.look().digest if exact else None)
+        return Baseline(False, None, {}, self.look().digest if exact else None, git_said)
 
     def look(self) -> Look:
         if self.top:

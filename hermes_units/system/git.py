@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from hermes_units.system.commands import capture
 
-_KEPT = ("PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG", "GIT_EXEC_PATH", "HERMES_UNITS_RUN")
+# git's other variables could name another repository or index, as they do inside one of its hooks.
+_KEPT = ("GIT_CONFIG", "GIT_EXEC_PATH", "GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_LFS")
 
 
 class GitError(OSError):
@@ -31,7 +32,7 @@ class Git:
     def __init__(self, directory: Path, env: Mapping[str, str], timeout: float = 30) -> None:
         self.directory = directory
         self.timeout = timeout
-        self.env = {name: value for name, value in env.items() if name.startswith(_KEPT)}
+        self.env = {name: value for name, value in env.items() if name[:4] != "GIT_" or name.startswith(_KEPT)}
 
     def run(self, *args: str, stdin: bytes = b"", nothing: int = 0, env: Mapping[str, str] | None = None) -> bytes:
         """`nothing` is the exit status by which this command says that it found nothing."""

@@ -107,6 +107,8 @@ class Setup:
         except OSError as error:
             self.reporter.warn(f"changes to files cannot be seen: {error}")
         else:
+            if baseline.git_said:
+                self.reporter.warn(f"changed files are not counted, and ignored ones are progress: {baseline.git_said}")
             if Source.FILES in settings.progress:
                 checkout = changes.checkout_of(launch, timeout=settings.look_limit())
                 self.sources.append(Sampled(Files(checkout, baseline), settings.poll, costly=True, lazy=True))
