@@ -1,10 +1,12 @@
 """What a caller may leave behind in the client's process."""
 
 import signal
+import subprocess
 
 import pytest
 
 from hermes_units.store import pools
+from tests.harness import IN_TESTBED, PATIENCE
 
 
 def ignore_children():
@@ -37,3 +39,24 @@ def test_output_that_cannot_be_passed_on_is_reported_once(root):
     with open("/dev/full", "w") as full:
         result = root.run("echo one; sleep 0.2; echo two", stdout=full)
     assert (result.returncode, result.stderr.count("No space left"), root.log()) == (0, 1, "one\ntwo\n")
+
+
+def in_own_mounts(host, *argv):
+    """With a private mount on the repo's `hidden`, and one with an awkward name that changes nothing."""
+    for name in ("hidden", "same place"):
+        host.write(f"{name}/outer", "")
+    mounts = "mount -t tmpfs -o mode=777 tmpfs hidden; mount --bind 'same place' 'same place'"
+    ids = f"--reuid={host.account.pw_uid} --regid={host.account.pw_gid} --clear-groups"
+    script = f'{mounts}; exec setpriv {ids} hermes-units run --name job "$@"'
+    command = ["unshare", "--mount", "sh", "-ec", script, "sh", *argv]
+    return subprocess.run(command, cwd=host.repo, env=host.env, capture_output=True, text=True, timeout=PATIENCE)
+
+
+@pytest.mark.skipif(not IN_TESTBED, reason="mounts file systems; use tests/run")
+def test_a_directory_that_systemd_cannot_see_is_not_given_to_it(systemd):
+    assert in_own_mounts(systemd, "--repo", "same place", "--", "ls").stdout == "outer\n"
+    for flag in ("--repo", "--work-root"):
+        refused = in_own_mounts(systemd, flag, "hidden", "--", "true")
+        assert (refused.returncode, "hidden is on a private mount" in refused.stderr) == (69, True)
+    result = in_own_mounts(systemd, "--backend", "auto", "--repo", "hidden", "--", "ls")
+    assert (result.returncode, result.stdout, systemd.summary()["backend"]) == (0, "", "process")

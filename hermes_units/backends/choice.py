@@ -1,13 +1,14 @@
 """Picks the backend, and refuses what it could not enforce."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hermes_units.backends import units
 from hermes_units.backends.properties import controller_of
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.settings import DECLARED, Settings
-from hermes_units.system import accounts, bus, cgroups
+from hermes_units.system import accounts, bus, cgroups, mounts
 
 _SYSTEMD_ONLY = ("memory_max", "cpu_quota", "tasks_max", "property", "uid", "scope")
 
@@ -34,9 +35,18 @@ def obstacle(manager: str) -> tuple[str, str] | None:
     return None
 
 
-def choose(settings: Settings) -> Choice:
+def _unseen(manager: str, paths: Sequence[str]) -> tuple[str, str] | None:
+    """Units start among the manager's mounts, not the caller's."""
+    pids = [1] if manager == "system" else cgroups.members(cgroups.of_manager(manager, os.geteuid()) / "init.scope")
+    if pids and (path := mounts.hidden_from(pids[0], paths)):
+        return f"{path} is on a private mount, as under PrivateTmp=, and systemd cannot see it", "choose another place"
+    return None
+
+
+def choose(settings: Settings, paths: Sequence[str] = ()) -> Choice:
+    """`paths` are the directories that the run's units must find."""
     manager = "system" if accounts.can_be_root() else "user"
-    problem = obstacle(manager)
+    problem = obstacle(manager) or (None if settings.backend == "process" else _unseen(manager, paths))
     if problem and settings.backend == "systemd":
         raise Unavailable(*problem)
     if settings.nice is not None and settings.nice < os.nice(0) and not accounts.can_be_root():
@@ -46,7 +56,8 @@ def choose(settings: Settings) -> Choice:
         for key in _SYSTEMD_ONLY:
             if getattr(settings, key):
                 remedy = problem[1] if problem else "use --backend systemd"
-                raise Refusal(f"the process backend cannot enforce {DECLARED[key].flag}", f"leave it out, or {remedy}")
+                fact = f"the process backend cannot enforce {DECLARED[key].flag}"
+                raise Refusal(f"{problem[0]}; {fact}" if problem else fact, f"leave it out, or {remedy}")
         if problem and settings.backend == "auto":
             return Choice("process", None, [f"using the process backend: {'; '.join(problem)}"])
     else:

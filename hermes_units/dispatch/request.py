@@ -172,7 +172,8 @@ def complete(request: Request, launch: Launch) -> Launch:
         names.check_name(spec.name)
     except ValueError as error:
         raise Refusal(f"{spec.name!r} cannot be a run's name", f"give --name; {error}") from None
-    choice, brief = choose(settings), _read_brief(request)
+    choice = choose(settings, [spec.work_root] if settings.scope else [spec.work_root, spec.cwd])
+    brief = _read_brief(request)
     runtime = places.runtime()
     try:
         copy = code.snapshot(runtime)
