@@ -20,7 +20,7 @@ from hermes_units.core.outcomes import Exit
 from hermes_units.core.records import Spec
 from hermes_units.store import code
 from hermes_units.store.launch import Runtime
-from hermes_units.system import procs
+from hermes_units.system import kernel, procs
 
 # The watchdog's own deadline comes first; the warden's is for a watchdog that is frozen.
 _BACKSTOP = 2.0
@@ -34,7 +34,7 @@ class Warden:
     """The watchdog's handle on it. Fork it before any thread starts."""
 
     def __init__(self, spec: Spec) -> None:
-        procs.become_subreaper()
+        kernel.become_subreaper()
         orders, self._orders = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         watchdog = os.getpid()
         self.pid = os.fork()
@@ -115,7 +115,7 @@ class ProcessWorker(Worker):
 
 def _serve(spec: Spec, orders: int, watchdog: int) -> None:
     procs.set_name("hermes-warden")
-    procs.become_subreaper()
+    kernel.become_subreaper()
     signals = procs.signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     settings, runtime = spec.settings, Runtime.of(spec)
     worker: subprocess.Popen[bytes] | None = None

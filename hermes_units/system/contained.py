@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_units.core.quantities import seconds
-from hermes_units.system import procs
+from hermes_units.system import kernel, procs
 from hermes_units.system.files import write_all
 
 _BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from hermes_units.system.contained import main; main()"
@@ -37,7 +37,7 @@ def run(
     echo: Callable[[bytes], object] | None = None,
     cancelled: Callable[[], bool] | None = None,
 ) -> Ended:
-    source = os.open(os.devnull, os.O_RDONLY) if stdin is None else os.memfd_create("stdin")
+    source = os.open(os.devnull, os.O_RDONLY) if stdin is None else kernel.memfd("stdin")
     write_all(source, stdin or b"")
     os.lseek(source, 0, os.SEEK_SET)
     report, report_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -84,7 +84,7 @@ def run(
 
 def main() -> None:
     report, timeout, argv = int(sys.argv[1]), float(sys.argv[2]), sys.argv[3:]
-    procs.become_subreaper()
+    kernel.become_subreaper()
     signals = procs.signal_pipe(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     try:
         command = subprocess.Popen(argv, env=procs.original_environment(), start_new_session=True)
@@ -92,7 +92,7 @@ def main() -> None:
         os.write(2, os.fsencode(f"{argv[0]}: {error.strerror}\n"))
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
     poller = select.poll()
-    poller.register(os.pidfd_open(command.pid), select.POLLIN)
+    poller.register(kernel.pidfd_open(command.pid), select.POLLIN)
     poller.register(signals, select.POLLIN)
     poller.register(report, select.POLLERR)
     timed_out = not poller.poll(min(timeout * 1000, 2**31 - 1))

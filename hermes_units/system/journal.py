@@ -8,11 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from hermes_units.system import kernel
 from hermes_units.system.commands import capture
 from hermes_units.system.files import write_all
 
 SOCKET = "/run/systemd/journal/socket"
 ERROR, WARNING, NOTICE, INFO = 3, 4, 5, 6
+_F_ADD_SEALS, _ALL_SEALS = 1033, 0b1111  # Portable builds of Python lack the names.
 
 
 def send(fields: Mapping[str, object], patience: float = 1) -> bool:
@@ -42,11 +44,10 @@ def send(fields: Mapping[str, object], patience: float = 1) -> bool:
 
 @contextmanager
 def _sealed(entry: bytes) -> Iterator[int]:
-    fd = os.memfd_create("journal", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
+    fd = kernel.memfd("journal")
     try:
         write_all(fd, entry)
-        seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SEAL
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
+        fcntl.fcntl(fd, _F_ADD_SEALS, _ALL_SEALS)
         yield fd
     finally:
         os.close(fd)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from hermes_units.system.files import names_in, wait_until
 
 WATCHDOG, KEEPER = "hermes-watchdog", "hermes-queue"
-_PR_SET_CHILD_SUBREAPER = 36
 _MOST_LOOKS = 10
 
 
@@ -144,13 +143,6 @@ def end_all(members: Callable[[], list[int]], grace: float) -> None:
 def end_descendants(grace: float) -> None:
     """Complete only in a subreaper."""
     end_all(lambda: descendants(os.getpid()), grace)
-
-
-def become_subreaper() -> None:
-    import ctypes
-
-    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
 
 
 def set_name(name: str) -> None:

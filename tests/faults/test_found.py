@@ -19,7 +19,7 @@ import pytest
 from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.core import names
 from hermes_units.store.workroot import key_of
-from tests.harness import altered_build, is_alive, pid_of, processes_with, wait_for
+from tests.harness import altered_build, is_alive, journal, pid_of, processes_with, wait_for
 
 AWAIT_GO = "echo up; until [ -e go ]; do sleep 0.05; done"
 HOP = '$SIG{TERM} = "IGNORE"; $end = time + 60; while (time < $end) { fork and exit; select $a, $a, $a, 0.001 }'
@@ -146,6 +146,15 @@ def test_a_queued_run_does_not_start_unwatchable_once_pystemd_has_gone(root):
     assert "pystemd is not installed" in root.summary()["reason"]
 
 
+def test_a_python_without_pidfd_open_and_memfd_create_will_do(host):
+    alter(host, "system/kernel.py", "del os.pidfd_open, os.memfd_create")
+    host.configure('[[hooks]]\ncommand = ["grep", "-q", "failed"]\n')
+    labels = [f"--label=k{number}={'x' * 100_000}" for number in range(4)]  # Too much for a datagram.
+    assert host.run("exit 3", *labels).returncode == 3
+    assert [hook["ok"] for hook in host.summary()["hooks"]] == [True]
+    wait_for(lambda: journal(f"HERMES_RUN={host.summary()['id']}", "HERMES_OUTCOME=failed"), "the finish entry")
+
+
 def test_a_killed_warden_costs_neither_the_run_nor_its_exit_status(process):
     run_id = process.detach(f"setsid sleep 300 & {AWAIT_GO}; exit 3")
     os.kill(pid_of("hermes-warden", run_id), signal.SIGKILL)
@@ -187,8 +196,8 @@ def test_it_is_ended_too_when_no_warden_reaps_what_it_leaves(process):
 def test_no_look_at_the_tree_misses_such_a_process():
     looks = f"""
 import os, subprocess, time
-from hermes_units.system import procs
-procs.become_subreaper()
+from hermes_units.system import kernel, procs
+kernel.become_subreaper()
 hopper = subprocess.Popen(["perl", "-e", {HOP!r}], start_new_session=True)
 until = time.monotonic() + 15  # Well before it stops by itself.
 print(sum(not procs.descendants(os.getpid()) for _ in range(100) if time.monotonic() < until))

@@ -1,0 +1,30 @@
+"""System calls that Python may lack. Portable builds, such as conda's, are made against old headers."""
+
+import os
+
+_PIDFD_OPEN = 434
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def _libc(function: str, *args: int | bytes) -> int:
+    import ctypes
+
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*args)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def pidfd_open(pid: int) -> int:
+    return os.pidfd_open(pid) if hasattr(os, "pidfd_open") else _libc("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def memfd(name: str) -> int:
+    """It can be sealed."""
+    flags = _MFD_CLOEXEC | _MFD_ALLOW_SEALING
+    return os.memfd_create(name, flags) if hasattr(os, "memfd_create") else _libc("memfd_create", name.encode(), flags)
+
+
+def become_subreaper() -> None:
+    _libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
