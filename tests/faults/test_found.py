@@ -19,6 +19,7 @@ import pytest
 from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.core import names
 from hermes_units.store.workroot import key_of
+from hermes_units.system import kernel
 from tests.harness import altered_build, is_alive, journal, pid_of, processes_with, wait_for
 
 AWAIT_GO = "echo up; until [ -e go ]; do sleep 0.05; done"
@@ -147,7 +148,7 @@ def test_a_queued_run_does_not_start_unwatchable_once_pystemd_has_gone(root):
 
 
 def test_a_python_without_pidfd_open_and_memfd_create_will_do(host):
-    alter(host, "system/kernel.py", "del os.pidfd_open, os.memfd_create")
+    alter(host, "system/kernel.py", "vars(os).pop('pidfd_open', 0), vars(os).pop('memfd_create', 0)")
     host.configure('[[hooks]]\ncommand = ["grep", "-q", "failed"]\n')
     labels = [f"--label=k{number}={'x' * 100_000}" for number in range(4)]  # Too much for a datagram.
     assert host.run("exit 3", *labels).returncode == 3
@@ -229,7 +230,7 @@ def test_a_sigterm_to_every_process_of_a_run_is_a_stop(process):
 
 def test_signals_that_interrupt_calls_to_the_manager_are_harmless(systemd):
     run_id = systemd.detach(f"{AWAIT_GO}; exit 3")
-    watchdog = os.pidfd_open(pid := systemd.watchdog_pid(run_id))
+    watchdog = kernel.pidfd_open(pid := systemd.watchdog_pid(run_id))
     systemd.write("go", "")
     while is_alive(pid) and not (systemd.root / "job/summary.json").exists():
         signal.pidfd_send_signal(watchdog, signal.SIGHUP)
