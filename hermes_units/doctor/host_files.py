@@ -14,7 +14,7 @@ from hermes_units.dispatch.pausing import Scene
 from hermes_units.report import status_sentinels
 from hermes_units.store import code, places, pools, sentinels
 from hermes_units.store.workroot import WorkRoot
-from hermes_units.system import files
+from hermes_units.system import files, mounts
 
 _DROP_INS = ("hermes-worker-run", "hermes-worker-run.sh")
 
@@ -47,6 +47,9 @@ def work_root(settings: Settings) -> Iterator[Finding]:
     else:
         fact = f"cannot create the work root {root.path}: {nearest} is not a directory that we can write"
         raise Refusal(fact, "choose another with --work-root or HERMES_WORK_ROOT")
+    if mounts.is_on_network(str(nearest)):
+        fact = f"{root.path} is on a network file system, and another host would take this one's queued runs for lost"
+        yield Finding(Severity.WARNING, "work-root", fact, "if hosts share it, give each its own work_root")
     yield _disk(root._replace(path=nearest), settings)
     for pool in pools.pools_in(root.path):
         if hold := pool.hold():

@@ -87,7 +87,7 @@ class Run:
         record = json.dumps(secrets.deep(codec.dump(launch.spec))).encode() + b"\n"
         files.make_private_dirs(self.marker.parent)
         draft = self.marker.with_name(f".{self.id}")
-        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             try:
                 fcntl.flock(fd, fcntl.LOCK_SH)
@@ -129,11 +129,9 @@ class Run:
     def hold(self, *, alone: bool = False) -> int | None:
         """Lock the marker. None if the run is over or, with `alone`, if anybody else holds it."""
         try:
-            fd = os.open(self.marker, os.O_RDWR | os.O_NONBLOCK)
+            fd = files.open_to_lock(self.marker)
         except FileNotFoundError:
             return None
-        except OSError:  # A read-only disk.
-            fd = os.open(self.marker, os.O_RDONLY | os.O_NONBLOCK)
         kind = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
         # Others take the lock for an instant, to see whether it is held.
         if files.wait_until(lambda: files.try_lock(fd, kind), 0.02 if alone else 60) and self.marker.exists():

@@ -172,10 +172,18 @@ def try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
+def open_to_lock(path: Path) -> int:
+    """NFS gives a shared lock only to a reader, and an exclusive one only to a writer."""
+    try:
+        return os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
+    except OSError:  # Perhaps a read-only disk.
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+
+
 def is_locked(path: Path, probe: int = fcntl.LOCK_EX) -> bool:
     """It takes the lock for an instant. Probes with LOCK_SH miss shared holders, and so also each other."""
     try:
-        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        fd = open_to_lock(path)
     except OSError:
         return False
     try:
