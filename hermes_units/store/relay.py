@@ -12,13 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.core.records import Spec
-from hermes_units.system import files
+from hermes_units.system import files, kernel
 from hermes_units.system.procs import read_ready
 
 STDOUT, STDERR, NOTE = 1, 2, 3
 _HEADER = struct.Struct("<BI")
 _LARGEST_BACKLOG = 1 << 30
-_PUNCH_HOLE = 0x03
 
 
 def _paths(spec: Spec) -> tuple[Path, Path]:
@@ -90,18 +89,12 @@ class Receiver:
                 offset += _HEADER.size + size
                 yield stream, data
                 if offset - freed > 8 * files.MIB:
-                    freed = self._free(offset)
+                    kernel.punch_hole(self._spool, freed := offset)
             elif ended:
                 return
             else:
                 select.select([self._bell], [], [])
                 read_ready(self._bell)
-
-    def _free(self, offset: int) -> int:
-        import ctypes
-
-        ctypes.CDLL(None).fallocate64(self._spool, _PUNCH_HOLE, ctypes.c_int64(0), ctypes.c_int64(offset))
-        return offset
 
     def end(self) -> None:
         self._ended = True

@@ -92,7 +92,7 @@ def main() -> None:
         os.write(2, os.fsencode(f"{argv[0]}: {error.strerror}\n"))
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
     poller = select.poll()
-    poller.register(kernel.pidfd_open(command.pid), select.POLLIN)
+    poller.register(procs.exit_notice(command.pid), select.POLLIN)
     poller.register(signals, select.POLLIN)
     poller.register(report, select.POLLERR)
     timed_out = not poller.poll(min(timeout * 1000, 2**31 - 1))

@@ -5,6 +5,7 @@ import os
 _PIDFD_OPEN = 434
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 _PR_SET_CHILD_SUBREAPER = 36
+_PUNCH_HOLE = 0x03
 
 
 def _libc(function: str, *args: int | bytes) -> int:
@@ -24,6 +25,15 @@ def memfd(name: str) -> int:
     """It can be sealed."""
     flags = _MFD_CLOEXEC | _MFD_ALLOW_SEALING
     return os.memfd_create(name, flags) if hasattr(os, "memfd_create") else _libc("memfd_create", name.encode(), flags)
+
+
+def punch_hole(fd: int, size: int) -> None:
+    """Give back the disk space of a file's start, where the file system can."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    fallocate = getattr(libc, "fallocate64", None) or libc.fallocate  # musl has only the second.
+    fallocate(fd, _PUNCH_HOLE, ctypes.c_int64(0), ctypes.c_int64(size))
 
 
 def become_subreaper() -> None:

@@ -1,5 +1,6 @@
 """Processes, as /proc shows them."""
 
+import errno
 import os
 import signal
 from collections.abc import Callable, Iterable
@@ -7,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_units.system import kernel, threads
 from hermes_units.system.files import names_in, wait_until
 
 WATCHDOG, KEEPER = "hermes-watchdog", "hermes-queue"
@@ -99,6 +101,28 @@ def descendants(root: int) -> list[int]:
             return list(dict.fromkeys(found))
     # They come and go faster than we can look. The latest that we saw stands for whichever lives now.
     return [max(seen - before)]
+
+
+def exit_notice(pid: int) -> int:
+    """A descriptor that becomes readable when the process ends. Raises ProcessLookupError."""
+    try:
+        return kernel.pidfd_open(pid)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.EPERM):  # An old kernel, gVisor or a seccomp filter.
+            raise
+    if not (first := stat_of(pid)):
+        raise ProcessLookupError(pid)
+    notice = os.eventfd(0, os.EFD_CLOEXEC)
+
+    def watch() -> None:
+        wait_until(lambda: not ((now := stat_of(pid)) and now.alive and now.started == first.started), float("inf"))
+        os.eventfd_write(bell, 1)
+        os.close(bell)
+
+    bell = os.dup(notice)  # The caller may close its own at any time.
+    if not threads.start(watch):
+        raise OSError(errno.EAGAIN, "out of threads")
+    return notice
 
 
 def send(pids: Iterable[int], number: int) -> None:

@@ -17,7 +17,7 @@ from hermes_units.core.quantities import seconds
 from hermes_units.core.records import Snapshot
 from hermes_units.core.settings import Settings
 from hermes_units.core.text import plural
-from hermes_units.system import kernel, procs
+from hermes_units.system import procs
 from hermes_units.watchdog.inbox import Inbox
 from hermes_units.watchdog.snapshot import Photograph
 from hermes_units.watchdog.sources import Sampled
@@ -91,7 +91,7 @@ class Watch:
         # We may have been frozen since then, and the next turn excuses that.
         self._judge, self._now = Judge(self._settings, started, self._phase), started
         try:
-            self._pidfd = kernel.pidfd_open(pid)
+            self._pidfd = procs.exit_notice(pid)
             self._inbox.watch(self._pidfd, select.POLLIN)
         except ProcessLookupError:
             self._main_ended = True

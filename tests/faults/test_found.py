@@ -156,6 +156,15 @@ def test_a_python_without_pidfd_open_and_memfd_create_will_do(host):
     wait_for(lambda: journal(f"HERMES_RUN={host.summary()['id']}", "HERMES_OUTCOME=failed"), "the finish entry")
 
 
+def test_the_process_backend_works_where_the_kernel_refuses_pidfd_open(process, bin_dir):
+    sandbox = ["systemd-run", "-qdP", "--wait", "-pSystemCallFilter=~pidfd_open", "-pSystemCallErrorNumber=ENOSYS"]
+    sandbox += [f"--setenv={name}={value}" for name, value in process.env.items()]
+    run = [*sandbox, bin_dir / "hermes-units", "run", "--name", "job", "--preflight", "sleep 0.1"]
+    assert process.call(*run, "--", "sh", "-c", "sleep 0.3; exit 3").returncode == 3
+    assert process.call(*run, "--idle", 1, "--", "sleep", 300).returncode == 124
+    assert process.summary()["signal"] == "SIGTERM"
+
+
 def test_a_killed_warden_costs_neither_the_run_nor_its_exit_status(process):
     run_id = process.detach(f"setsid sleep 300 & {AWAIT_GO}; exit 3")
     os.kill(pid_of("hermes-warden", run_id), signal.SIGKILL)
