@@ -2,12 +2,13 @@
 
 import os
 import pwd
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.harness import IN_TESTBED, wait_for
+from tests.harness import IN_TESTBED, is_alive, wait_for
 
 DEFAULT_ROOT = {"HERMES_WORK_ROOT": None}
 
@@ -33,6 +34,34 @@ def test_git_trusts_a_repo_under_sudo_and_a_refusal_to_is_reported(root, user):
     assert (root.summary()["changed_files"], root.summary()["warnings"]) == (["one"], [])
     assert "dubious ownership" in root.run("touch two", "--repo", user.repo).stderr
     assert root.summary()["changed_paths"] is None
+
+
+@pytest.mark.parametrize(
+    ("switch", "ending", "outcome"),
+    [
+        ("su - alice -c", "exit", "succeeded"),
+        ("exec sudo -iu alice sh -c", "stall", "stalled"),
+        ("exec /sbin/runuser -l alice -c", "stop", "stopped"),
+        ("/sbin/runuser -l alice -c", "lose the watchdog", "unknown"),
+    ],
+)
+def test_a_login_session_that_the_worker_opens_ends_with_the_run_and_no_other_does(root, switch, ending, outcome):
+    script = f'trap "" TERM HUP; setsid sleep 300 & echo $!; cat /proc/self/cgroup; cd {root.repo}\n'
+    script += "until [ -e go ]; do echo $((i+=1)); sleep 0.1; done" + "; sleep 300" * (ending != "exit")
+    run_id = root.detach(f"{switch} 'sh {root.write('script', script)}'", "--idle", 5, "--kill-after", 0.5)
+    root.await_output("/session-")
+    # Somebody else's session, in which a shell has set our variable.
+    other = ["systemd-run", "-qP", "--wait", "su", "-", "alice", "-c", f"echo; HERMES_UNITS_RUN={run_id} exec cat"]
+    with subprocess.Popen(other, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as bystander:
+        bystander.stdout.readline()
+        if ending == "stop":
+            root.cli("stop", run_id)
+        elif ending == "lose the watchdog":
+            os.kill(root.watchdog_pid(run_id), signal.SIGKILL)
+        root.write("go", "")
+        assert root.json("wait", run_id)["runs"][0]["outcome"] == outcome
+        assert not is_alive(int(root.log().split()[0]))
+        assert bystander.communicate(b"alive")[0] == b"alive"
 
 
 def test_cron_reaches_the_user_manager(user, bin_dir):

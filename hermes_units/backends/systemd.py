@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from hermes_units.backends.logins import Logins
 from hermes_units.backends.worker import Outside, Worker
 from hermes_units.core import names
 from hermes_units.core.errors import Refusal
@@ -30,6 +31,7 @@ class SystemdWorker(Worker):
         self._interface = self._unit.rpartition(".")[2].title()
         self._slice = cgroups.of_manager(spec.manager, spec.uid) / names.SLICE
         self._cgroup = self._slice / self._unit
+        self._logins = Logins(spec)
         self._measured = Exit()
         self._slice_oom_kills = cgroups.counter(self._slice, "memory.events", "oom_kill")
         self._events: int | None = None
@@ -48,6 +50,7 @@ class SystemdWorker(Worker):
             raise Refusal(str(error), "reinstall hermes-units with its dependencies") from None
 
     def start(self) -> None:
+        self._logins.follow()
         notify("READY=1")
         with suppress(bus.BusError):
             bus.library()  # Now, while the worker starts, and while the package is certainly installed.
@@ -75,12 +78,16 @@ class SystemdWorker(Worker):
         notify(f"WATCHDOG_USEC={limit}", "WATCHDOG=1", f"STATUS={status}", *extension)
 
     def members(self) -> list[int]:
-        return cgroups.members(self._cgroup)
+        return [*cgroups.members(self._cgroup), *self._logins.members()]
+
+    def keep_track(self) -> None:
+        self._logins.look()
 
     def terminate(self, *, unhealthy: bool) -> None:
         # Either one takes the watchdog's unit out of `active`, and BindsTo= then stops the worker.
         self._ending = self._ending or ("WATCHDOG=trigger" if unhealthy else "STOPPING=1")
         notify(self._ending)
+        procs.send(self._logins.members(), signal.SIGTERM)
 
     def remind(self) -> None:
         # Not the trigger again: a manager with its service watchdogs turned off ignores that.
@@ -88,7 +95,8 @@ class SystemdWorker(Worker):
             notify("STOPPING=1")
 
     def kill(self) -> None:
-        cgroups.kill(self._cgroup)
+        for cgroup in (self._cgroup, *self._logins.scopes()):
+            cgroups.kill(cgroup)
         procs.send(self.members(), signal.SIGKILL)
 
     def outside(self, patience: float) -> Outside | None:

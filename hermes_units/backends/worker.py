@@ -59,6 +59,9 @@ class Worker(ABC):
     def check_tools(self) -> None:  # noqa: B027
         """Raises Refusal if something that supervision needs has gone while the run was queued."""
 
+    def keep_track(self) -> None:  # noqa: B027
+        """Called at every turn of the watchdog's loop, to follow processes that leave the tree."""
+
     def remind(self) -> None:  # noqa: B027
         """Repeat a `terminate` that may have been lost."""
 

@@ -76,9 +76,11 @@ def _finish(run: Run, launch: Launch | None, detail: str) -> None:
 def _await_worker(run: Run, launch: Launch, state: State) -> None:
     grace = launch.spec.settings.kill_after
     if launch.spec.manager:
+        from hermes_units.backends.logins import Logins
         from hermes_units.backends.systemd import SystemdWorker
 
-        # BindsTo= is ending them.
+        procs.end_all(Logins(launch.spec).members, grace)
+        # BindsTo= is ending the rest.
         steps = [SystemdWorker(launch.spec, step) for step in ("worker", "verify")]
         files.wait_until(lambda: not any(step.members() for step in steps), grace + 10)
         state.death = state.death or steps[0].collect(patience=5)

@@ -111,6 +111,7 @@ class Watch:
             self._next_ping = before + min(self._settings.watchdog_sec / 10, 10)
         timeout = max(min(timeout, self._next_ping - before), 0)
         events, ready = self._inbox.wait(timeout)
+        self._worker.keep_track()
         now = time.monotonic()
         for fd in ready:
             self._worker.measure()
