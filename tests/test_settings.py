@@ -117,6 +117,20 @@ def test_a_dry_run_prints_the_units_and_runs_nothing(systemd):
     assert not systemd.root.exists()
 
 
+@pytest.mark.parametrize(
+    ("script", "flags", "warns"),
+    [
+        ("cd app && ~/bin/hermes -p coder chat -Q -q fix", [], True),
+        ("hermes chat -Q -q fix", ["--worker", "generic"], False),
+        ("hermes doctor; my-hermes chat", [], False),
+        ("hermes-units run -- hermes chat -Q -q fix", [], False),
+    ],
+)
+def test_a_hermes_behind_a_shell_is_not_silently_taken_for_a_generic_worker(root, script, flags, warns):
+    result = root.run(script, "--dry-run", *flags)
+    assert (result.returncode, "give --worker hermes" in result.stderr) == (0, warns)
+
+
 def test_version_and_help(root):
     assert root.cli("--version").stdout == f"hermes-units {__version__}\n"
     for words in ([], ["run"], ["chat"]):

@@ -1,6 +1,7 @@
 """Turns settings and the caller's surroundings into a launch."""
 
 import os
+import re
 import stat
 import time
 from contextlib import suppress
@@ -65,6 +66,19 @@ def _is_hermes(settings: Settings) -> bool:
     from hermes_units.hermes.command import is_hermes
 
     return is_hermes(settings.command)
+
+
+def _hidden_hermes(spec: Spec) -> list[str]:
+    """A warning, since a healthy Hermes is silent for longer than a generic worker may be."""
+    line = " ".join(spec.settings.command)
+    if spec.hermes or spec.settings.worker != "auto" or "hermes " not in line:
+        return []
+    if "hermes-units " in line or not re.search(r"(?<![\w-])hermes +(-p +\S+ +)?(chat|-z)\b", line):
+        return []
+    return [
+        "this seems to start Hermes, but is watched as a generic worker and may be ended while it works in silence; "
+        "give --worker hermes or, behind sudo, ssh or docker, --worker generic and a long --idle"
+    ]
 
 
 def _asked_for(settings: Settings, key: str) -> bool:
@@ -193,4 +207,4 @@ def complete(request: Request, launch: Launch) -> Launch:
 
         tree, cwd = worktree.place(Path(spec.work_root).resolve(), spec.id, Path(spec.cwd))
         spec = spec._replace(tree=str(tree), cwd=str(cwd))
-    return launch._replace(spec=spec, brief=brief, warnings=choice.warnings)
+    return launch._replace(spec=spec, brief=brief, warnings=[*choice.warnings, *_hidden_hermes(spec)])
