@@ -120,7 +120,8 @@ def test_a_dry_run_prints_the_units_and_runs_nothing(systemd):
 @pytest.mark.parametrize(
     ("script", "flags", "warns"),
     [
-        ("cd app && ~/bin/hermes -p coder chat -Q -q fix", [], True),
+        ("cd app && ~/bin/hermes -p coder chat -q fix", [], True),
+        ("coder chat -Q -q fix", [], True),
         ("hermes chat -Q -q fix", ["--worker", "generic"], False),
         ("hermes doctor; my-hermes chat", [], False),
         ("hermes-units run -- hermes chat -Q -q fix", [], False),

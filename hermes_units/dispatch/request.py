@@ -24,6 +24,7 @@ from hermes_units.system import accounts, files, inherited, procs
 from hermes_units.system.git import find_top
 
 _INVISIBLE = "\ufeff\u200b\u200c\u200d\u2060\0"
+_HERMES_TURN = r"(?<![\w-])hermes +(-p +\S+ +)?(chat|-z)\b"
 
 
 class Request(NamedTuple):
@@ -71,9 +72,10 @@ def _is_hermes(settings: Settings) -> bool:
 def _hidden_hermes(spec: Spec) -> list[str]:
     """A warning, since a healthy Hermes is silent for longer than a generic worker may be."""
     line = " ".join(spec.settings.command)
-    if spec.hermes or spec.settings.worker != "auto" or "hermes " not in line:
+    if spec.hermes or spec.settings.worker != "auto" or "hermes-units " in line:
         return []
-    if "hermes-units " in line or not re.search(r"(?<![\w-])hermes +(-p +\S+ +)?(chat|-z)\b", line):
+    # A profile's alias has a name of its own.
+    if " chat -Q" not in line and not ("hermes " in line and re.search(_HERMES_TURN, line)):
         return []
     return [
         "this seems to start Hermes, but is watched as a generic worker and may be ended while it works in silence; "
