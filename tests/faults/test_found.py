@@ -120,7 +120,7 @@ def test_a_worker_that_starts_while_its_state_is_being_read_has_not_failed_to_st
     start = ["systemd-run", "--no-block", "--collect", "--same-dir", "--unit"]
     root.call(*start, gate, "--service-type=oneshot", "sh", "-c", AWAIT_GO, check=True)
     root.call(*start, unit, f"--property=After={gate}", "sleep", 300, check=True)
-    worker = SystemdWorker(SimpleNamespace(id=run_id, unit=unit, manager="system", uid=0))
+    worker = SystemdWorker(SimpleNamespace(id=run_id, unit=unit, manager="system", uid=0, runtime=root.base))
     read = worker._read
 
     def read_slowly(patience, first, *rest):
