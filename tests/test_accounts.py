@@ -86,7 +86,9 @@ def test_an_account_without_linger_is_told(user):
     assert user.run("true", "--backend", "systemd").returncode == 69
     subprocess.run(["systemctl", "start", "user@1001.service"], check=True)
     result = user.run("true")
+    user.close()
     subprocess.run(["systemctl", "stop", "user@1001.service"], check=True)
+    user.mode = "process"  # There is no manager left to ask about units.
     assert (result.returncode, user.summary()["backend"]) == (0, "systemd")
     assert "logging out would end this run" in result.stderr
 
