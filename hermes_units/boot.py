@@ -10,6 +10,18 @@ ROLES = {
     "queue": "hermes_units.dispatch.keeper",
 }
 
+
+def call_worker(directory: str) -> None:
+    """Have systemd start the exec step while we load. It waits at the gate, which `Setup` opens."""
+    from hermes_units.execstep import announce
+
+    try:
+        os.mkfifo(f"{directory}/gate", 0o600)
+        announce(wait=False)
+    except OSError:  # `Setup` does both again.
+        return
+
+
 if __name__ == "__main__":
     code = os.path.dirname(os.path.dirname(__file__))
     with open(os.path.join(code, "paths"), "rb") as paths:
@@ -18,6 +30,9 @@ if __name__ == "__main__":
         del sys.argv[1]
         if os.fork():
             os._exit(0)
+    elif sys.argv[1] == "--early":
+        del sys.argv[1]
+        call_worker(sys.argv[2])
     gc.disable()  # Imports make no garbage, and looking for it would slow them by a tenth.
     from hermes_units.system.imports import load_pathlib
 

@@ -1,16 +1,36 @@
 """Becomes the worker: `python -I -S execstep.py RUNTIME_DIR STEP`.
 
 Argv and environment come from a private file, so they never pass through unit properties. This runs before every
-worker, and imports only what is built into the interpreter.
+worker, and imports only the interpreter's C modules.
 """
 
 import _signal  # type: ignore[import-not-found,unused-ignore]
+import _socket
 import errno
 import marshal
 import posix as os
 import sys
 import time
 import zlib
+
+
+def announce(*, wait: bool) -> None:
+    """READY=1, to the manager that started us, if one did. With `wait`, until it has acted on that."""
+    if not (address := os.environ.get(b"NOTIFY_SOCKET")):
+        return
+    manager = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+    try:
+        manager.connect(b"\0" + address[1:] if address.startswith(b"@") else address)
+        manager.send(b"READY=1")
+        if wait:  # As sd_notify_barrier() does: the manager closes our pipe when it gets that far.
+            ours, theirs = os.pipe()
+            passed = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, theirs.to_bytes(4, sys.byteorder)
+            manager.sendmsg([b"BARRIER=1"], [passed])
+            os.close(theirs)
+            os.read(ours, 1)
+            os.close(ours)
+    finally:
+        manager.close()
 
 
 def connect(path: str) -> int:
@@ -37,9 +57,20 @@ def execute(argv: list[bytes], env: dict[bytes, bytes]) -> None:
 
 
 def main(directory: str, step: str) -> None:
+    try:
+        os.close(os.open(f"{directory}/gate", os.O_RDONLY))  # Blocks until the watchdog has opened it.
+    except FileNotFoundError:  # The run is over already.
+        os._exit(125)
     with open(f"{directory}/launch", "rb") as file:
         launch = marshal.loads(zlib.decompress(file.read()))["exec"]
     control = connect(f"{directory}/control")
+    try:
+        announce(wait=True)  # This starts systemd's deadline.
+    except OSError as error:
+        remedy = b"the worker's sandbox must allow AF_UNIX and leave systemd's notify socket accessible"
+        cause = os.strerror(error.errno or 0).encode()
+        os.write(control, b"exec-error could not notify systemd: %s; %s\n" % (cause, remedy))
+        os._exit(125)
     os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
     os.dup2(connect(f"{directory}/{'stdout' if step == 'worker' else 'stderr'}"), 1)
     os.dup2(connect(f"{directory}/stderr"), 2)

@@ -5,6 +5,7 @@ import pty
 import re
 import shutil
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -270,6 +271,15 @@ def test_a_scope_keeps_the_callers_limits_and_has_the_same_supervision(systemd):
     for flag, outcome in (("--idle", "stalled"), ("--timeout", "timed-out")):
         assert systemd.run("trap '' TERM; sleep 300", "--scope", flag, 1, "--kill-after", 0.2).returncode == 124
         assert (systemd.summary()["outcome"], systemd.summary()["signal"]) == (outcome, "SIGKILL")
+
+
+def test_a_run_does_not_report_ready_to_the_callers_manager(host):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(f"\0{host.base}")
+        flags = [] if host.mode == "process" else ["--scope"]
+        assert host.run("true", *flags, env={"NOTIFY_SOCKET": f"@{host.base}"}).returncode == 0
+        with pytest.raises(BlockingIOError):
+            manager.recv(100, socket.MSG_DONTWAIT)
 
 
 def test_a_scope_whose_client_died_has_no_exit_status(systemd):

@@ -143,7 +143,7 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
                     # Kept open, since a logout can take the runtime directory away.
                     control = control or runtime.open_control()
                     argv = code.command(spec.code, "execstep", str(runtime.path), value)
-                    worker = subprocess.Popen(argv, start_new_session=True)
+                    worker = subprocess.Popen(argv, env={}, start_new_session=True)
                     deadline = time.monotonic() + (settings.timeout or math.inf) + _BACKSTOP
         _reap(worker, tell)
         if time.monotonic() >= deadline:

@@ -64,7 +64,10 @@ def worker(spec: Spec, step: str = "worker") -> list[Property]:
     return [
         *_bounded(spec, step),
         _command("ExecStart", code.command(spec.code, "execstep", str(Runtime.of(spec).path), step)),
-        Property("Type", "s", "exec"),
+        # The deadline counts from READY=1, which the exec step sends last. Until then the watchdog sets the limits.
+        Property("Type", "s", "notify"),
+        Property("NotifyAccess", "s", "main"),
+        Property("TimeoutStartUSec", "t", _microseconds(2 * max(spec.settings.watchdog_sec, HOUSEKEEPING))),
         # The unit outlasts its main process, so that the watchdog can count the leftovers before they are ended.
         Property("ExitType", "s", "cgroup"),
         Property("StandardInput", "s", "null"),
@@ -85,9 +88,11 @@ def watchdog(spec: Spec) -> list[Property]:
     # EXTEND_TIMEOUT_USEC= alone would not do: a daemon-reload forgets it.
     gates = settings.preflight_limit() if spec.queued and settings.preflight else 0
     gates += HOUSEKEEPING if settings.worktree else 0
+    # A gate may make what the worker's sandbox needs, and a scope's deadline starts with the scope.
+    early = [] if spec.queued or settings.worktree or settings.scope else ["--early"]
     return [
         *_common(f"hermes-units watchdog {spec.id}", _account(spec)),
-        _command("ExecStart", code.command(spec.code, "boot", "watch", directory)),
+        _command("ExecStart", code.command(spec.code, "boot", *early, "watch", directory)),
         # A watchdog that finished its work has removed the directory, which saves starting Python again.
         _command("ExecStopPost", ["/bin/sh", "-c", f"test ! -d {directory} || exec {recover}"]),
         Property("Type", "s", "notify"),

@@ -21,7 +21,7 @@ def start(run: Run, spec: Spec, hold: int) -> None:
             # Should the client die first, the read gives nothing, and nothing runs unwatched.
             if os.read(gate, 1):
                 argv = code.command(spec.code, "execstep", str(run.runtime.path), "worker")
-                os.execv(argv[0], argv)
+                os.execve(argv[0], argv, {})  # A NOTIFY_SOCKET here would be our caller's.
         finally:
             os._exit(125)
     os.close(gate)

@@ -53,6 +53,7 @@ class Runtime:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.control = path / "control"
+        self.gate = path / "gate"
         self.state = path / "state.json"
         self.baseline = path / "baseline.json"
         self.brief = path / "brief"

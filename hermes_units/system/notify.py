@@ -6,8 +6,7 @@ import sdnotify
 
 
 def notify(*assignments: str) -> None:
-    """May be lost while the manager re-executes, so what matters is sent until it has had its effect."""
-    # A new socket each time, since daemon-reexec replaces the manager's.
+    """May be lost while the manager is busy or frozen, so what matters is sent until it has had its effect."""
     notifier = sdnotify.SystemdNotifier()
     if notifier.socket:
         with notifier.socket, suppress(OSError):

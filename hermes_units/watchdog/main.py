@@ -17,7 +17,7 @@ def main(directory: str) -> None:
     if not (launch := Runtime(Path(directory)).load()):
         return
     run = Run.of(launch.spec)
-    # The run may have been stopped or given up while we started. Leaving without READY=1 starts no worker.
+    # The run may have been stopped or given up while we started. No worker passes a gate that we never open.
     if run.hold() is None or run.state().watchdog_pid or (launch.spec.queued and not run.take_from_queue()):
         return
     state = State(watchdog_pid=os.getpid(), warnings=list(launch.warnings))

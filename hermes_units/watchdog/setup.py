@@ -66,6 +66,7 @@ class Setup:
             brief = self.reporter.launch.brief or ""
             files.write_atomic(self._run.runtime.brief, brief.encode(errors="surrogateescape"))
         if not self.inbox.stop_now():
+            self.allow("looking at the repo")
             self._watch_files()
             self._watch_hermes()
         if stop := self.inbox.stop_now():  # The first look at the repo may have been slow.
@@ -73,6 +74,10 @@ class Setup:
         self._state.launched = True
         self.reporter.save(keep=self.reporter.launch.spec.queued)
         self._run.sync_record()
+        try:
+            files.open_fifo(self._run.runtime.gate)  # The exec step passes for as long as we live.
+        except OSError as error:
+            return Verdict(Outcome.NOT_STARTED, f"the watchdog could not let the worker start: {error}")
         self.worker.start()
         return None
 

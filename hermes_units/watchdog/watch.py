@@ -85,7 +85,7 @@ class Watch:
                     self._worker.kill()
                 self._wait(0)
                 if failure and not self._inbox.hello:
-                    return self._outside_verdict(5) or Verdict(Outcome.NOT_STARTED, failure)
+                    return self._outside_verdict(5) or Verdict(Outcome.NOT_STARTED, self._inbox.exec_error or failure)
                 self._worker.start()
         pid, started = self._inbox.hello
         # We may have been frozen since then, and the next turn excuses that.

@@ -187,7 +187,7 @@ def _truth(trial, summary):
         taken = plan.fault == "memory-pressure" and plan.mode == "process" and summary["rc"] == 137
         true = exited == summary["rc"] == 3 or could_not_enter or taken
     elif outcome == "timed-out":
-        # systemd counts from the start of the exec step, which lies between the dispatch and the worker's first note.
+        # systemd counts from just before the exec, or from a scope's creation: after the dispatch, before any note.
         head_start = notes[0][0] - trial.dispatched if notes and plan.mode != "process" else 0
         lasted = summary["duration_s"] + head_start if notes and summary["duration_s"] else trial.timeout
         true = trial.timeout - 0.02 <= lasted and trial.timeout < 300

@@ -87,15 +87,40 @@ def test_a_worker_that_exits_between_the_poll_and_the_verdict_has_succeeded(host
     assert client.wait() == 0
 
 
-def test_a_stop_during_a_slow_first_look_at_the_repo_starts_no_worker(host):
+def held_in_its_first_look(host, *flags):
+    """A run of `touch ran` whose git waits for ../go. Returns the client and the id."""
     slow = f"#!/bin/sh\ncd {host.base}; touch looking; {AWAIT_GO}; exit 1"
     host.write("../slow/git", slow).chmod(0o755)
     (host.repo / ".git").mkdir()
     env = {"PATH": f"{host.base}/slow:{host.env['PATH']}"}
-    client = host.spawn("run", "--name", "job", "--", "touch", "ran", env=env)
+    client = host.spawn("run", "--name", "job", *flags, "--", "touch", "ran", env=env)
     wait_for((host.base / "looking").exists)
+    return client, os.readlink(host.root / "job/latest")
+
+
+def test_the_deadline_counts_neither_the_first_look_at_the_repo_nor_the_exec_step(systemd):
+    client, run_id = held_in_its_first_look(systemd, "--timeout", 2)
+    step = wait_for(lambda: int(systemd.systemctl("show", "-P", "MainPID", f"hermes-run-{run_id}")))
+    os.kill(step, signal.SIGSTOP)
+    (systemd.base / "go").touch()
+    time.sleep(2.5)  # Past the deadline.
+    assert not (systemd.repo / "ran").exists()
+    os.kill(step, signal.SIGCONT)
+    assert client.wait() == 0
+    assert (systemd.repo / "ran").exists()
+
+
+def test_a_watchdog_killed_during_its_first_look_at_the_repo_starts_no_worker(systemd):
+    client, run_id = held_in_its_first_look(systemd)
+    wait_for(lambda: int(systemd.systemctl("show", "-P", "MainPID", f"hermes-run-{run_id}")))
+    os.kill(systemd.watchdog_pid(run_id), signal.SIGKILL)
+    assert client.wait() == 69
+    assert not (systemd.repo / "ran").exists()
+
+
+def test_a_stop_during_a_slow_first_look_at_the_repo_starts_no_worker(host):
+    client, run_id = held_in_its_first_look(host)
     stopper = host.spawn("stop", "job")
-    run_id = os.readlink(host.root / "job/latest")
     wait_for(Path(json.loads((host.root / ".live" / run_id).read_text())["runtime"], "runs", run_id, "stop").exists)
     (host.base / "go").touch()
     assert (client.wait(), stopper.wait()) == (143, 0)

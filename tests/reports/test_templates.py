@@ -139,6 +139,14 @@ def test_the_hardening_confines_the_worker_and_the_run_still_works(root, install
     assert f"opening FIFO {root.repo}/q" in json.dumps(root.summary()["snapshot"])
 
 
+def test_a_drop_in_that_cuts_the_exec_step_off_from_systemd_is_named_as_the_cause(root, install):
+    install(root, root.write("hermes-run-job-.service.d/test.conf", "[Service]\nRestrictAddressFamilies=AF_INET\n"))
+    done = root.run("touch ran")
+    assert done.returncode == 69
+    assert "must allow AF_UNIX" in done.stderr
+    assert not (root.repo / "ran").exists()
+
+
 def test_a_drop_in_can_single_out_one_name(root, install):
     install(root, root.write("hermes-run-nightly-.service.d/test.conf", "[Service]\nLimitNOFILE=77\n"))
     assert [root.run("ulimit -n", name=name).stdout == "77\n" for name in ("nightly", "other")] == [True, False]
