@@ -77,8 +77,8 @@ def profile(make):
     stages = (
         "the client starts Python and reads its options",
         "it checks and records the run, and systemd starts the watchdog's process",
-        "the watchdog starts Python and gets ready",
-        "systemd starts the exec step, which starts Python",
+        "the watchdog starts Python and calls for the exec step",
+        "it loads its code and sets the run up, while the exec step starts",
         "the watchdog reads the result and writes the summary",
         "systemd runs ExecStopPost= and removes the units",
     )
