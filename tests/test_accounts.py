@@ -2,12 +2,15 @@
 
 import os
 import pwd
+import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
+from hermes_units.store import code
 from tests.harness import IN_TESTBED, is_alive, wait_for
 
 DEFAULT_ROOT = {"HERMES_WORK_ROOT": None}
@@ -91,6 +94,42 @@ def test_an_account_without_linger_is_told(user):
     user.mode = "process"  # There is no manager left to ask about units.
     assert (result.returncode, user.summary()["backend"]) == (0, "systemd")
     assert "logging out would end this run" in result.stderr
+
+
+@pytest.mark.exclusive
+def test_a_login_and_logout_take_nothing_from_a_run_that_began_without_a_session(user):
+    subprocess.run(["systemctl", "stop", "user@1001.service"], check=True)
+    user.account, user.mode = pwd.getpwnam("bob"), "process"
+    user.configure("").write_text('[[hooks]]\nevents = ["finish"]\ncommand = ["touch", "../hooked"]\n')
+    user.init_git()
+    script = "touch ../up; until [ -e ../go ]; do sleep 0.05; done; echo answer | tee result"
+    client = user.spawn("run", "--name", "job", "--verify", "test -s result", "--", "sh", "-c", script)
+    wait_for((user.base / "up").exists)
+    swept = Path("/dev/shm/swept-at-logout")
+    user.call("touch", swept, check=True)
+    login = ["runuser", "--login", "bob", "--command", "echo; exec cat"]
+    with subprocess.Popen(login, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as session:
+        session.stdout.readline()
+        # This one gets the session's manager and runtime directory.
+        waiting = user.detach("true", "--lock-repo", name="second")
+        assert user.json("show", waiting)["outcome"] == "queued"
+        user.cli("stop", waiting)
+    wait_for(lambda: not swept.exists(), "logind to clean up")
+    (user.base / "go").touch()
+    assert (client.communicate()[0], client.returncode) == ("answer\n", 0)
+    assert user.summary()["changed_files"] == ["result"]
+    assert (user.base / "hooked").exists()
+
+
+def test_a_copy_of_the_code_that_has_aged_is_made_whole_again(tmp_path):
+    copy = code.snapshot(tmp_path)
+    (copy / "hermes_units/core/heartbeat.py").unlink()
+    shutil.rmtree(copy / "hermes_units/hermes")
+    os.utime(copy / "paths", (0, time.time() - 2 * 86400))
+    assert code.snapshot(tmp_path) == copy
+    assert (copy / "hermes_units/core/heartbeat.py").exists()
+    assert (copy / "hermes_units/hermes/observer.py").exists()
+    assert list(copy.parent.iterdir()) == [copy]
 
 
 def test_with_no_systemd_the_process_backend_is_the_default_and_says_so(root):

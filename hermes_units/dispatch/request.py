@@ -190,7 +190,7 @@ def complete(request: Request, launch: Launch) -> Launch:
         raise Refusal(f"{spec.name!r} cannot be a run's name", f"give --name; {error}") from None
     choice = choose(settings, [spec.work_root] if settings.scope else [spec.work_root, spec.cwd])
     brief = _read_brief(request)
-    runtime = places.runtime()
+    runtime = places.runtime(outlast_logout=not choice.manager)
     try:
         copy = code.snapshot(runtime)
     except OSError as error:

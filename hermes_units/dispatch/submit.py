@@ -60,8 +60,8 @@ def end_twin(launch: Launch) -> None:
 
 def _parent(spec: Spec) -> Runtime | None:
     if spec.parent and not spec.detached:
-        for base in (*places.runtime_candidates(), places.lent_runtime(spec.uid)):
-            if places.is_private(base) and (runtime := Runtime(base / "runs" / spec.parent)).launch.exists():
+        for base in places.own_runtimes():
+            if (runtime := Runtime(base / "runs" / spec.parent)).launch.exists():
                 return runtime
     return None
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import sys
+import time
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +13,8 @@ from hermes_units.system.files import make_private_dirs, remove_tree
 
 _PACKAGE = Path(__file__).parents[1]
 _PURE_PYTHON = ("sdnotify",)
+# systemd-tmpfiles takes single files out of /tmp once they have been unused for days.
+_RENEW_AFTER = 86400
 
 
 @cache  # pin() would change the answer.
@@ -33,7 +36,7 @@ def _fingerprint(python: str, paths: bytes, libraries: list[Path]) -> str:
 
 
 def snapshot(runtime: Path) -> Path:
-    """Made once for each installed version. Its paths are plain enough for unit properties."""
+    """One for each installed version. Its paths are plain enough for unit properties."""
     python = os.path.realpath(sys.executable)
     paths = b"\0".join(dict.fromkeys(bytes(library.parent) for library in _libraries()))
     # Debian mounts /run noexec, and no C library loads from there.
@@ -42,7 +45,7 @@ def snapshot(runtime: Path) -> Path:
     while True:
         fingerprint = _fingerprint(python, paths, libraries)
         code = runtime / "code" / fingerprint
-        if code.exists():
+        if _is_fresh(code):
             os.utime(code)  # Keeps gc away.
             return code
         import shutil
@@ -57,12 +60,34 @@ def snapshot(runtime: Path) -> Path:
             (draft / "python").symlink_to(python)
             (draft / "paths").write_bytes(paths)
             if _fingerprint(python, paths, libraries) == fingerprint:
-                draft.rename(code)
+                _move_in(draft, code)
+                return code
         except OSError:
-            if not code.exists() and _fingerprint(python, paths, libraries) == fingerprint:
+            if code.exists():  # Another client was first, or there is no room to renew it.
+                os.utime(code)
+                return code
+            if _fingerprint(python, paths, libraries) == fingerprint:
                 raise
         finally:
             remove_tree(draft)
+
+
+def _is_fresh(code: Path) -> bool:
+    try:
+        return abs(time.time() - (code / "paths").stat().st_mtime) < _RENEW_AFTER
+    except OSError:
+        return False
+
+
+def _move_in(draft: Path, code: Path) -> None:
+    if not code.exists():
+        draft.rename(code)
+        return
+    # File by file, since runs are using it. The top comes last, as it marks the copy fresh.
+    for directory, _, names in os.walk(draft, topdown=False):
+        make_private_dirs(target := code / os.path.relpath(directory, draft))
+        for name in sorted(names, key="paths".__eq__):
+            os.replace(f"{directory}/{name}", target / name)
 
 
 @cache

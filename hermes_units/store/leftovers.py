@@ -40,10 +40,6 @@ def _dangles(link: Path) -> bool:
     return False
 
 
-def _runtimes() -> list[Path]:
-    return list(filter(places.is_private, (*places.runtime_candidates(), places.lent_runtime(os.geteuid()))))
-
-
 def _has_reader(bell: Path) -> bool:
     try:
         os.close(os.open(bell, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW))
@@ -54,7 +50,7 @@ def _has_reader(bell: Path) -> bool:
 
 def _deserted_relays(directory: Path, sweep: Sweep) -> Iterator[Path]:
     for path in _entries(directory):
-        bells = (runtime / "relays" / path.name for runtime in _runtimes())
+        bells = (runtime / "relays" / path.name for runtime in places.own_runtimes())
         if names.is_id(path.name) and not path.is_dir() and _is_old(path, sweep) and not any(map(_has_reader, bells)):
             yield path
 
@@ -70,7 +66,7 @@ def clean_account(sweep: Sweep) -> None:
     for link in _entries(places.own_state() / ".roots"):
         if _KEY.fullmatch(link.name) and _dangles(link):
             sweep.remove("leftover", link)
-    for runtime in _runtimes():
+    for runtime in places.own_runtimes():
         queues = (link for link in _entries(runtime / "queues") if _KEY.fullmatch(link.name) and _dangles(link))
         for path in (*queues, *_deserted_relays(runtime / "relays", sweep)):
             sweep.remove("leftover", path)

@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 from hermes_units.core.errors import Unavailable
-from hermes_units.system import accounts, bus
+from hermes_units.system import accounts, bus, mounts
 
 HOST_STATE = Path("/var/lib/hermes-units")
 HOST_CONFIG = Path("/etc/hermes-units/config.toml")
@@ -56,11 +56,21 @@ def is_private(path: Path) -> bool:
     return stat.S_ISDIR(info.st_mode) and info.st_uid == os.geteuid() and not info.st_mode & 0o077
 
 
-def runtime() -> Path:
+def own_runtimes() -> list[Path]:
+    """All in which this account may have runs."""
+    return list(filter(is_private, (*runtime_candidates(), lent_runtime(os.geteuid()))))
+
+
+def runtime(*, outlast_logout: bool = False) -> Path:
     """A directory that only this account can enter, and that no reboot keeps."""
-    if os.geteuid() and accounts.can_be_root():
-        return lent_runtime(os.geteuid())
-    for path in runtime_candidates():
+    uid, candidates = os.geteuid(), runtime_candidates()
+    if uid and accounts.can_be_root():
+        return lent_runtime(uid)
+    # At the last logout, logind removes /run/user/UID, and RemoveIPC= the account's files in /dev/shm.
+    exposed = outlast_logout and uid and bus.is_booted() and not accounts.lingers(uid)
+    if exposed and not mounts.hidden_from(1, ["/tmp"]):
+        candidates.reverse()
+    for path in candidates:
         try:
             path.mkdir(0o700, exist_ok=True)
         except OSError:

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from hermes_units.core.records import Spec
+from hermes_units.store import places
 from hermes_units.store.run import Run
 from hermes_units.store.workroot import key_of
 from hermes_units.system import files
@@ -17,13 +18,15 @@ def marks_of(spec: Spec) -> Path:
 
 
 def occupants(marks: Path, but: str) -> Iterator[Run]:
-    for run_id in files.names_in(marks):
-        with suppress(OSError):
-            run = Run.at_marker((marks / run_id).readlink())
-            if run_id != but and run and run.is_alive():
-                yield run
-            elif run_id != but:
-                files.remove(marks / run_id)
+    # An account's runs from cron and from a login can have different runtime directories.
+    for folder in {marks, *(runtime / "trees" / marks.name for runtime in places.own_runtimes())}:
+        for run_id in files.names_in(folder):
+            with suppress(OSError):
+                run = Run.at_marker((folder / run_id).readlink())
+                if run_id != but and run and run.is_alive():
+                    yield run
+                elif run_id != but:
+                    files.remove(folder / run_id)
 
 
 def enter(run: Run, spec: Spec, *, alone: bool) -> bool:

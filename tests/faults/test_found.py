@@ -346,7 +346,6 @@ def test_a_git_that_hangs_does_not_outlive_a_killed_watchdog(host):
 
 @pytest.mark.parametrize(("command", "status"), [("wait", 3), ("stop", 143)])
 def test_the_process_backend_outlives_its_runtime_directory(process, command, status):
-    """As at the logout of an account that does not linger."""
     run_id = process.detach(f"{AWAIT_GO}; exit 3")
     wait_for((process.root / "job" / run_id / "state.json").exists)
     shutil.rmtree(f"/run/hermes-units/runs/{run_id}")
