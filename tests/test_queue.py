@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from hermes_units.backends import starter
-from hermes_units.store.workroot import key_of
+from hermes_units.core.names import key_of
+from hermes_units.store import pools
 from hermes_units.system import files
 from tests.harness import processes_with, wait_for
 
@@ -119,21 +119,21 @@ def test_after_all_our_processes_died_the_next_command_restarts_the_queue(make_h
 
 
 def test_one_look_for_a_keeper_does_not_pass_for_a_keeper_in_another(tmp_path, monkeypatch):
-    files.make_private_dirs((lock := starter.keeper_lock(tmp_path)).parent)
+    files.make_private_dirs((lock := pools.keeper_lock(tmp_path)).parent)
     lock.touch()
     try_lock, seen_meanwhile = files.try_lock, []
 
     def linger(*args):
         monkeypatch.undo()
         taken = try_lock(*args)
-        seen_meanwhile.append(starter.has_keeper(tmp_path))
+        seen_meanwhile.append(pools.has_keeper(tmp_path))
         return taken
 
     monkeypatch.setattr(files, "try_lock", linger)
-    assert (starter.has_keeper(tmp_path), seen_meanwhile) == (False, [False])
+    assert (pools.has_keeper(tmp_path), seen_meanwhile) == (False, [False])
     with open(lock) as keeper:
         try_lock(keeper.fileno())
-        assert starter.has_keeper(tmp_path)
+        assert pools.has_keeper(tmp_path)
 
 
 @pytest.mark.timeout(900)

@@ -1,17 +1,15 @@
 """Starts a run's watchdog, or a queue's keeper, on either backend."""
 
-import fcntl
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.backends import units
 from hermes_units.core import names
 from hermes_units.core.errors import Unavailable
+from hermes_units.core.names import key_of
 from hermes_units.core.records import Spec
-from hermes_units.store import code
+from hermes_units.store import code, pools
 from hermes_units.store.launch import Runtime
-from hermes_units.store.workroot import key_of
 from hermes_units.system import bus, files
 
 
@@ -44,29 +42,10 @@ def start_run(spec: Spec, hold: int, scope_pid: int | None = None) -> None:
     manager.start_transient(str(spec.unit), worker, aux)
 
 
-def keeper_lock(root: Path) -> Path:
-    return root / ".pools" / ".keeper"
-
-
-def has_keeper(root: Path) -> bool:
-    return files.is_locked(keeper_lock(root), fcntl.LOCK_SH)
-
-
-def keeper_bell(root: Path) -> Path:
-    return root / ".pools" / ".bell"
-
-
-def wake_keeper(root: Path) -> None:
-    with suppress(OSError):
-        fd = os.open(keeper_bell(root), os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-        with open(fd, "wb", buffering=0) as bell:
-            bell.write(b".")
-
-
 def ensure_keeper(spec: Spec) -> None:
     """Call it under the queue's lock, which a keeper needs in order to leave."""
     root = Path(spec.work_root)
-    if has_keeper(root):
+    if pools.has_keeper(root):
         return
     # The work root's own path is the user's text, and so cannot be an argument of a unit.
     link = Path(spec.runtime, "queues", key_of(root))
@@ -80,5 +59,5 @@ def ensure_keeper(spec: Spec) -> None:
             _detach(spec, "queue", str(link))
     except (OSError, bus.BusError) as error:
         raise Unavailable(f"cannot start the queue: {error}", "see `hermes-units doctor`") from None
-    if not files.wait_until(lambda: has_keeper(root), 30, slowest=0.02):
+    if not files.wait_until(lambda: pools.has_keeper(root), 30, slowest=0.02):
         raise Unavailable("the queue did not start", "see `hermes-units doctor`")

@@ -55,7 +55,7 @@ def find_run(wanted: str, work_root: str | None) -> Run:
         from hermes_units.finish import queueing
 
         control.settle(run)
-        queueing.revive_queue(WorkRoot(run.root, run.uid))
+        queueing.revive_queue(run.root)
     return run
 
 

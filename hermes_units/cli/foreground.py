@@ -11,9 +11,9 @@ from hermes_units.core.outcomes import interrupted_verdict
 from hermes_units.core.records import Spec
 from hermes_units.core.summary import Summary
 from hermes_units.dispatch import control
-from hermes_units.finish.queueing import pool_of
 from hermes_units.report import views
 from hermes_units.store import relay, sentinels
+from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
 from hermes_units.system import procs
 
@@ -21,7 +21,7 @@ from hermes_units.system import procs
 def standing(run: Run) -> str:
     """Where a queued run stands, and what holds it."""
     assert run.spec
-    pool = pool_of(run.spec)
+    pool = Pool.of(run.spec)
     ticket = pool.ticket(run.id)
     paused = sentinels.engaged(map(Path, ticket.sentinels)) if ticket else []
     hold = f"paused by {paused[0]}" if paused else pool.hold() and "the pool is held; see `hermes-units status`"

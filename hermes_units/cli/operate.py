@@ -31,7 +31,7 @@ def _chosen(wanted: Sequence[str], batch: str | None, work_root: str | None) -> 
     roots = roots_for(work_root)
     for root in roots:
         if root.uid == os.geteuid():
-            queueing.revive_queue(root)
+            queueing.revive_queue(root.path)
     runs = [lookup.find(roots, each) for each in wanted]
     return runs + ([run for run, _ in lookup.batch(roots, batch)] if batch else [])
 

@@ -9,7 +9,7 @@ from hermes_units.core.events import ToolResult
 
 LONGEST_CYCLE = 4
 FEWEST_ROUNDS = 6
-_SLEEPS = re.compile(r"(?:\b|\\n)(?:sleep[ (]+[\d.$]|(?:wait|watch|inotifywait)(?=[ ;\"]|$))")
+_SLEEPS = r"(?:\b|\\n)(?:sleep[ (]+[\d.$]|(?:wait|watch|inotifywait)(?=[ ;\"]|$))"
 _POLLING_TOOLS = ("process", "wait", "sleep")
 
 
@@ -46,7 +46,7 @@ class LoopFinder:
 
     def _deliberate(self, call: ToolResult) -> bool:
         if call.tool in _POLLING_TOOLS or (
-            call.tool in ("terminal", "execute_code") and _SLEEPS.search(call.arguments)
+            call.tool in ("terminal", "execute_code") and re.search(_SLEEPS, call.arguments)
         ):
             return True
         # The arguments are JSON, in which quotes and backslashes are escaped.

@@ -37,7 +37,7 @@ def tidy(root: WorkRoot) -> list[Run]:
                 continue
         settle(run)
     if root.uid == os.geteuid():
-        queueing.revive_queue(root)
+        queueing.revive_queue(root.path)
     return alive
 
 
@@ -134,7 +134,7 @@ def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None 
             watchdog, pause = None, 0.001
         if watchdog is None and run.uid == os.geteuid() and time.monotonic() > queue_checked + 2:
             queue_checked = time.monotonic()
-            queueing.revive_queue(WorkRoot(run.root, run.uid))
+            queueing.revive_queue(run.root)
 
 
 def wait_for_last(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None = None) -> Summary:

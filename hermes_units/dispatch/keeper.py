@@ -10,8 +10,9 @@ from pathlib import Path
 from hermes_units.backends import starter
 from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Outcome, Verdict
-from hermes_units.finish import queueing, recover
+from hermes_units.finish import recover
 from hermes_units.finish.conclude import end_if_queued
+from hermes_units.finish.ledger import announce_hold
 from hermes_units.store import pools, sentinels, trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.pools import Pool, Ticket
@@ -28,8 +29,8 @@ def main(link: str) -> None:
     procs.set_name(procs.KEEPER)
     try:
         root = Path(link).readlink()
-        bell = files.open_fifo(starter.keeper_bell(root))
-        lock = os.open(starter.keeper_lock(root), os.O_WRONLY | os.O_CREAT, 0o600)
+        bell = files.open_fifo(pools.keeper_bell(root))
+        lock = os.open(pools.keeper_lock(root), os.O_WRONLY | os.O_CREAT, 0o600)
     except OSError:  # The work root is gone or cannot be written; the next command starts us again.
         return
     if not files.wait_until(lambda: files.try_lock(lock), 0.5):
@@ -144,7 +145,7 @@ class Line:
             with self._pool.ledger_lock():
                 self._pool.save(self._pool.ledger()._replace(budget_hold=spent))
             if spent:
-                queueing.announce_hold(launch, spent)
+                announce_hold(launch, spent)
         breaker = ledger.breaker
         return bool(spent) or (breaker.tripped and (breaker.probe in running or breaker.wait(time.time()) > 0))
 

@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_units.backends import starter
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.settings import Settings
@@ -151,5 +150,5 @@ def release_queues(roots: Iterable[WorkRoot]) -> list[str]:
     for root in roots:
         reset += [pool.name for pool in pools.pools_in(root.path) if pool.reset_breaker()]
         control.tidy(root)
-        starter.wake_keeper(root.path)
+        pools.wake_keeper(root.path)
     return reset

@@ -15,6 +15,7 @@ from hermes_units.finish import queueing
 from hermes_units.gates import clearance
 from hermes_units.store import logbook, places, pools, trees
 from hermes_units.store.launch import Launch, Runtime
+from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import bus, files, journal
@@ -68,7 +69,7 @@ def _parent(spec: Spec) -> Runtime | None:
 
 def _must_wait(spec: Spec) -> bool:
     """Under the queue's lock."""
-    settings, pool = spec.settings, queueing.pool_of(spec)
+    settings, pool = spec.settings, Pool.of(spec)
     running, ledger = pool.running(), pool.ledger()
     # Nobody could start these later; and a run's own child could wait for the run's slot for ever.
     unable = "--scope" if settings.scope else "--uid" if settings.uid else None
@@ -130,7 +131,7 @@ def _record(root: WorkRoot, launch: Launch, held: ExitStack) -> tuple[Run, Launc
         if spec.queued:
             queueing.enqueue(launch)
         else:
-            queueing.pool_of(spec).take_slot(run.id)
+            Pool.of(spec).take_slot(run.id)
             trees.enter(run, spec, alone=False)
     return run, launch, hold
 

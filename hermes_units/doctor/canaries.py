@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hermes_units.core.findings import Finding, Severity
+from hermes_units.core.names import key_of
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.quantities import span
 from hermes_units.core.settings import Settings
@@ -16,7 +17,6 @@ from hermes_units.dispatch.pausing import Scene
 from hermes_units.doctor.host_systemd import reaches_journal
 from hermes_units.store import logbook, places
 from hermes_units.store.run import Run
-from hermes_units.store.workroot import key_of
 from hermes_units.system import files, journal, procs
 
 _PATIENCE = 40.0

@@ -12,7 +12,7 @@ from hermes_units.core.records import Spec, State
 from hermes_units.core.summary import Summary, summarise, timestamp
 from hermes_units.core.text import printable, shorten
 from hermes_units.finish import changes as changed
-from hermes_units.finish import queueing
+from hermes_units.finish import ledger
 from hermes_units.finish.changes import Changes
 from hermes_units.store import relay, trees
 from hermes_units.store.launch import Launch
@@ -39,14 +39,16 @@ def conclude(run: Run, launch: Launch, state: State, changes: Changes, *, may_re
         summary.last_output = _last_output(run.log, masker)
     if spec.settings.worktree:
         summary.worktree = _settle_worktree(launch, changes)
-    hold = queueing.account(spec, summary)
-    if may_retry:
-        summary.next_attempt = queueing.queue_retry(run, launch, state, summary)
+    hold = ledger.account(spec, summary)
+    if may_retry and spec.settings.retries:
+        from hermes_units.finish.queueing import queue_retry
+
+        summary.next_attempt = queue_retry(run, launch, state, summary)
     summary = Summary.from_json(masker.deep(summary.to_json()))
     saved = run.save_summary(summary)
     Logbook(spec, masker).finish(summary)
-    queueing.free_slot(spec)
-    results = queueing.announce_hold(launch, hold) if hold else []
+    ledger.free_slot(spec)
+    results = ledger.announce_hold(launch, hold) if hold else []
     if spec.settings.hooks:
         from hermes_units.finish.hooks import fire_all
 

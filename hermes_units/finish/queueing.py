@@ -1,4 +1,4 @@
-"""What the end of a run means for its pool: the breaker, the day's spending and the next attempt."""
+"""Puts a run, or its next attempt, in the queue, and sees that the queue has a keeper."""
 
 import os
 import time
@@ -9,21 +9,16 @@ from hermes_units.backends import starter
 from hermes_units.core import names
 from hermes_units.core.breaker import back_off
 from hermes_units.core.errors import Refusal
-from hermes_units.core.hooks import HookResult
 from hermes_units.core.outcomes import Outcome
-from hermes_units.core.records import Spec, State
+from hermes_units.core.records import State
 from hermes_units.core.summary import Summary
 from hermes_units.gates import clearance
-from hermes_units.store import logbook, pools, trees
+from hermes_units.store import pools, trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.pools import Pool, Ticket
 from hermes_units.store.run import Run
 from hermes_units.store.workroot import WorkRoot
-from hermes_units.system import files, journal
-
-
-def pool_of(spec: Spec) -> Pool:
-    return Pool(Path(spec.work_root), spec.settings.pool)
+from hermes_units.system import files
 
 
 def ticket_for(launch: Launch, delay: float = 0) -> Ticket:
@@ -42,51 +37,13 @@ def ticket_for(launch: Launch, delay: float = 0) -> Ticket:
 def enqueue(launch: Launch, delay: float = 0) -> None:
     """Under the queue's lock. The keeper comes first, so that no crash of ours leaves a ticket without one."""
     starter.ensure_keeper(launch.spec)
-    pool_of(launch.spec).enqueue(launch.spec.id, ticket_for(launch, delay))
-    starter.wake_keeper(Path(launch.spec.work_root))
+    Pool.of(launch.spec).enqueue(launch.spec.id, ticket_for(launch, delay))
+    pools.wake_keeper(Path(launch.spec.work_root))
 
 
-def account(spec: Spec, summary: Summary) -> str | None:
-    """Returns why the pool holds its queue, if this run has tripped the breaker."""
-    pool = pool_of(spec)
-    if not spec.hermes and not pool.ledger().breaker.failures:
-        return None
-    with suppress(OSError, Refusal), pool.ledger_lock():
-        before = pool.ledger()
-        replied = bool(summary.hermes_number("api_calls")) or (not spec.hermes and summary.exit_status == 0)
-        breaker = before.breaker.after(spec.id, summary.cause, replied, time.time(), spec.settings.breaker_delay)
-        spending = before.spending.plus(summary.hermes_number("cost_usd"), summary.tokens or 0)
-        pool.save(before._replace(breaker=breaker, spending=spending))
-        if breaker.tripped and not before.breaker.tripped:
-            return pool.hold()
-    return None
-
-
-def announce_hold(launch: Launch, why: str) -> list[HookResult]:
-    pool = launch.spec.settings.pool
-    book = logbook.Logbook(launch.spec, launch.masker())
-    book.say(f"The pool {pool} holds its queue: {why}", journal.WARNING, MESSAGE_ID=logbook.HOLD, HERMES_POOL=pool)
-    logbook.audit(Path(launch.spec.work_root), book.masker, "hold", launch.spec.id, pool=pool, detail=why)
-    if not launch.spec.settings.hooks:
-        return []
-    from hermes_units.finish.hooks import fire_all
-
-    return fire_all(launch, "hold", {"pool": pool, "reason": why, "id": launch.spec.id, "host": launch.spec.host})
-
-
-def free_slot(spec: Spec) -> None:
-    pool = pool_of(spec)
-    pool.free_slot(spec.id)
-    trees.leave(spec)
-    starter.wake_keeper(pool.root)
-    # Only the process backend has nobody else to restart a keeper.
-    if not spec.manager:
-        revive_queue(WorkRoot(pool.root, spec.uid))
-
-
-def revive_queue(root: WorkRoot) -> None:
-    if not starter.has_keeper(root.path) and (run := pools.any_queued(root.path)) and run.spec:
-        with suppress(OSError, Refusal), pools.queue_lock(root.path):
+def revive_queue(root: Path) -> None:
+    if not pools.has_keeper(root) and (run := pools.any_queued(root)) and run.spec:
+        with suppress(OSError, Refusal), pools.queue_lock(root):
             starter.ensure_keeper(run.spec)
 
 

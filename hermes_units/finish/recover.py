@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.records import State
-from hermes_units.finish import changes, queueing
+from hermes_units.finish import changes, ledger
 from hermes_units.finish.conclude import conclude, release, stop_children
 from hermes_units.store.launch import Launch, Runtime
 from hermes_units.store.logbook import Logbook
@@ -54,7 +54,7 @@ def settle(run: Run, detail: str = "") -> None:
 def _finish(run: Run, launch: Launch | None, detail: str) -> None:
     assert run.spec
     if summary := run.summary():
-        queueing.free_slot(run.spec)
+        ledger.free_slot(run.spec)
         release(run, run.spec, (run.dir / "summary.json").exists() or run.save_summary(summary))
         return
     state = run.state()

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from hermes_units.store.workroot import key_of
+from hermes_units.core.names import key_of
 from hermes_units.system.files import make_private_dirs, remove_tree
 
 _PACKAGE = Path(__file__).parents[1]

@@ -1,5 +1,6 @@
 """Pools: who has a slot, who waits for one, and what holds the queue."""
 
+import fcntl
 import os
 import time
 from contextlib import AbstractContextManager, suppress
@@ -10,6 +11,7 @@ from hermes_units.core import codec
 from hermes_units.core.breaker import Breaker, Spending
 from hermes_units.core.names import created_at, is_id
 from hermes_units.core.quantities import span
+from hermes_units.core.records import Spec
 from hermes_units.store.run import Run
 from hermes_units.system import files
 
@@ -49,6 +51,25 @@ def queue_lock(root: Path) -> AbstractContextManager[None]:
     return files.mutex(root / ".pools")
 
 
+def keeper_lock(root: Path) -> Path:
+    return root / ".pools" / ".keeper"
+
+
+def has_keeper(root: Path) -> bool:
+    return files.is_locked(keeper_lock(root), fcntl.LOCK_SH)
+
+
+def keeper_bell(root: Path) -> Path:
+    return root / ".pools" / ".bell"
+
+
+def wake_keeper(root: Path) -> None:
+    with suppress(OSError):
+        fd = os.open(keeper_bell(root), os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        with open(fd, "wb", buffering=0) as bell:
+            bell.write(b".")
+
+
 def pools_in(root: Path) -> list["Pool"]:
     return [Pool(root, name) for name in sorted(files.names_in(root / ".pools")) if name[0] != "."]
 
@@ -63,6 +84,10 @@ class Pool:
     def __init__(self, root: Path, name: str) -> None:
         self.root, self.name = root, name
         self.path = root / ".pools" / name
+
+    @staticmethod
+    def of(spec: Spec) -> "Pool":
+        return Pool(Path(spec.work_root), spec.settings.pool)
 
     def running(self) -> list[str]:
         return [name for name in files.names_in(self.path / "running") if is_id(name)]

@@ -6,10 +6,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from hermes_units.core.names import key_of
 from hermes_units.core.records import Spec
 from hermes_units.store import places
 from hermes_units.store.run import Run
-from hermes_units.store.workroot import key_of
 from hermes_units.system import files
 
 

@@ -3,7 +3,6 @@
 import heapq
 import os
 import pwd
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -20,10 +19,6 @@ from hermes_units.system import accounts, files
 
 # Below this, a look into each name is cheap, and finds a run that was copied in by hand in its right place too.
 _MANY_NAMES = 500
-
-
-def key_of(path: Path | str) -> str:
-    return f"{zlib.crc32(os.fsencode(path)):08x}{zlib.adler32(os.fsencode(path)):08x}"
 
 
 class WorkRoot(NamedTuple):
@@ -57,7 +52,7 @@ class WorkRoot(NamedTuple):
     def _register(self) -> None:
         """So that `list`, and root, find it without being told."""
         home = places.own_state()
-        link = home / ".roots" / key_of(self.path)
+        link = home / ".roots" / names.key_of(self.path)
         if self.path != home and not os.path.lexists(link):
             with suppress(OSError, Refusal):
                 WorkRoot(home, self.uid).prepare()

@@ -14,7 +14,7 @@ from hermes_units.core.phases import Source
 from hermes_units.core.quantities import seconds, span
 from hermes_units.core.records import State
 from hermes_units.core.text import printable, shorten
-from hermes_units.finish.queueing import pool_of
+from hermes_units.store.pools import Pool
 from hermes_units.system import procs
 from hermes_units.watchdog.reporter import Reporter
 
@@ -78,7 +78,7 @@ class Tracker:
     def _note_usage(self, usage: Usage) -> None:
         if usage.api_calls and not self._replied:
             self._replied = True
-            pool = pool_of(self._reporter.launch.spec)
+            pool = Pool.of(self._reporter.launch.spec)
             if pool.ledger().breaker.probe == self._reporter.run.id:
                 with suppress(OSError, Refusal):  # The run's end resets it too.
                     pool.reset_breaker()

@@ -18,7 +18,7 @@ import pytest
 
 from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.core import names
-from hermes_units.store.workroot import key_of
+from hermes_units.core.names import key_of
 from hermes_units.system import kernel
 from tests.harness import altered_build, is_alive, journal, pid_of, processes_with, wait_for
 
