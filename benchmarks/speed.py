@@ -15,8 +15,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from hermes_units.core import names
-from hermes_units.core.names import key_of
 from hermes_units.store import recent
+from hermes_units.system.files import key_of
 from tests.harness import IN_TESTBED, Host, install_executables, journal, processes_with, wait_for
 
 MB = 1e6

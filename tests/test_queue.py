@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from hermes_units.core.names import key_of
 from hermes_units.store import pools
 from hermes_units.system import files
 from tests.harness import processes_with, wait_for
@@ -22,7 +21,7 @@ ONE = ("--max-concurrent", 1)
 
 
 def keepers(host):
-    return processes_with("cmdline", f"/queues/{key_of(host.root)}")
+    return processes_with("cmdline", f"/queues/{files.key_of(host.root)}")
 
 
 def outcomes(host):

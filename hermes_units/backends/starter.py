@@ -6,7 +6,6 @@ from pathlib import Path
 from hermes_units.backends import units
 from hermes_units.core import names
 from hermes_units.core.errors import Unavailable
-from hermes_units.core.names import key_of
 from hermes_units.core.records import Spec
 from hermes_units.store import code, pools
 from hermes_units.store.launch import Runtime
@@ -48,7 +47,7 @@ def ensure_keeper(spec: Spec) -> None:
     if pools.has_keeper(root):
         return
     # The work root's own path is the user's text, and so cannot be an argument of a unit.
-    link = Path(spec.runtime, "queues", key_of(root))
+    link = Path(spec.runtime, "queues", files.key_of(root))
     try:
         files.make_private_dirs(link.parent)
         files.point_link(link, str(root))

@@ -1,8 +1,6 @@
 """Names of runs, their ids and their units."""
 
-import os
 import re
-import zlib
 
 SLICE = "hermes.slice"
 
@@ -68,8 +66,3 @@ def verify_unit(run_id: str) -> str:
 
 def watchdog_unit(run_id: str) -> str:
     return f"hermes-watchdog-{run_id}.service"
-
-
-def key_of(path: os.PathLike[str] | str) -> str:
-    """A short name for a path, plain enough for a unit property."""
-    return f"{zlib.crc32(os.fsencode(path)):08x}{zlib.adler32(os.fsencode(path)):08x}"

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hermes_units.core.findings import Finding, Severity
-from hermes_units.core.names import key_of
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.quantities import span
 from hermes_units.core.settings import Settings
@@ -51,7 +50,7 @@ def _scratch() -> Iterator[Path]:
         try:
             yield Path(name)
         finally:
-            files.remove(places.own_state() / ".roots" / key_of(Path(name, "runs")))
+            files.remove(places.own_state() / ".roots" / files.key_of(Path(name, "runs")))
 
 
 @contextmanager

@@ -46,6 +46,8 @@ def settle(run: Run, detail: str = "") -> None:
         try:
             if not run.is_queued() and not run.has_units():
                 files.remove(run.ticket)
+                if not run.is_of_this_boot():  # Not every host empties /tmp, and nothing may run again by itself.
+                    files.remove(run.runtime.launch)
                 _finish(run, run.runtime.load(), detail)
         finally:
             os.close(hold)

@@ -8,8 +8,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from hermes_units.core.names import key_of
-from hermes_units.system.files import make_private_dirs, remove_tree
+from hermes_units.system.files import key_of, make_private_dirs, remove_tree
 
 _PACKAGE = Path(__file__).parents[1]
 _PURE_PYTHON = ("sdnotify",)

@@ -140,7 +140,7 @@ class Run:
         return None
 
     def is_queued(self) -> bool:
-        if not self._this_boot() or not os.path.exists(self.ticket):
+        if not self.is_of_this_boot() or not os.path.exists(self.ticket):
             return False
         return not os.path.exists(self.runtime.taken) and os.path.exists(self.runtime.launch)
 
@@ -156,7 +156,7 @@ class Run:
 
     def has_units(self) -> bool:
         units = (self.spec.unit or "", names.verify_unit(self.id), names.watchdog_unit(self.id)) if self.spec else ()
-        return self._this_boot() and any(path and os.path.exists(path) for path in map(self.cgroup, units))
+        return self.is_of_this_boot() and any(path and os.path.exists(path) for path in map(self.cgroup, units))
 
     def is_alive(self) -> bool:
         # The ticket and the lock hand over in both directions, so the ticket is read on both sides of the lock.
@@ -164,7 +164,7 @@ class Run:
             self.is_queued() or self.has_units() or files.is_locked(self.marker) or self.is_queued() or self.has_units()
         )
 
-    def _this_boot(self) -> bool:
+    def is_of_this_boot(self) -> bool:
         return self.spec is not None and self.spec.boot_id == procs.boot_id()
 
     def state(self) -> State:
@@ -246,7 +246,7 @@ class Run:
         """For a run that is gone and has no summary. A verdict that had been reached still stands."""
         if state.verdict:
             return state.verdict
-        restarted = not self._this_boot()
+        restarted = not self.is_of_this_boot()
         why = "the host went down" if restarted else detail or "the watchdog died"
         # A reboot may have lost the note that a run began, unless the run came from the queue.
         provable = self.spec is not None and (self.spec.queued or (not restarted and self.runtime.launch.exists()))

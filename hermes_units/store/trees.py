@@ -6,7 +6,6 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from hermes_units.core.names import key_of
 from hermes_units.core.records import Spec
 from hermes_units.store import places
 from hermes_units.store.run import Run
@@ -14,7 +13,7 @@ from hermes_units.system import files
 
 
 def marks_of(spec: Spec) -> Path:
-    return Path(spec.runtime, "trees", key_of(spec.tree))
+    return Path(spec.runtime, "trees", files.key_of(spec.tree))
 
 
 def occupants(marks: Path, but: str) -> Iterator[Run]:

@@ -52,7 +52,7 @@ class WorkRoot(NamedTuple):
     def _register(self) -> None:
         """So that `list`, and root, find it without being told."""
         home = places.own_state()
-        link = home / ".roots" / names.key_of(self.path)
+        link = home / ".roots" / files.key_of(self.path)
         if self.path != home and not os.path.lexists(link):
             with suppress(OSError, Refusal):
                 WorkRoot(home, self.uid).prepare()

@@ -6,6 +6,7 @@ import json
 import os
 import stat
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -107,6 +108,11 @@ def point_link(link: Path, target: str) -> None:
     temporary = _beside(link)
     os.symlink(target, temporary)
     os.replace(temporary, link)
+
+
+def key_of(path: Path | str) -> str:
+    """A short name for a path, plain enough for a unit property."""
+    return f"{zlib.crc32(os.fsencode(path)):08x}{zlib.adler32(os.fsencode(path)):08x}"
 
 
 def make_private_dirs(path: Path) -> None:

@@ -18,8 +18,8 @@ import pytest
 
 from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.core import names
-from hermes_units.core.names import key_of
 from hermes_units.system import kernel
+from hermes_units.system.files import key_of
 from tests.harness import altered_build, is_alive, journal, pid_of, processes_with, wait_for
 
 AWAIT_GO = "echo up; until [ -e go ]; do sleep 0.05; done"
@@ -352,6 +352,18 @@ def test_the_process_backend_outlives_its_runtime_directory(process, command, st
     if command == "wait":
         process.write("go", "")
     assert process.json(command, run_id)["runs"][0]["exit_status"] == status
+
+
+def test_an_environment_that_survived_a_reboot_starts_nothing(process):
+    process.configure("retry_delay = 0.1\n")
+    process.detach(AWAIT_GO, "--max-concurrent", 1, name="ahead")
+    run_id = process.detach("touch ran", "--max-concurrent", 1, "--retries", 1)
+    marker = process.root / ".live" / run_id
+    marker.write_text(json.dumps(json.loads(marker.read_text()) | {"boot_id": "an earlier one"}))
+    process.write("go", "")
+    summary = process.json("wait", run_id)["runs"][0]
+    assert (summary["id"], summary["outcome"], summary["next_attempt"]) == (run_id, "not-started", None)
+    assert not (process.repo / "ran").exists()
 
 
 def test_a_watchdog_given_up_just_before_verify_was_stopped_by_nobody(systemd):
