@@ -58,7 +58,7 @@ def startup(make):
     }
     git.init_git()
     (host.home / ".config/hermes-units/config.toml").unlink()
-    beside(medians(host, commands, 30), "import click, pystemd")
+    beside(medians(host, commands, 100), "import click, pystemd")
 
 
 def profile(make):
