@@ -57,3 +57,18 @@ with imports.postponed("pprint", "pformat"):
 assert saferepr([1]) == "[1]"
 """
     subprocess.run([sys.executable, "-c", code], cwd=PACKAGE.parent, check=True)
+
+
+def test_click_gives_the_same_help_without_loading_inspect_first():
+    script = """
+import sys
+from hermes_units.cli import main, run
+print("inspect" in sys.modules)
+main.cli.main(["run", "--help"], prog_name="hermes-units")
+"""
+    (lean, lean_help), (full, full_help) = (
+        subprocess.check_output([sys.executable, "-c", first + script], cwd=PACKAGE.parent, text=True).split("\n", 1)
+        for first in ("", "import inspect")
+    )
+    assert (lean, full) == ("False", "True")
+    assert lean_help == full_help

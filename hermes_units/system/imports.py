@@ -1,7 +1,7 @@
 """Keeps a library from loading a large module of which it uses one function, and that rarely."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
@@ -9,8 +9,8 @@ from typing import Any
 
 
 @contextmanager
-def postponed(module: str, function: str) -> Iterator[None]:
-    """Within the block, `from MODULE import FUNCTION` gives a function that loads the module when it is called."""
+def postponed(module: str, function: str, instead: Callable[..., Any] | None = None) -> Iterator[None]:
+    """Within the block, MODULE.FUNCTION is `instead`, or else a function that loads the module when it is called."""
     if module in sys.modules:
         yield
         return
@@ -27,11 +27,23 @@ def postponed(module: str, function: str) -> Iterator[None]:
             del sys.modules[module]
 
     stand_in = sys.modules[module] = ModuleType(module)
-    vars(stand_in).update({"__getattr__": other, function: lambda *args, **kw: other(function)(*args, **kw)})
+    vars(stand_in).update(
+        {"__getattr__": other, function: instead or (lambda *args, **kw: other(function)(*args, **kw))}
+    )
     try:
         yield
     finally:
         withdraw()
+
+
+def load_click() -> None:
+    """A third of its cost is inspect, which it needs on the way to a command only to tidy one-line help texts."""
+
+    def cleandoc(text: str) -> str:
+        return text if text.isprintable() and text[:1] != " " else str(import_module("inspect").cleandoc(text))
+
+    with postponed("inspect", "cleandoc", cleandoc):
+        import_module("click")
 
 
 def load_pathlib() -> None:
