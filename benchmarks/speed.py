@@ -197,10 +197,11 @@ def store(make):
             shutil.copytree(model, host.root / name_of(number) / run_id)
             os.utime(host.root / name_of(number), (when, when))
             recent.note(host.root, name_of(number), run_id)
+        os.sync()  # Or writing all that back competes with the commands.
         print(f" {layout}")
         commands = {"--version": [], "list": [], "show": [name_of(5000)], "show ID": [run_id]}
         commands = {label: ["hermes-units", label.split()[0], *args] for label, args in commands.items()}
-        beside(medians(host, commands, 20), "--version")
+        beside(medians(host, commands, 100), "--version")
 
 
 def queue(make):
