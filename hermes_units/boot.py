@@ -34,8 +34,9 @@ if __name__ == "__main__":
         del sys.argv[1]
         call_worker(sys.argv[2])
     gc.disable()  # Imports make no garbage, and looking for it would slow them by a tenth.
-    from hermes_units.system.imports import load_pathlib
+    from hermes_units.system.imports import Installed, load_pathlib
 
+    sys.meta_path.append(Installed)
     load_pathlib()
     role = __import__(ROLES[sys.argv[1]], fromlist=["main"])
     gc.freeze()

@@ -5,6 +5,7 @@ import pwd
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -96,10 +97,36 @@ def test_an_account_without_linger_is_told(user):
     assert "logging out would end this run" in result.stderr
 
 
-@pytest.mark.exclusive
-def test_a_login_and_logout_take_nothing_from_a_run_that_began_without_a_session(user):
+@pytest.fixture
+def sessionless(user):
+    """An account with no linger and no manager, as under cron."""
     subprocess.run(["systemctl", "stop", "user@1001.service"], check=True)
     user.account, user.mode = pwd.getpwnam("bob"), "process"
+    user.configure("").write_text("")
+    return user
+
+
+@pytest.mark.exclusive
+def test_a_worker_that_deletes_our_directory_in_tmp_still_ends_as_what_it_was(sessionless):
+    script = "set -e; rm -r /tmp/hermes-units-$(id -u); echo one; sleep 1; echo two; exit 3"
+    result = sessionless.run(script, "--retries", 1)
+    assert (result.returncode, result.stdout, sessionless.summary()["outcome"]) == (3, "one\ntwo\n", "failed")
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.exclusive
+def test_our_own_files_are_no_change_to_a_run_in_tmp(sessionless):
+    elsewhere = Path(tempfile.mkdtemp(dir="/var/tmp"))
+    shutil.chown(elsewhere, "bob")
+    result = sessionless.run("echo hello", "--repo", "/tmp", "--require-changes", "--work-root", elsewhere)
+    shutil.rmtree(elsewhere)
+    assert result.returncode == 1
+    assert "no file changed" in result.stderr
+
+
+@pytest.mark.exclusive
+def test_a_login_and_logout_take_nothing_from_a_run_that_began_without_a_session(sessionless):
+    user = sessionless
     user.configure("").write_text('[[hooks]]\nevents = ["finish"]\ncommand = ["touch", "../hooked"]\n')
     user.init_git()
     script = "touch ../up; until [ -e ../go ]; do sleep 0.05; done; echo answer | tee result"

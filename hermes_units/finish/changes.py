@@ -24,7 +24,7 @@ class Changes(NamedTuple):
 def checkout_of(launch: Launch, timeout: float = 30, directory: str | None = None) -> Checkout:
     """By default, of the directory in which the worker runs."""
     spec, directory = launch.spec, directory or launch.spec.cwd
-    excluded = [spec.work_root, *spec.own_files, *([launch.plan["home"]] if launch.plan else [])]
+    excluded = [spec.work_root, spec.runtime, *spec.own_files, *([launch.plan["home"]] if launch.plan else [])]
     excluded += ["/tmp", "/usr", "/var"]  # Matters only for a run in /, where our own journal would count as its work.
     real = [path for path in map(os.path.realpath, excluded) if path != directory]
     # The mark lets whoever finishes for a dead watchdog find a git that hangs.

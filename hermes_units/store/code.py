@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from hermes_units.system.files import key_of, make_private_dirs, remove_tree
+from hermes_units.system.imports import Installed
 
 _PACKAGE = Path(__file__).parents[1]
 _PURE_PYTHON = ("sdnotify",)
@@ -37,7 +38,7 @@ def _fingerprint(python: str, paths: bytes, libraries: list[Path]) -> str:
 def snapshot(runtime: Path) -> Path:
     """One for each installed version. Its paths are plain enough for unit properties."""
     python = os.path.realpath(sys.executable)
-    paths = b"\0".join(dict.fromkeys(bytes(library.parent) for library in _libraries()))
+    paths = b"\0".join(dict.fromkeys(bytes(library.parent) for library in (*_libraries(), _PACKAGE)))
     # Debian mounts /run noexec, and no C library loads from there.
     noexec = os.statvfs(runtime).f_flag & os.ST_NOEXEC
     libraries = [library for library in _libraries() if not noexec or library.name in _PURE_PYTHON]
@@ -94,6 +95,7 @@ def pin(code: Path) -> None:
     """Make this process's later imports come from the copy too."""
     if str(code) not in sys.path:
         sys.path.insert(0, str(code))
+    sys.meta_path.append(Installed)
     fcntl.flock(os.open(code, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH)  # Keeps gc away until we exit.
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == _PACKAGE.name and hasattr(module, "__path__"):

@@ -1,9 +1,10 @@
-"""Keeps a library from loading a large module of which it uses one function, and that rarely."""
+"""Bends imports: to spare a library a large module that it rarely uses, and to outlive our private copy."""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -50,3 +51,14 @@ def load_pathlib() -> None:
     """Before Python 3.13, more than half of its cost is urllib, which only `as_uri` needs."""
     with postponed("urllib.parse", "quote_from_bytes"):
         import_module("pathlib")
+
+
+class Installed:
+    """The last finder. If the private copy has been deleted, as by a worker that empties /tmp, a run goes on."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not name.startswith("hermes_units."):
+            return None
+        package = name.rpartition(".")[0].replace(".", "/")
+        return PathFinder.find_spec(name, [f"{root}/{package}" for root in sys.path if root])
