@@ -257,6 +257,12 @@ def test_the_links_to_recent_runs_stay_few(tmp_path):
     assert len(os.listdir(tmp_path / ".recent")) <= 200
 
 
+def test_a_sandbox_that_cannot_be_set_up_is_explained_in_systemds_words(root):
+    result = root.run("true", "--property", "ReadWritePaths=/no/such/folder")
+    assert result.returncode == 69
+    assert "/no/such/folder: No such file or directory" in root.summary()["reason"]
+
+
 def test_a_scope_keeps_the_callers_limits_and_has_the_same_supervision(systemd):
     result = systemd.call(
         "sh",

@@ -12,11 +12,13 @@ from hermes_units.core import names
 from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Exit
 from hermes_units.core.records import Spec
+from hermes_units.core.text import printable, shorten
 from hermes_units.system import bus, cgroups, journal, procs
 from hermes_units.system.files import wait_until
 from hermes_units.system.notify import notify
 
 _OVER = ("inactive", "failed")
+_FIRST_SETUP_FAILURE = 200  # From here up, an exit status is that of systemd's own steps before the exec.
 _MOMENTS = [f"{name}TimestampMonotonic" for name in ("ActiveEnter", "ActiveExit", "InactiveEnter")]
 _LOGGED_EXIT, _LOGGED_OOM_KILL = "98e322203f7a4ed290d09fe03c09fe15", "fe6faa94e7774663a0da52717891d8ef"
 
@@ -28,6 +30,7 @@ class SystemdWorker(Worker):
         assert spec.manager and spec.unit
         self._spec, self._step, self._kind = spec, step, spec.manager
         self._unit = spec.unit if step == "worker" else names.verify_unit(spec.id)
+        self._in_journal = f"{'UNIT' if spec.manager == 'system' else 'USER_UNIT'}={self._unit}"
         self._interface = self._unit.rpartition(".")[2].title()
         self._slice = cgroups.of_manager(spec.manager, spec.uid) / names.SLICE
         self._cgroup = self._slice / self._unit
@@ -69,8 +72,23 @@ class SystemdWorker(Worker):
             unit = self._read(1, "Unit.Job", "Unit.ActiveState", "Service.ExecMainStatus", f"{self._interface}.Result")
             if unit["ActiveState"] in _OVER and not unit["Job"][0]:
                 status = f"result {unit['Result']}, status {unit['ExecMainStatus']}"
-                return self._failure or f"systemd could not start {self._unit} ({status})"
+                detail = f": {self._logged_error()}" if unit["ExecMainStatus"] >= _FIRST_SETUP_FAILURE else ""
+                return self._failure or f"systemd could not start {self._unit} ({status}){detail}"
         return self._failure or None
+
+    def _logged_error(self) -> str:
+        """The status names only the step. Which path or setting failed is in the journal."""
+        errors: list[dict[str, Any]] = []
+
+        def has_logged() -> bool:
+            errors.extend(journal.read([self._in_journal, "PRIORITY=3"], timeout=3))
+            return bool(errors)
+
+        with suppress(OSError, ValueError):
+            wait_until(has_logged, 1)
+        if not errors:
+            return "check --property and the drop-ins, and see the unit's journal"
+        return shorten(printable(str(errors[0].get("MESSAGE")).removeprefix(f"{self._unit}: ")), 300)
 
     def ping(self, status: str, allowance: float | None = None) -> None:
         limit = round(max(allowance or 0, self._spec.settings.watchdog_sec) * 1e6)
@@ -168,11 +186,10 @@ class SystemdWorker(Worker):
         if (cgroups.counter(self._slice, "memory.events", "oom_kill") or 0) <= (self._slice_oom_kills or 0):
             return False
         # The slice's count includes other runs. The manager logs this unit's kill, if any, ahead of its exit.
-        match = f"{'UNIT' if self._kind == 'system' else 'USER_UNIT'}={self._unit}"
         said: set[str] = set()
 
         def has_logged_the_exit() -> bool:
-            said.update(entry.get("MESSAGE_ID", "") for entry in journal.read([match], timeout=3))
+            said.update(entry.get("MESSAGE_ID", "") for entry in journal.read([self._in_journal], timeout=3))
             return bool(said & {_LOGGED_EXIT, _LOGGED_OOM_KILL})
 
         with suppress(OSError, ValueError):
