@@ -115,6 +115,12 @@ def test_a_worker_that_deletes_our_directory_in_tmp_still_ends_as_what_it_was(se
 
 
 @pytest.mark.exclusive
+def test_the_doctor_checks_the_runtime_directory_that_a_run_would_use(sessionless):
+    found = {each["check"]: each["evidence"] for each in sessionless.json("doctor")["findings"]}
+    assert sessionless.run(f"test -d {found['runtime']}/runs/$HERMES_UNITS_RUN").returncode == 0
+
+
+@pytest.mark.exclusive
 def test_our_own_files_are_no_change_to_a_run_in_tmp(sessionless):
     elsewhere = Path(tempfile.mkdtemp(dir="/var/tmp"))
     shutil.chown(elsewhere, "bob")

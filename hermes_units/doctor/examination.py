@@ -22,7 +22,7 @@ def examine(scene: Scene, *, deep: bool, test_hooks: bool) -> Iterator[Finding]:
         "systemd": partial(host_systemd.manager, scene.settings),
         "journal": host_systemd.journal_access,
         "work-root": partial(host_files.work_root, scene.settings),
-        "runtime": host_files.runtime,
+        "runtime": partial(host_files.runtime, scene.settings),
         "pause": partial(host_files.pause, scene),
         "path": partial(host_files.programs, scene.env),
         "notify": partial(notifications.test if test_hooks else notifications.check, scene),

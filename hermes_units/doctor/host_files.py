@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from hermes_units.backends import choice
 from hermes_units.core.errors import Refusal
 from hermes_units.core.findings import Finding, Severity
 from hermes_units.core.quantities import byte_size
@@ -70,8 +71,9 @@ def _disk(root: WorkRoot, settings: Settings) -> Finding:
     return Finding(Severity.OK, "disk", evidence)
 
 
-def runtime() -> Iterator[Finding]:
-    path = places.runtime()
+def runtime(settings: Settings) -> Iterator[Finding]:
+    # Root's directory is the same either way, so only a user manager matters.
+    path = places.runtime(outlast_logout=settings.backend == "process" or choice.obstacle("user") is not None)
     try:
         code.snapshot(path)
         files.write_atomic(probe := path / f".doctor-{os.getpid()}", b".")
