@@ -120,6 +120,7 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
     settings, runtime = spec.settings, Runtime.of(spec)
     worker: subprocess.Popen[bytes] | None = None
     control: int | None = None
+    starting: list[int] = []  # The exec step's first stdout, which it closes just before the exec.
 
     def tell(message: str) -> None:
         with suppress(OSError):
@@ -129,8 +130,11 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
     deadline, silent_at, result = math.inf, time.monotonic() + max(settings.watchdog_sec, HOUSEKEEPING), "signal"
     while True:
         now = time.monotonic()
-        ready = select.select([orders, signals], [], [], min(max(min(deadline, silent_at) - now, 0), 3600))[0]
+        patience = min(max(min(deadline, silent_at) - now, 0), 3600)
+        ready = select.select([orders, signals, *starting], [], [], patience)[0]
         procs.read_ready(signals)
+        if starting and starting[0] in ready:
+            deadline, starting = time.monotonic() + (settings.timeout or math.inf) + _BACKSTOP, []
         if orders in ready:
             if not (data := procs.read_ready(orders)):
                 break
@@ -138,13 +142,13 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
                 if verb == "ping":
                     silent_at = time.monotonic() + max(float(value), settings.watchdog_sec)
                 elif verb == "ended":
-                    deadline = math.inf
+                    deadline, starting = math.inf, []
                 else:
                     # Kept open, since a logout can take the runtime directory away.
                     control = control or runtime.open_control()
                     argv = code.command(spec.code, "execstep", str(runtime.path), value)
-                    worker = subprocess.Popen(argv, env={}, start_new_session=True)
-                    deadline = time.monotonic() + (settings.timeout or math.inf) + _BACKSTOP
+                    worker = subprocess.Popen(argv, env={}, stdout=subprocess.PIPE, start_new_session=True)
+                    starting = [worker.stdout.fileno()] if worker.stdout else []
         _reap(worker, tell)
         if time.monotonic() >= deadline:
             if worker and worker.returncode is None:  # Otherwise it ended in time, and only leftovers remain.

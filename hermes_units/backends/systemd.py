@@ -71,8 +71,9 @@ class SystemdWorker(Worker):
             # The job first: each is read apart, and a unit whose job is still to run is inactive too.
             unit = self._read(1, "Unit.Job", "Unit.ActiveState", "Service.ExecMainStatus", f"{self._interface}.Result")
             if unit["ActiveState"] in _OVER and not unit["Job"][0]:
-                status = f"result {unit['Result']}, status {unit['ExecMainStatus']}"
-                detail = f": {self._logged_error()}" if unit["ExecMainStatus"] >= _FIRST_SETUP_FAILURE else ""
+                code = unit["ExecMainStatus"] or 0  # A scope has none.
+                status = f"result {unit['Result']}" + (f", status {code}" if code else "")
+                detail = f": {self._logged_error()}" if code >= _FIRST_SETUP_FAILURE else ""
                 return self._failure or f"systemd could not start {self._unit} ({status}){detail}"
         return self._failure or None
 

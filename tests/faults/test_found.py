@@ -110,6 +110,22 @@ def test_the_deadline_counts_neither_the_first_look_at_the_repo_nor_the_exec_ste
     assert (systemd.repo / "ran").exists()
 
 
+def test_the_wardens_deadline_does_not_count_the_exec_step(process):
+    build = altered_build(process.base / "build", "execstep.py", "")
+    step = build / "hermes_units/execstep.py"
+    slow = "    time.sleep(3.5)  # Past the deadline and the warden's allowance.\n    main(*sys.argv"
+    step.write_text(step.read_text().replace("    main(*sys.argv", slow))
+    began = time.monotonic()
+    assert process.run("true", "--timeout", 1, env={"PATH": f"{build}:{process.env['PATH']}"}).returncode == 0
+    assert time.monotonic() - began > 3.5
+
+
+def test_a_scope_whose_process_has_gone_before_it_starts_is_not_started(systemd):
+    gone = "os.fork = lambda fork=os.fork: os.waitpid(fork() or os._exit(0), 0)[0]"
+    build = altered_build(systemd.base / "build", "dispatch/scope.py", gone)
+    assert systemd.run("true", "--scope", env={"PATH": f"{build}:{systemd.env['PATH']}"}).returncode == 69
+
+
 def test_a_watchdog_killed_during_its_first_look_at_the_repo_starts_no_worker(systemd):
     client, run_id = held_in_its_first_look(systemd)
     wait_for(lambda: int(systemd.systemctl("show", "-P", "MainPID", f"hermes-run-{run_id}")))
