@@ -108,7 +108,9 @@ def sessionless(user):
 
 @pytest.mark.exclusive
 def test_a_worker_that_deletes_our_directory_in_tmp_still_ends_as_what_it_was(sessionless):
-    script = "set -e; rm -r /tmp/hermes-units-$(id -u); echo one; sleep 1; echo two; exit 3"
+    # The watchdog may write a file under rm, which then fails.
+    remove = "ours=/tmp/hermes-units-$(id -u); test -d $ours; until rm -r $ours; do :; done"
+    script = f"set -e; {remove}; echo one; sleep 1; echo two; exit 3"
     result = sessionless.run(script, "--retries", 1)
     assert (result.returncode, result.stdout, sessionless.summary()["outcome"]) == (3, "one\ntwo\n", "failed")
     assert "Traceback" not in result.stderr
