@@ -117,6 +117,21 @@ def test_after_all_our_processes_died_the_next_command_restarts_the_queue(make_h
     assert host.cli("wait", "job").returncode == 0
 
 
+def test_an_environment_that_survived_a_reboot_starts_nothing(make_host):
+    host = make_host("process")
+    host.configure("retry_delay = 0.1\n")
+    host.detach(UNTIL_GO, *ONE, name="ahead")
+    run_id = host.detach("touch ran", *ONE, "--retries", 1)
+    os.kill(keepers(host)[0], signal.SIGKILL)  # As a reboot does; it would remember the ticket.
+    wait_for(lambda: not keepers(host))
+    marker = host.root / ".live" / run_id
+    marker.write_text(json.dumps(json.loads(marker.read_text()) | {"boot_id": "an earlier one"}))
+    host.write("go", "")
+    summary = host.json("wait", run_id)["runs"][0]
+    assert (summary["id"], summary["outcome"], summary["next_attempt"]) == (run_id, "not-started", None)
+    assert not (host.repo / "ran").exists()
+
+
 def test_one_look_for_a_keeper_does_not_pass_for_a_keeper_in_another(tmp_path, monkeypatch):
     files.make_private_dirs((lock := pools.keeper_lock(tmp_path)).parent)
     lock.touch()

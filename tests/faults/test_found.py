@@ -370,18 +370,6 @@ def test_the_process_backend_outlives_its_runtime_directory(process, command, st
     assert process.json(command, run_id)["runs"][0]["exit_status"] == status
 
 
-def test_an_environment_that_survived_a_reboot_starts_nothing(process):
-    process.configure("retry_delay = 0.1\n")
-    process.detach(AWAIT_GO, "--max-concurrent", 1, name="ahead")
-    run_id = process.detach("touch ran", "--max-concurrent", 1, "--retries", 1)
-    marker = process.root / ".live" / run_id
-    marker.write_text(json.dumps(json.loads(marker.read_text()) | {"boot_id": "an earlier one"}))
-    process.write("go", "")
-    summary = process.json("wait", run_id)["runs"][0]
-    assert (summary["id"], summary["outcome"], summary["next_attempt"]) == (run_id, "not-started", None)
-    assert not (process.repo / "ran").exists()
-
-
 def test_a_watchdog_given_up_just_before_verify_was_stopped_by_nobody(systemd):
     systemd.configure("watchdog_sec = 5\n")
     leftover = "(trap 'touch ending' TERM; touch ready; while :; do sleep 0.05; done) & until [ -e ready ]; do :; done"
