@@ -31,8 +31,14 @@ def start(run: Run, spec: Spec, hold: int) -> None:
         def inside() -> bool:
             return str(spec.unit) in procs.read_proc(f"/proc/{child}/cgroup")
 
+        def settled() -> bool:
+            # systemd accepts a zombie, and keeps its empty scope active. The watchdog may not be listening yet.
+            if (stat := procs.stat_of(child)) and not stat.alive:
+                run.runtime.tell("exec-error the worker's process died before its scope began")
+            return inside() or not run.has_units()
+
         files.wait_until(lambda: run.has_units() or not run.marker.exists(), 30)
-        files.wait_until(lambda: inside() or not run.has_units(), float("inf"))
+        files.wait_until(settled, float("inf"))
         if inside():
             os.write(opener, b".")
     finally:

@@ -78,7 +78,7 @@ class Watch:
             self._wait(check_at - time.monotonic())
             if not self._inbox.hello and (now := time.monotonic()) >= check_at:
                 check_at = now + min(now - began, 2)
-                failure = self._worker.has_failed_to_start()
+                failure = self._inbox.exec_error or self._worker.has_failed_to_start()
                 if now - began > _START_LIMIT:
                     failure = f"the worker did not start within {seconds(_START_LIMIT)}"
                     self._worker.terminate(unhealthy=False)

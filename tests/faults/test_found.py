@@ -20,7 +20,7 @@ from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.core import names
 from hermes_units.system import kernel
 from hermes_units.system.files import key_of
-from tests.harness import altered_build, is_alive, journal, pid_of, processes_with, wait_for
+from tests.harness import altered_build, install_executables, is_alive, journal, pid_of, processes_with, wait_for
 
 AWAIT_GO = "echo up; until [ -e go ]; do sleep 0.05; done"
 HOP = '$SIG{TERM} = "IGNORE"; $end = time + 60; while (time < $end) { fork and exit; select $a, $a, $a, 0.001 }'
@@ -111,7 +111,7 @@ def test_the_deadline_counts_neither_the_first_look_at_the_repo_nor_the_exec_ste
 
 
 def test_the_wardens_deadline_does_not_count_the_exec_step(process):
-    build = altered_build(process.base / "build", "execstep.py", "")
+    install_executables(build := process.base / "build")
     step = build / "hermes_units/execstep.py"
     slow = "    time.sleep(3.5)  # Past the deadline and the warden's allowance.\n    main(*sys.argv"
     step.write_text(step.read_text().replace("    main(*sys.argv", slow))
@@ -120,10 +120,12 @@ def test_the_wardens_deadline_does_not_count_the_exec_step(process):
     assert time.monotonic() - began > 3.5
 
 
-def test_a_scope_whose_process_has_gone_before_it_starts_is_not_started(systemd):
-    gone = "os.fork = lambda fork=os.fork: os.waitpid(fork() or os._exit(0), 0)[0]"
-    build = altered_build(systemd.base / "build", "dispatch/scope.py", gone)
-    assert systemd.run("true", "--scope", env={"PATH": f"{build}:{systemd.env['PATH']}"}).returncode == 69
+@pytest.mark.parametrize("reaped", ["0", "os.WNOWAIT"], ids=["reaped", "zombie"])
+def test_a_scope_whose_process_has_gone_before_it_starts_is_not_started(systemd, reaped):
+    gone = f"os.fork = lambda fork=os.fork: os.waitid(os.P_PID, fork() or os._exit(0), os.WEXITED | {reaped}).si_pid"
+    alter(systemd, "dispatch/scope.py", gone)
+    assert systemd.run("true", "--scope").returncode == 69
+    assert "did not start within" not in systemd.summary()["reason"]
 
 
 def test_a_watchdog_killed_during_its_first_look_at_the_repo_starts_no_worker(systemd):
