@@ -41,13 +41,13 @@ def test_output_that_cannot_be_passed_on_is_reported_once(root):
     assert (result.returncode, result.stderr.count("No space left"), root.log()) == (0, 1, "one\ntwo\n")
 
 
-def in_own_mounts(host, *argv):
+def in_own_mounts(host, *argv, subcommand="run --name job"):
     """With a private mount on the repo's `hidden`, and one with an awkward name that changes nothing."""
     for name in ("hidden", "same place"):
         host.write(f"{name}/outer", "")
     mounts = "mount -t tmpfs -o mode=777 tmpfs hidden; mount --bind 'same place' 'same place'"
     ids = f"--reuid={host.account.pw_uid} --regid={host.account.pw_gid} --clear-groups"
-    script = f'{mounts}; exec setpriv {ids} hermes-units run --name job "$@"'
+    script = f'{mounts}; exec setpriv {ids} hermes-units {subcommand} "$@"'
     command = ["unshare", "--mount", "sh", "-ec", script, "sh", *argv]
     return subprocess.run(command, cwd=host.repo, env=host.env, capture_output=True, text=True, timeout=PATIENCE)
 
@@ -58,5 +58,6 @@ def test_a_directory_that_systemd_cannot_see_is_not_given_to_it(systemd):
     for flag in ("--repo", "--work-root"):
         refused = in_own_mounts(systemd, flag, "hidden", "--", "true")
         assert (refused.returncode, "hidden is on a private mount" in refused.stderr) == (69, True)
+    assert "hidden is on a private mount" in in_own_mounts(systemd, "--work-root", "hidden", subcommand="doctor").stdout
     result = in_own_mounts(systemd, "--backend", "auto", "--repo", "hidden", "--", "ls")
     assert (result.returncode, result.stdout, systemd.summary()["backend"]) == (0, "", "process")

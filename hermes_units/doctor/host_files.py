@@ -72,8 +72,11 @@ def _disk(root: WorkRoot, settings: Settings) -> Finding:
 
 
 def runtime(settings: Settings) -> Iterator[Finding]:
-    # Root's directory is the same either way, so only a user manager matters.
-    path = places.runtime(outlast_logout=settings.backend == "process" or choice.obstacle("user") is not None)
+    try:
+        manager = choice.choose(settings, [str(WorkRoot.of(settings).path)]).manager
+    except Refusal:  # No run would get this far, and the checks of systemd say why.
+        return
+    path = places.runtime(outlast_logout=not manager)
     try:
         code.snapshot(path)
         files.write_atomic(probe := path / f".doctor-{os.getpid()}", b".")

@@ -13,6 +13,7 @@ from hermes_units.core.findings import Finding, Severity
 from hermes_units.core.settings import Settings
 from hermes_units.core.text import plural
 from hermes_units.store import logbook, places
+from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import accounts, bus, cgroups, files, journal, procs
 
 OLDEST_SYSTEMD = 252
@@ -45,7 +46,7 @@ def manager(settings: Settings) -> Iterator[Finding]:
             evidence = f"off for {accounts.name_of(uid)}, so logging out ends runs and cron finds no manager"
             yield Finding(Severity.WARNING, "linger", evidence, choice.linger_remedy())
     try:
-        choice.choose(settings)
+        choice.choose(settings, [str(WorkRoot.of(settings).path)])
     except Refusal as refusal:
         yield Finding(Severity.ERROR, "limits", f"every run would be refused: {refusal.fact}", refusal.remedy)
 
