@@ -12,7 +12,6 @@ from hermes_units.core import names
 from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Exit
 from hermes_units.core.records import Spec
-from hermes_units.core.text import printable, shorten
 from hermes_units.system import bus, cgroups, journal, procs
 from hermes_units.system.files import wait_until
 from hermes_units.system.notify import notify
@@ -30,7 +29,7 @@ class SystemdWorker(Worker):
         assert spec.manager and spec.unit
         self._spec, self._step, self._kind = spec, step, spec.manager
         self._unit = spec.unit if step == "worker" else names.verify_unit(spec.id)
-        self._in_journal = f"{'UNIT' if spec.manager == 'system' else 'USER_UNIT'}={self._unit}"
+        self._in_journal = journal.about_unit(spec.manager, self._unit)
         self._interface = self._unit.rpartition(".")[2].title()
         self._slice = cgroups.of_manager(spec.manager, spec.uid) / names.SLICE
         self._cgroup = self._slice / self._unit
@@ -89,7 +88,7 @@ class SystemdWorker(Worker):
             wait_until(has_logged, 1)
         if not errors:
             return "check --property and the drop-ins, and see the unit's journal"
-        return shorten(printable(str(errors[0].get("MESSAGE")).removeprefix(f"{self._unit}: ")), 300)
+        return journal.brief(errors[0]).removeprefix(f"{self._unit}: ")
 
     def ping(self, status: str, allowance: float | None = None) -> None:
         limit = round(max(allowance or 0, self._spec.settings.watchdog_sec) * 1e6)

@@ -113,15 +113,14 @@ def _last_output(log: Path, masker: Masker) -> list[str]:
 
 def _journal_excerpt(spec: Spec) -> list[str] | None:
     """What the manager has said about the two units."""
-    if not spec.manager:
+    if not spec.manager or not spec.unit:
         return None
-    field = "UNIT" if spec.manager == "system" else "USER_UNIT"
-    matches = [f"{field}={unit}" for unit in (spec.unit, names.watchdog_unit(spec.id))]
+    matches = [journal.about_unit(spec.manager, unit) for unit in (spec.unit, names.watchdog_unit(spec.id))]
     try:
         entries = journal.read([*matches, "SYSLOG_IDENTIFIER=systemd", "--lines=20"], timeout=3)
     except (OSError, ValueError):
         return None
-    return [shorten(printable(str(entry.get("MESSAGE"))), 300) for entry in entries] or None
+    return list(map(journal.brief, entries)) or None
 
 
 def _settle_worktree(launch: Launch, changes: Changes) -> dict[str, str] | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from hermes_units.core.text import printable, shorten
 from hermes_units.system import kernel
 from hermes_units.system.commands import capture
 from hermes_units.system.files import write_all
@@ -60,6 +61,16 @@ def read(arguments: Sequence[str], timeout: float) -> list[dict[str, Any]]:
         raise OSError(reply.stderr.decode(errors="replace").strip() or "journalctl failed")
     entries = [json.loads(line) for line in reply.stdout.splitlines() if line.endswith(b"}")]
     return [{name: _text(value) for name, value in entry.items()} for entry in entries]
+
+
+def about_unit(manager: str, unit: str) -> str:
+    """The match for what a manager says about one of its units."""
+    return f"{'UNIT' if manager == 'system' else 'USER_UNIT'}={unit}"
+
+
+def brief(entry: Mapping[str, Any]) -> str:
+    """An entry's message, fit to quote in a summary."""
+    return shorten(printable(str(entry.get("MESSAGE"))), 300)
 
 
 def _text(value: Any) -> Any:
