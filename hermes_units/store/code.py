@@ -4,6 +4,7 @@ import fcntl
 import os
 import sys
 import time
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -45,31 +46,34 @@ def snapshot(runtime: Path) -> Path:
     while True:
         fingerprint = _fingerprint(python, paths, libraries)
         code = runtime / "code" / fingerprint
-        if _is_fresh(code):
+        if not _is_fresh(code):
+            _copy(code, python, paths, libraries)
+        with suppress(FileNotFoundError):  # An upgrade came in between.
             os.utime(code)  # Keeps gc away.
             return code
-        import shutil
 
-        draft = code.with_name(f".{os.urandom(4).hex()}")
-        try:
-            make_private_dirs(draft)
-            for package in (_PACKAGE, *libraries):
-                shutil.copytree(package, draft / package.name)
-            for directory, _, _ in os.walk(draft):
-                os.chmod(directory, 0o700)
-            (draft / "python").symlink_to(python)
-            (draft / "paths").write_bytes(paths)
-            if _fingerprint(python, paths, libraries) == fingerprint:
-                _move_in(draft, code)
-                return code
-        except OSError:
-            if code.exists():  # Another client was first, or there is no room to renew it.
-                os.utime(code)
-                return code
-            if _fingerprint(python, paths, libraries) == fingerprint:
-                raise
-        finally:
-            remove_tree(draft)
+
+def _copy(code: Path, python: str, paths: bytes, libraries: list[Path]) -> None:
+    """Leaves no copy if the installed files change on the way."""
+    import shutil
+
+    draft = code.with_name(f".{os.urandom(4).hex()}")
+    try:
+        make_private_dirs(draft)
+        for package in (_PACKAGE, *libraries):
+            shutil.copytree(package, draft / package.name)
+        for directory, _, _ in os.walk(draft):
+            os.chmod(directory, 0o700)
+        (draft / "python").symlink_to(python)
+        (draft / "paths").write_bytes(paths)
+        if _fingerprint(python, paths, libraries) == code.name:
+            _move_in(draft, code)
+    except OSError:
+        # If it exists, another client was first, or there is no room to renew it.
+        if not code.exists() and _fingerprint(python, paths, libraries) == code.name:
+            raise
+    finally:
+        remove_tree(draft)
 
 
 def _is_fresh(code: Path) -> bool:
