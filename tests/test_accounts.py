@@ -78,25 +78,6 @@ def test_cron_reaches_the_user_manager(user, bin_dir):
     assert user.cli("wait", "job").returncode == 0
 
 
-@pytest.mark.exclusive
-def test_an_account_without_linger_is_told(user):
-    subprocess.run(["systemctl", "stop", "user@1001.service"], check=True)
-    user.account = pwd.getpwnam("bob")
-    user.configure("").write_text("")
-    result = user.run("true")
-    assert (result.returncode, user.summary()["backend"]) == (0, "process")
-    assert "using the process backend" in result.stderr
-    assert "loginctl enable-linger bob" in result.stderr
-    assert user.run("true", "--backend", "systemd").returncode == 69
-    subprocess.run(["systemctl", "start", "user@1001.service"], check=True)
-    result = user.run("true")
-    user.close()
-    subprocess.run(["systemctl", "stop", "user@1001.service"], check=True)
-    user.mode = "process"  # There is no manager left to ask about units.
-    assert (result.returncode, user.summary()["backend"]) == (0, "systemd")
-    assert "logging out would end this run" in result.stderr
-
-
 @pytest.fixture
 def sessionless(user):
     """An account with no linger and no manager, as under cron."""
@@ -104,6 +85,23 @@ def sessionless(user):
     user.account, user.mode = pwd.getpwnam("bob"), "process"
     user.configure("").write_text("")
     return user
+
+
+@pytest.mark.exclusive
+def test_an_account_without_linger_is_told(sessionless):
+    result = sessionless.run("true")
+    assert (result.returncode, sessionless.summary()["backend"]) == (0, "process")
+    assert "using the process backend" in result.stderr
+    assert "loginctl enable-linger bob" in result.stderr
+    assert sessionless.run("true", "--backend", "systemd").returncode == 69
+    subprocess.run(["systemctl", "start", "user@1001.service"], check=True)
+    result = sessionless.run("true")
+    sessionless.mode = "user"  # Its units can be checked only while the manager runs.
+    sessionless.close()
+    sessionless.mode = "process"
+    subprocess.run(["systemctl", "stop", "user@1001.service"], check=True)
+    assert (result.returncode, sessionless.summary()["backend"]) == (0, "systemd")
+    assert "logging out would end this run" in result.stderr
 
 
 @pytest.mark.exclusive
