@@ -230,6 +230,8 @@ def test_code_copies_and_tree_marks_go_once_nothing_uses_them(root):
     make_old(used)
     collect(root)
     assert (used.exists(), held.exists(), tree(runtime / "trees")) == (False, False, [])
+    for copy in (young, foreign):
+        shutil.rmtree(copy)
     assert root.run("true").returncode == 0
 
 
