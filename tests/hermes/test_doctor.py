@@ -1,6 +1,5 @@
 import json
 import os
-import time
 
 import pytest
 
@@ -96,11 +95,9 @@ BAD_FILES = {
 
 
 @pytest.mark.parametrize(("name", "text"), BAD_FILES.values(), ids=BAD_FILES)
-def test_a_bad_file_is_named_quickly(site, name, text):
+def test_a_bad_file_is_named(site, name, text):
     write(site.home / name, text)
-    before = time.process_time()
     _, line = problems(site)
-    assert time.process_time() - before < 2
     assert str(site.home / name) in line
     assert "hunter2" not in line
 

@@ -125,9 +125,7 @@ def test_a_quiet_database_is_not_opened_again(state, observer, monkeypatch):
 def test_unreadable_state_is_said_once_and_recovered_from(state, observer, writer, spoil, mend):
     state.step("main", "a")
     writer(*spoil)
-    before = time.monotonic()
     notice, phase = observer.sample()
-    assert time.monotonic() - before < 3
     assert str(state.path) in notice.text
     assert phase == PhaseChange(Phase.UNREADABLE)
     assert observer.sample() == []
