@@ -36,10 +36,13 @@ class Logins:
     def look(self) -> None:
         while self._stirred:
             self._stirred = False
-            with suppress(OSError):
-                for scope in cgroups.of_manager("system", 0).glob("user.slice/*/session-*.scope"):
-                    with suppress(OSError):
-                        self._judge(scope)
+            users = cgroups.of_manager("system", 0) / "user.slice"
+            # Not Path.glob(), which gives up at a slice that a logout removes under it.
+            for account in files.names_in(users):
+                for name in files.names_in(users / account):
+                    if name.startswith("session-") and name.endswith(".scope"):
+                        with suppress(OSError):
+                            self._judge(users / account / name)
 
     def _judge(self, scope: Path) -> None:
         """Once, and by its first process alone: anybody's shell could set our variable."""

@@ -16,9 +16,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from hermes_units.backends.logins import Logins
 from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.core import names
-from hermes_units.system import kernel
+from hermes_units.system import cgroups, kernel
 from hermes_units.system.files import key_of
 from tests.harness import altered_build, install_executables, is_alive, journal, pid_of, processes_with, wait_for
 
@@ -176,6 +177,23 @@ def test_a_worker_that_starts_while_its_state_is_being_read_has_not_failed_to_st
         assert worker.has_failed_to_start() is None
     finally:
         root.systemctl("stop", unit, gate, check=False)
+
+
+def test_another_accounts_logout_hides_no_login_session(tmp_path, monkeypatch):
+    for uid in range(3):
+        (tmp_path / f"user.slice/user-{uid}.slice/session-{uid}.scope").mkdir(parents=True)
+    first, leaving, last = (tmp_path / "user.slice").iterdir()
+    logins, judged = Logins(SimpleNamespace(id="job", runtime=tmp_path)), []
+
+    def judge(scope):
+        shutil.rmtree(leaving, ignore_errors=True)
+        judged.append(scope.parent)
+
+    monkeypatch.setattr(cgroups, "of_manager", lambda *_: tmp_path)
+    monkeypatch.setattr(logins, "_judge", judge)
+    logins._stir()
+    logins.look()
+    assert judged == [first, last]
 
 
 def test_a_queued_run_does_not_start_unwatchable_once_pystemd_has_gone(root):
