@@ -1,6 +1,7 @@
 """Drives the executables as a user would, and looks at the result from outside."""
 
 import compileall
+import glob
 import json
 import os
 import pwd
@@ -8,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 IN_TESTBED = os.path.exists("/etc/hermes-units-testbed")
@@ -40,6 +42,22 @@ def wait_for(condition, what="a condition", timeout=PATIENCE):
         assert time.monotonic() < give_up, f"timed out waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+def paths_in(folder, *patterns):
+    """For a tree that changes: Path.glob() raises when a directory goes away under it."""
+    options = {"root_dir": folder, "recursive": True, "include_hidden": True}
+    return [Path(folder, name) for pattern in patterns for name in glob.glob(pattern, **options)]
+
+
+def files_with(folder, text):
+    """The names of the files that hold the text."""
+    found = set()
+    for path in filter(Path.is_file, paths_in(folder, "**")):
+        with suppress(FileNotFoundError):
+            if text.encode() in path.read_bytes():
+                found.add(path.name)
+    return found
 
 
 def is_alive(pid):

@@ -14,7 +14,7 @@ import pytest
 
 from hermes_units.store import pools
 from hermes_units.system import files
-from tests.harness import processes_with, wait_for
+from tests.harness import files_with, processes_with, wait_for
 
 UNTIL_GO = "echo up; until [ -e go ]; do sleep 0.1; done"
 ONE = ("--max-concurrent", 1)
@@ -38,7 +38,7 @@ def test_runs_beyond_the_cap_wait_in_order_at_no_cost(host):
     assert "is queued, number 5 in the pool default" in client.stderr.readline()
     assert outcomes(host) == {"first": "running"} | dict.fromkeys("abcde", "queued")
     assert ([pid for run_id in ids for pid in processes_with("cmdline", run_id)], len(keepers(host))) == ([], 1)
-    assert not any(b"queued-secret" in path.read_bytes() for path in host.root.rglob("*") if path.is_file())
+    assert files_with(host.root, "queued-secret") == set()
     assert host.run("true", name="a").returncode == 2
     assert host.run("true", "--pool", "other", *ONE, name="elsewhere").returncode == 0
     stopped = host.json("stop", "c")["runs"][0]

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.harness import is_alive, journal, wait_for
+from tests.harness import files_with, is_alive, journal, wait_for
 
 DEAF = "trap '' TERM; sleep 300 & echo $! > child; echo up; wait"
 
@@ -298,8 +298,7 @@ def test_secrets_and_the_brief_stay_out_of_all_but_the_log(host):
     script = 'echo "$API_TOKEN"; echo "$1"; sleep 300; :'
     result = host.cli("run", *flags, "--", "sh", "-c", script, secret, brief, env={"API_TOKEN": secret})
     assert result.stdout == host.log() == f"{secret}\n{brief}\n"
-    holders = [path.name for path in host.root.rglob("*") if path.is_file() and secret in path.read_text()]
-    assert set(holders) == {"worker.log"}
+    assert files_with(host.root, secret) == {"worker.log"}
     match = f"HERMES_RUN={host.summary()['id']}"
     wait_for(lambda: journal(match, "HERMES_OUTCOME=stalled"))
     text = json.dumps(journal(match))

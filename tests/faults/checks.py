@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from tests.faults.plans import REBOOTS
-from tests.harness import is_alive, journal
+from tests.harness import is_alive, journal, paths_in
 
 FINISH = "MESSAGE_ID=2c8e5f41a9b3476f9d60e2b8f1a47c53"
 STDERR = b"this is stderr\n"
@@ -126,8 +126,8 @@ def _pids_stand_still():
 
 
 def private_files():
-    runtimes = [Path("/run/hermes-units"), *Path("/run/user").glob("*/hermes-units")]
-    return {path for runtime in runtimes for pattern in ("runs/*", "trees/*/*") for path in runtime.glob(pattern)}
+    runtimes = paths_in("/", "run/hermes-units", "run/user/*/hermes-units", "tmp/hermes-units-*")
+    return {path for runtime in runtimes for path in paths_in(runtime, "runs/*", "trees/*/*")}
 
 
 def _left_held(trial):

@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.faults import checks, faults
 from tests.faults.hosts import host_at
 from tests.faults.plans import REBOOTS, Plan
-from tests.harness import IN_TESTBED
+from tests.harness import IN_TESTBED, paths_in
 
 CGROUPS = Path("/sys/fs/cgroup")
 WORKER = Path(__file__).with_name("worker.sh")
@@ -137,7 +137,7 @@ class Trial:
 
     def _is_busy(self):
         # One look misses a process that forks and exits meanwhile, and a unit between two of its commands.
-        units = [*CGROUPS.glob("hermes.slice/hermes-*"), *CGROUPS.glob("user.slice/*/*/hermes.slice/hermes-*")]
+        units = paths_in(CGROUPS, "hermes.slice/hermes-*", "user.slice/*/*/hermes.slice/hermes-*")
         return units or checks.processes(self) or checks.processes(self)
 
     def judge(self):
