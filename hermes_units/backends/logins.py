@@ -36,13 +36,12 @@ class Logins:
     def look(self) -> None:
         while self._stirred:
             self._stirred = False
-            users = cgroups.of_manager("system", 0) / "user.slice"
-            # Not Path.glob(), which gives up at a slice that a logout removes under it.
-            for account in files.names_in(users):
-                for name in files.names_in(users / account):
-                    if name.startswith("session-") and name.endswith(".scope"):
-                        with suppress(OSError):
-                            self._judge(users / account / name)
+            from glob import iglob  # Not Path.glob(), which gives up at a slice that a logout removes under it.
+
+            top = cgroups.of_manager("system", 0)
+            for scope in iglob("user.slice/*/session-*.scope", root_dir=top):
+                with suppress(OSError):
+                    self._judge(top / scope)
 
     def _judge(self, scope: Path) -> None:
         """Once, and by its first process alone: anybody's shell could set our variable."""
