@@ -48,7 +48,7 @@ def free_slot(spec: Spec) -> None:
     trees.leave(spec)
     pools.wake_keeper(pool.root)
     # Only the process backend has nobody else to restart a keeper.
-    if not spec.manager and not pools.has_keeper(pool.root) and pools.any_queued(pool.root):
+    if not spec.manager and pools.any_stranded(pool.root):
         from hermes_units.finish.queueing import revive_queue
 
         revive_queue(pool.root)

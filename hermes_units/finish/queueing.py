@@ -42,7 +42,7 @@ def enqueue(launch: Launch, delay: float = 0) -> None:
 
 
 def revive_queue(root: Path) -> None:
-    if not pools.has_keeper(root) and (run := pools.any_queued(root)) and run.spec:
+    if (run := pools.any_stranded(root)) and run.spec:
         with suppress(OSError, Refusal), pools.queue_lock(root):
             starter.ensure_keeper(run.spec)
 

@@ -80,6 +80,11 @@ def any_queued(root: Path) -> Run | None:
     return next((run for run in runs if run and run.is_queued()), None)
 
 
+def any_stranded(root: Path) -> Run | None:
+    """A queued run that no keeper would start."""
+    return None if has_keeper(root) else any_queued(root)
+
+
 class Pool:
     def __init__(self, root: Path, name: str) -> None:
         self.root, self.name = root, name
