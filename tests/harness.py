@@ -12,6 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+CHECKOUT = Path(__file__).parents[1]
 IN_TESTBED = os.path.exists("/etc/hermes-units-testbed")
 PATIENCE = 90
 ENTRY_POINTS = {"hermes-units": "main", "hermes-worker-run": "drop_in", "hermes-worker-run.sh": "drop_in"}
@@ -19,7 +20,7 @@ ENTRY_POINTS = {"hermes-units": "main", "hermes-worker-run": "drop_in", "hermes-
 
 def install_executables(folder):
     """A compiled copy of the checkout's package, which every account can run."""
-    package = Path(__file__).parents[1] / "hermes_units"
+    package = CHECKOUT / "hermes_units"
     shutil.copytree(package, folder / package.name, ignore=shutil.ignore_patterns("__pycache__"))
     compileall.compile_dir(folder, quiet=1)
     for script, function in ENTRY_POINTS.items():

@@ -42,7 +42,7 @@ def test_apt_installs_it_on_clean_debian_and_root_and_a_user_can_run(boot, clean
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_the_systemd_tests_pass_against_the_installed_package(package, suite):
-    command = [CHECKOUT / "packaging/test-deb", suite, package, "tests/test_run.py"]
+    command = [CHECKOUT / "packaging/test-deb", suite, package, "tests/systemd/backends/test_run.py"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-10000:] + result.stderr[-3000:]
 
