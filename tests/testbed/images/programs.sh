@@ -1,0 +1,14 @@
+# from: test
+# The real programs, and their servers, that benchmarks/verdicts.py runs as workers.
+apt-get update -qq
+# The benchmark starts its own servers, so none may start at boot.
+mkdir -p /etc/postgresql-common
+echo 'create_main_cluster = false' >/etc/postgresql-common/createcluster.conf
+apt-get install -y -qq --no-install-recommends \
+  curl wget aria2 rsync openssh-client openssh-server netcat-openbsd socat pv jq moreutils inotify-tools \
+  xz-utils zstd bzip2 zip unzip cpio openssl gnupg restic rclone \
+  gcc libc6-dev ninja-build nodejs perl bats dpkg-dev \
+  sqlite3 postgresql redis-server mosquitto mosquitto-clients \
+  flac lame opus-tools vorbis-tools sox x264
+systemctl disable ssh.service postgresql.service redis-server.service mosquitto.service rsync.service
+apt-get clean
