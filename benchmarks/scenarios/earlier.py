@@ -1,25 +1,6 @@
-"""Workers for verdicts.py. Whether each is healthy or stuck is model-labelled.
+"""The first 34 scenarios, which were written together with the first rules."""
 
-A script runs under bash in an empty git checkout. $OUT is a directory outside it, so that writing there is no
-progress. $SERVER answers /slow/PATH with that file after a second, and never answers anything else. Healthy work takes
-$STEPS steps of a second, or about as long.
-"""
-
-from typing import NamedTuple
-
-
-class Scenario(NamedTuple):
-    name: str
-    healthy: bool
-    script: str
-    setup: str = ""
-    flags: tuple[str, ...] = ()
-    beyond_sight: bool = False  # A known limit: measured and shown, but not scored.
-
-
-# Hermes's environment has pip, rich and tqdm.
-PYTHON = "/opt/hermes/bin/python"
-PYTEST = "python3 -B -m pytest -p no:cacheprovider --rootdir $OUT"
+from scenarios.common import PYTEST, PYTHON, Scenario, forever, steps
 
 _TESTS = """cat > $OUT/test_slow.py <<EOF
 import time, unittest
@@ -61,14 +42,6 @@ def _clone(limit: int) -> str:
     return f"git clone --progress --upload-pack {pack} file://$OUT/data $OUT/copy"
 
 
-def _steps(body: str) -> str:
-    return f"for i in $(seq $STEPS); do {body}; sleep 1; done"
-
-
-def _forever(body: str, period: float = 1) -> str:
-    return f"while :; do i=$((i + 1)); {body}; sleep {period}; done"
-
-
 def _python(*lines: str) -> str:
     return f"{PYTHON} - <<EOF\nimport time\n" + "\n".join(lines) + "\nEOF"
 
@@ -103,12 +76,12 @@ SCENARIOS = [
         True,
         _python(_CONSOLE, _BAR, "with bar:", "    for _ in bar.track(range($STEPS)): time.sleep(1)"),
     ),
-    Scenario("silent, rewrites one file", True, _steps("echo $((i % 10)) > state")),
-    Scenario("silent, with a progress file", True, _steps("touch $OUT/beat"), flags=("--progress-file", "../out/beat")),
-    Scenario("the same `- ok` for each item", True, _steps("echo '- ok'")),
-    Scenario("stamped counter that starts again", True, _steps('echo "$(date -Is) shard $((i % 3))/3"')),
-    Scenario("backfill that prints dates", True, _steps('date -d "2020-01-01 + $i hours" "+copied up to %F %T"')),
-    Scenario("`Still working` with a rising iteration", True, _steps(f'echo "{_GHOST.replace("0/60", "$i/60")}"')),
+    Scenario("silent, rewrites one file", True, steps("echo $((i % 10)) > state")),
+    Scenario("silent, with a progress file", True, steps("touch $OUT/beat"), flags=("--progress-file", "../out/beat")),
+    Scenario("the same `- ok` for each item", True, steps("echo '- ok'")),
+    Scenario("stamped counter that starts again", True, steps('echo "$(date -Is) shard $((i % 3))/3"')),
+    Scenario("backfill that prints dates", True, steps('date -d "2020-01-01 + $i hours" "+copied up to %F %T"')),
+    Scenario("`Still working` with a rising iteration", True, steps(f'echo "{_GHOST.replace("0/60", "$i/60")}"')),
     Scenario("silent sleep", False, "echo started; sleep 600"),
     Scenario("read from a FIFO with no writer", False, "cat $OUT/fifo", "mkfifo $OUT/fifo"),
     Scenario("deadlock on flock", False, "flock $OUT/lock flock $OUT/lock true"),
@@ -122,20 +95,19 @@ SCENARIOS = [
         f"{PYTEST} -q $OUT/test_slow.py",
         f"{_TESTS}\necho 'Slow.test_01 = lambda self: time.sleep(600)' >> $OUT/test_slow.py",
     ),
-    Scenario("stamped heartbeat", False, _forever('echo "$(date -Is) INFO polling the queue"')),
-    Scenario("`Still creating... [Ns elapsed]`", False, _forever('echo "db: Still creating... [${SECONDS}s elapsed]"')),
-    Scenario("ghost turn at iteration 0", False, _forever(f'echo "{_GHOST}"')),
-    Scenario("timer drawn four times a second", False, _forever("printf '\\rlinking (%ss)' $SECONDS", 0.25)),
-    Scenario("spinner with backspaces", False, "f='|/-\\'; " + _forever("printf '%s\\b' \"${f:i%4:1}\"", 0.25)),
-    Scenario("three animated dots", False, "f=...; " + _forever("printf '\\rLoading%-3s' ${f:0:i%4}", 0.25)),
+    Scenario("stamped heartbeat", False, forever('echo "$(date -Is) INFO polling the queue"')),
+    Scenario("`Still creating... [Ns elapsed]`", False, forever('echo "db: Still creating... [${SECONDS}s elapsed]"')),
+    Scenario("ghost turn at iteration 0", False, forever(f'echo "{_GHOST}"')),
+    Scenario("timer drawn four times a second", False, forever("printf '\\rlinking (%ss)' $SECONDS", 0.25)),
+    Scenario("spinner with backspaces", False, "f='|/-\\'; " + forever("printf '%s\\b' \"${f:i%4:1}\"", 0.25)),
+    Scenario("three animated dots", False, "f=...; " + forever("printf '\\rLoading%-3s' ${f:0:i%4}", 0.25)),
     Scenario("rich spinner", False, _python(_CONSOLE, "with console.status('Thinking'): time.sleep(600)")),
     Scenario(
         "rich bar frozen, its timer running",
         False,
         _python(_CONSOLE, _BAR, "with bar:", "    bar.add_task('', completed=40); time.sleep(600)"),
     ),
-    Scenario("writes only what git ignores", False, _forever("date >> debug.log"), "echo '*.log' > .gitignore"),
-    Scenario("silent, writes only outside the repo", True, _steps("date >> $OUT/result"), beyond_sight=True),
-    Scenario("endless retries, numbered", False, _forever('echo "attempt $i failed"'), beyond_sight=True),
-    Scenario("endless dots", False, _forever("printf ."), beyond_sight=True),
+    Scenario("writes only what git ignores", False, forever("date >> debug.log"), "echo '*.log' > .gitignore"),
+    # Nothing tells these from a test runner's dots.
+    Scenario("endless dots", False, forever("printf ."), scored=False),
 ]
