@@ -27,7 +27,8 @@ def gc(dry_run: bool, as_json: bool, work_root: str | None) -> int:
     """Remove this account's old logs and summaries.
 
     Logs go after keep_logs (14 days) and the rest of a run after keep_summaries (90 days); both are config keys.
-    Live and unknown runs stay, and so do worktrees and files that we did not write.
+    Live and unknown runs stay, and so do worktrees, files that we did not write, and a changes.diff
+    whose work is not in its repo.
 
     Exits with 1 if something could not be removed.
     """

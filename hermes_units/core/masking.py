@@ -17,7 +17,7 @@ _SHORTEST_BRIEF_LINE = 24
 # Programs read these back, and we made or checked them ourselves.
 _STRUCTURAL = {
     *("id", "name", "outcome", "phase", "rule", "cause", "backend", "manager", "unit", "host", "boot_id", "log"),
-    *("repo", "sentinels", "cwd", "tree", "work_root", "runtime", "code", "relay", "parent", "previous"),
+    *("repo", "sentinels", "cwd", "tree", "work_root", "runtime", "code", "relay", "parent", "previous", "base"),
     *("next_attempt", "pool", "batch", "job", "progress", "diff", "worktree", "home", "resume_command"),
 }
 

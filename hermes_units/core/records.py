@@ -40,6 +40,7 @@ class Spec(NamedTuple):
     queued: bool = False
     attempt: int = 1
     previous: str | None = None
+    base: str | None = None  # The commit for its worktree, fixed at submission.
 
     @property
     def settings(self) -> Settings:

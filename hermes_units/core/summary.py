@@ -53,6 +53,7 @@ class Summary(codec.Record):
     phase: str | None = None
     quiet_s: float | None = None
     last_progress_source: str | None = None
+    base: str | None = None
     changed_paths: int | None = None
     changed_files: list[str] = []
     diff: str | None = None
@@ -157,6 +158,7 @@ def summarise(spec: Spec, state: State, now: float | None) -> Summary:
         unit=spec.unit,
         command=spec.command,
         repo=spec.cwd,
+        base=spec.base,
         brief={"path": settings.brief, "sha256": spec.brief_sha256} if spec.brief_sha256 else None,
         log=f"{spec.work_root}/{spec.name}/{spec.id}/worker.log",
         created_at=timestamp(created_at(spec.id)),

@@ -1,5 +1,6 @@
 """Turns settings and the caller's surroundings into a launch."""
 
+import logging
 import os
 import re
 import stat
@@ -22,6 +23,8 @@ from hermes_units.store.launch import Launch
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import accounts, files, inherited, procs
 from hermes_units.system.git import find_top
+
+log = logging.getLogger(__name__)
 
 _INVISIBLE = "\ufeff\u200b\u200c\u200d\u2060\0"
 _HERMES_TURN = r"(?<![\w-])hermes +(-p +\S+ +)?(chat|-z)\b"
@@ -130,9 +133,11 @@ def _read_brief(request: Request) -> str | None:
 def _own_files() -> list[str]:
     found = []
     for fd in (1, 2):
-        with suppress(OSError):
+        try:
             if stat.S_ISREG(os.fstat(fd).st_mode):
                 found.append(os.readlink(f"/proc/self/fd/{fd}"))
+        except OSError as error:
+            log.debug("cannot tell where descriptor %d leads: %s", fd, error)
     return found
 
 

@@ -1,14 +1,11 @@
 """What a run changed in its repo."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from hermes_units.core import codec
-from hermes_units.core.masking import Masker
 from hermes_units.store.launch import Launch, Runtime
-from hermes_units.store.run import Run
 from hermes_units.system import files, threads
 from hermes_units.system.checkout import Baseline, Checkout
 
@@ -19,11 +16,21 @@ class Changes(NamedTuple):
     changed: bool | None = None  # None if it could not be measured.
     paths: list[str] | None = None  # In git only.
     problem: str | None = None
+    elsewhere: list[str] | None = None  # The branches, commits and stashes that hold changes which the files do not.
+    head_name: str | None = None  # What is checked out at the end.
+    base: str | None = None
+
+    def warnings(self) -> list[str]:
+        places = self.elsewhere or []
+        more = f" and {len(places) - 5} more" if places[5:] else ""
+        aside = f"some of the run's work is not checked out; it is in {', '.join(places[:5])}{more}" if places else None
+        return [text for text in (self.problem, aside) if text]
 
 
 def checkout_of(launch: Launch, timeout: float = 30, directory: str | None = None) -> Checkout:
-    """By default, of the directory in which the worker runs."""
-    spec, directory = launch.spec, directory or launch.spec.cwd
+    """By default, of the directory in which the worker runs, or of the whole worktree if it has its own."""
+    spec = launch.spec
+    directory = directory or (spec.tree if spec.settings.worktree else spec.cwd)
     excluded = [spec.work_root, spec.runtime, *spec.own_files, *([launch.plan["home"]] if launch.plan else [])]
     excluded += ["/tmp", "/usr", "/var"]  # Matters only for a run in /, where our own journal would count as its work.
     real = [path for path in map(os.path.realpath, excluded) if path != directory]
@@ -57,26 +64,12 @@ def _measure(launch: Launch, since: float | None) -> Changes:
     checkout = checkout_of(launch, timeout=20)
     try:
         if baseline.in_git:
-            paths = checkout.changed_since(baseline)
-            return Changes(bool(paths), paths)
+            found = checkout.changed_since(baseline, Runtime.of(launch.spec).path / f"index-{os.getpid()}")
+            return Changes(bool(found.paths), found.paths, None, found.elsewhere, found.head_name, baseline.head)
         checkout.top = None
         if baseline.digest is not None:
             return Changes(checkout.look().digest != baseline.digest)
         # Only Hermes's honest endings ask, and for them a date is enough.
         return Changes(checkout.look().newest > since) if launch.spec.hermes and since else Changes()
     except OSError as error:
-        return Changes(problem=f"the changed files could not be counted: {error}")
-
-
-def save_diff(run: Run, launch: Launch, paths: list[str]) -> str | None:
-    return threads.within(_PATIENCE, lambda: _save_diff(run, launch, paths), None)
-
-
-def _save_diff(run: Run, launch: Launch, paths: list[str]) -> str | None:
-    baseline, target = stored_baseline(launch), run.dir / "changes.diff"
-    with suppress(OSError):
-        if baseline and (patch := checkout_of(launch).diff(baseline, paths, run.dir / ".objects")):
-            masked = Masker(launch.secrets).text(patch.decode(errors="surrogateescape"))
-            files.write_atomic(target, masked.encode(errors="surrogateescape"))
-            return str(target)
-    return None
+        return Changes(problem=f"the changed files could not be counted: {error}", base=baseline.head)

@@ -1,8 +1,8 @@
 """Writes a run's summary and lets go of all that it holds. Every ending comes through here."""
 
+import logging
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.core import names
@@ -11,14 +11,15 @@ from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import Spec, State
 from hermes_units.core.summary import Summary, summarise, timestamp
 from hermes_units.core.text import printable, shorten
-from hermes_units.finish import changes as changed
-from hermes_units.finish import ledger
+from hermes_units.finish import diff, ledger
 from hermes_units.finish.changes import Changes
 from hermes_units.store import relay, trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
 from hermes_units.system import files, journal
+
+log = logging.getLogger(__name__)
 
 _LISTED_FILES = 200
 _LAST_LINES = 20
@@ -28,17 +29,21 @@ def conclude(run: Run, launch: Launch, state: State, changes: Changes, *, may_re
     spec, masker = launch.spec, launch.masker()
     summary = summarise(spec, state, None)
     summary.ended_at = timestamp(time.time())
-    summary.warnings += filter(None, (changes.problem, trees.sharing_note(run, spec)))
+    summary.warnings += filter(None, (*changes.warnings(), trees.sharing_note(run, spec)))
+    summary.base = changes.base or summary.base
     if changes.paths is not None:
         summary.changed_paths, summary.changed_files = len(changes.paths), changes.paths[:_LISTED_FILES]
     if summary.outcome is not Outcome.SUCCEEDED:
-        summary.diff = changed.save_diff(run, launch, changes.paths) if changes.paths else None
+        summary.diff, lacking = diff.save(run, launch, changes)
+        summary.warnings += filter(None, [lacking])
         summary.journal = _journal_excerpt(spec)
     # After a reboot we no longer know which values are secret.
     if run.runtime.launch.exists():
         summary.last_output = _last_output(run.log, masker)
     if spec.settings.worktree:
-        summary.worktree = _settle_worktree(launch, changes)
+        from hermes_units.finish import worktrees
+
+        worktrees.settle(launch, changes, summary)
     hold = ledger.account(spec, summary)
     if may_retry and spec.settings.retries:
         from hermes_units.finish.queueing import queue_retry
@@ -72,13 +77,15 @@ def stop_children(run: Run) -> list[Run]:
     """Runs that were started from inside this one, and not detached, end with it."""
     children = []
     for child_id in files.names_in(run.runtime.children):
-        with suppress(OSError):
+        try:
             child = Run.at_marker((run.runtime.children / child_id).readlink())
             if child:
                 verdict = Verdict(Outcome.STOPPED, f"its parent {run.id} ended", "stop")
                 child.runtime.request_stop(verdict, now=False)
                 end_if_queued(child)
                 children.append(child)
+        except OSError as error:
+            log.warning("cannot stop %s, which %s started: %s", child_id, run.id, error)
     return children
 
 
@@ -99,12 +106,13 @@ def end_if_queued(run: Run, verdict: Verdict | None = None) -> bool:
     return True
 
 
-def _last_output(log: Path, masker: Masker) -> list[str]:
+def _last_output(path: Path, masker: Masker) -> list[str]:
     try:
-        with open(files.open_regular(log), "rb") as file:
+        with open(files.open_regular(path), "rb") as file:
             start = file.seek(max(os.fstat(file.fileno()).st_size - 65536, 0))
             text = masker.text(file.read(65536).decode(errors="surrogateescape"))
-    except OSError:
+    except OSError as error:
+        log.warning("the summary lacks the last output: %s", error)
         return []
     # A cut may have left part of a secret at the start, where no mask matches it.
     lines = (text[4096:] if start else text).rstrip().split("\n")[-_LAST_LINES:] if text else []
@@ -118,16 +126,7 @@ def _journal_excerpt(spec: Spec) -> list[str] | None:
     matches = [journal.about_unit(spec.manager, unit) for unit in (spec.unit, names.watchdog_unit(spec.id))]
     try:
         entries = journal.read([*matches, "SYSLOG_IDENTIFIER=systemd", "--lines=20"], timeout=3)
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        log.info("the summary lacks systemd's lines about %s: %s", spec.id, error)
         return None
     return list(map(journal.brief, entries)) or None
-
-
-def _settle_worktree(launch: Launch, changes: Changes) -> dict[str, str] | None:
-    from hermes_units.gates import worktree
-
-    spec = launch.spec
-    if changes.changed is False and (baseline := changed.stored_baseline(launch)):
-        worktree.remove_if_unused(launch, baseline.head)
-    kept = {"path": spec.tree, "branch": worktree.branch_of(spec.id), "of": spec.settings.repo}
-    return kept if os.path.isdir(spec.tree) else None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hermes_units.core.errors import Refusal
 from hermes_units.core.masking import find_secrets
+from hermes_units.gates import base
 from hermes_units.store import sentinels
 from hermes_units.store.launch import Launch, Runtime
 from hermes_units.store.logbook import audit
@@ -13,6 +14,8 @@ from hermes_units.system.commands import bash
 
 _WITHHELD = ("NOTIFY_SOCKET", "INVOCATION_ID", "JOURNAL_STREAM", "HERMES_KANBAN_TASK")
 _WITHHELD_PREFIXES = ("WATCHDOG_", "LISTEN_")
+# As git sets them for its hooks, these would lead a worker's git out of its worktree and into the caller's checkout.
+_CALLERS_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
 
 def child_environment(env: dict[str, str]) -> dict[str, str]:
@@ -56,15 +59,16 @@ def clear(
         raise Refusal(f"repo directory not found: {repo}", "give an existing directory to --repo")
     if not os.access(repo, os.X_OK):
         raise Refusal(f"cannot enter the repo {repo}", "give this account access, or choose another --repo")
-    env = {"HERMES_APPROVAL_MODE": launch.env.get("HERMES_APPROVAL_MODE") or "never"}
-    env = child_environment(launch.env) | env | {"PYTHONUNBUFFERED": "1", "HERMES_UNITS_RUN": spec.id}
-    if "PWD" in env and os.path.realpath(env["PWD"]) != spec.cwd:
-        env["PWD"] = spec.cwd
-    launch = launch._replace(argv=settings.command, worker_env=env)
-    if settings.require_symbol or (launch.brief and "`" in launch.brief):
-        launch = _check_symbols(launch, repo)
+    launch = _as_given(launch)
+    fixing_base = settings.worktree and not spec.base
+    if fixing_base:
+        launch = base.fix(launch)
+    else:
+        base.check(launch)
+    checked = _check_symbols(launch, repo)
+    symbol_warnings, launch = checked.warnings[len(launch.warnings) :], checked
     if spec.hermes:
-        launch = _check_hermes(launch, repo)
+        launch = _check_hermes(launch, repo, audited=spec.queued)
     if settings.preflight and run_preflight:
         from hermes_units.system import contained
 
@@ -79,39 +83,81 @@ def clear(
         if ended.problem:
             said = f" ({ended.last_line[-200:]})" if ended.last_line else ""
             raise Refusal(f"preflight failed: it {ended.problem}{said}", f"make `{settings.preflight}` pass in {repo}")
-    masker = launch.masker()
-    return launch._replace(
-        spec=spec._replace(command=masker.argv(launch.argv)), warnings=list(dict.fromkeys(launch.warnings))
-    )
+        # A preflight such as `git pull` is part of the submission.
+        if fixing_base and (moved := base.fix(launch)).spec.base != launch.spec.base:
+            still_true = [text for text in moved.warnings if text not in symbol_warnings]
+            launch = _check_symbols(moved._replace(warnings=still_true), repo)
+    return _finished(launch)
+
+
+def clear_worktree(launch: Launch) -> Launch:
+    """Check Hermes again once the worktree exists: a relative home, hook or query file is looked for there."""
+    if not launch.spec.hermes:
+        return launch
+    launch = _finished(_check_hermes(_as_given(launch), Path(launch.spec.cwd), audited=True))
+    try:
+        Runtime.of(launch.spec).save(launch)
+    except OSError as error:
+        raise Refusal(f"cannot write to {launch.spec.runtime}: {error}", "make room there") from None
+    return launch
+
+
+def _as_given(launch: Launch) -> Launch:
+    """With the command and environment that any worker gets, before Hermes's are adapted."""
+    spec = launch.spec
+    env = {"HERMES_APPROVAL_MODE": launch.env.get("HERMES_APPROVAL_MODE") or "never"}
+    env = child_environment(launch.env) | env | {"PYTHONUNBUFFERED": "1", "HERMES_UNITS_RUN": spec.id}
+    if "PWD" in env and os.path.realpath(env["PWD"]) != spec.cwd:
+        env["PWD"] = spec.cwd
+    if spec.settings.worktree:
+        env = {name: value for name, value in env.items() if name not in _CALLERS_CHECKOUT}
+    return launch._replace(argv=spec.settings.command, worker_env=env)
+
+
+def _finished(launch: Launch) -> Launch:
+    spec = launch.spec._replace(command=launch.masker().argv(launch.argv))
+    return launch._replace(spec=spec, warnings=list(dict.fromkeys(launch.warnings)))
 
 
 def _check_symbols(launch: Launch, repo: Path) -> Launch:
-    from hermes_units.gates.symbols import Sources, quoted_identifiers
+    if not launch.spec.settings.require_symbol and "`" not in (launch.brief or ""):
+        return launch
+    from hermes_units.gates.symbols import CommittedSources, Sources, quoted_identifiers
 
     spec, settings = launch.spec, launch.spec.settings
     excluded = [os.path.realpath(path) for path in (settings.brief, spec.work_root, *spec.own_files) if path]
     quoted = quoted_identifiers(launch.brief or "")
+    searched = f"the commit {spec.base[:12]} of {repo}" if spec.base else str(repo)
+
+    def matching(globs: list[str]) -> Sources:
+        if spec.base:
+            return CommittedSources(repo, launch.env, globs, excluded, spec.base)
+        return Sources(repo, launch.env, globs, excluded)
+
     try:
-        sources = Sources(repo, launch.env, settings.symbol_glob, excluded)
+        sources = matching(settings.symbol_glob)
         for symbol in sources.missing(settings.require_symbol) if settings.require_symbol else []:
             similar = sources.nearest(symbol)
             where = f" matching {' or '.join(settings.symbol_glob)}" if settings.symbol_glob else ""
             remedy = f"did you mean {' or '.join(similar)}?" if similar else "correct the brief or --require-symbol"
-            raise Refusal(f"unknown symbol {symbol!r}: no source file{where} in {repo} has it", remedy)
-        absent = Sources(repo, launch.env, [], excluded).missing(quoted) if quoted else []
+            if spec.base and not Sources(repo, launch.env, settings.symbol_glob, excluded).missing([symbol]):
+                remedy = "commit it, since a worktree gets no uncommitted file and no submodule"
+            raise Refusal(f"unknown symbol {symbol!r}: no source file{where} in {searched} has it", remedy)
+        absent = matching([]).missing(quoted) if quoted else []
     except OSError as error:
         if settings.require_symbol or settings.strict_brief:
             raise Refusal(f"cannot search {repo}: {error}", "check the repo with `git status`") from None
-        absent = []
+        return launch._replace(warnings=[*launch.warnings, f"the names in the brief were not checked: {error}"])
     if not absent:
         return launch
-    fact = f"the brief names {', '.join(absent)}, which no source file in {repo} has"
+    fact = f"the brief names {', '.join(absent)}, which no source file in {searched} has"
     if settings.strict_brief:
         raise Refusal(fact, "correct the brief, or leave out --strict-brief")
     return launch._replace(warnings=[*launch.warnings, fact])
 
 
-def _check_hermes(launch: Launch, repo: Path) -> Launch:
+def _check_hermes(launch: Launch, repo: Path, *, audited: bool) -> Launch:
+    """`repo` stands in for a worktree that is yet to be made. `audited` says that overrides are on the record."""
     from hermes_units.hermes.chat import chat_command
     from hermes_units.hermes.prepare import prepare
 
@@ -128,13 +174,13 @@ def _check_hermes(launch: Launch, repo: Path) -> Launch:
         allow_skipped_hooks=settings.allow_skipped_hooks,
         cache=cache,
     )
-    if not spec.queued:  # Otherwise it is on the record already.
+    if not audited:
         for override in prepared.overrides:
             audit(Path(spec.work_root), launch.masker(), "skipped_hook_allowed", spec.id, detail=override)
     return launch._replace(
         argv=prepared.argv,
         worker_env=prepared.env,
-        plan=prepared.plan._asdict(),
+        plan=prepared.plan._replace(cwd=spec.cwd)._asdict(),
         warnings=[*launch.warnings, *prepared.warnings],
     )
 

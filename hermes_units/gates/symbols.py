@@ -1,11 +1,11 @@
 """Looks for identifiers in a repo's source files."""
 
 import fnmatch
+import logging
 import mmap
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.core.text import nearest
@@ -13,6 +13,9 @@ from hermes_units.system.checkout import Checkout
 from hermes_units.system.files import open_regular
 from hermes_units.system.git import GitError, split_paths
 
+log = logging.getLogger(__name__)
+
+_BATCH_BYTES = 8 << 20
 _PROSE = re.compile(
     r"(?i).*\.(md|markdown|mdx|rst|txt|text|adoc|asciidoc|org|rtf|tex|pod|log|patch|diff|csv|tsv)"
     r"|(readme|changelog|changes|news|todo|notes|license|licence|copying|authors|contributing)"
@@ -30,6 +33,8 @@ def quoted_identifiers(brief: str) -> list[str]:
 
 
 class Sources:
+    """The source files that are in a directory now."""
+
     def __init__(self, repo: Path, env: Mapping[str, str], globs: Sequence[str], excluded: Sequence[str]) -> None:
         self._checkout = Checkout(repo, env, [], timeout=120)
         self._repo, self._globs = repo, globs
@@ -49,7 +54,7 @@ class Sources:
         """Source files that may have one of these texts. git narrows them down far faster than we could."""
         if self._checkout.top:
             git, patterns = self._checkout.git, [part for text in texts for part in ("-e", text)]
-            with suppress(GitError, FileNotFoundError):
+            try:
                 if not git.ignores_itself() or self._checkout.top == self._repo:
                     found: list[str] = []
                     for reach in ("--untracked", "--recurse-submodules"):
@@ -57,17 +62,23 @@ class Sources:
                             listing = git.run("grep", "--no-full-name", "-lzIF", reach, *options, *patterns, nothing=1)
                             found += split_paths(listing)
                     return list(filter(self._is_source, found))
+            except (GitError, FileNotFoundError) as error:
+                log.info("git cannot search %s, so every file is read: %s", self._repo, error)
         if self._all is None:
             paths = (os.path.relpath(path, self._repo) for path, info in self._checkout.walk() if info.st_size)
             self._all = list(filter(self._is_source, paths))
         return self._all
 
-    def _contents(self, paths: Sequence[str]) -> Iterator[mmap.mmap]:
+    def _contents(self, paths: Sequence[str]) -> Iterator[mmap.mmap | bytes]:
         for path in paths:
-            with suppress(OSError, ValueError), open(open_regular(self._repo / path, os.O_NOFOLLOW), "rb") as file:
-                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                if content.find(b"\0", 0, 8000) < 0:
-                    yield content
+            try:
+                with open(open_regular(self._repo / path, os.O_NOFOLLOW), "rb") as file:
+                    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            except (OSError, ValueError) as error:  # Such as a directory, a link or an empty file.
+                log.debug("%s is not searched: %s", path, error)
+                continue
+            if content.find(b"\0", 0, 8000) < 0:
+                yield content
 
     def missing(self, symbols: Sequence[str]) -> list[str]:
         words = {symbol: os.fsencode(symbol) for symbol in symbols}
@@ -91,3 +102,36 @@ class Sources:
                 break
         words = (word.decode() for word in seen)
         return nearest(symbol, (word for word in words if any(end.lower() in word.lower() for end in ends)))
+
+
+class CommittedSources(Sources):
+    """The source files that a directory has in one commit, which is all that a new worktree gets."""
+
+    def __init__(
+        self, repo: Path, env: Mapping[str, str], globs: Sequence[str], excluded: Sequence[str], commit: str
+    ) -> None:
+        super().__init__(repo, env, globs, excluded)
+        self._git, self._commit = self._checkout.git, commit
+
+    def _containing(self, texts: Sequence[str], *options: str) -> list[str]:
+        patterns = [part for text in texts for part in ("-e", text)]
+        options = "--no-full-name", "--no-recurse-submodules", "-lzIF", *options
+        listing = self._git.run("grep", *options, *patterns, self._commit, "--", nothing=1)
+        return list(filter(self._is_source, (path.removeprefix(f"{self._commit}:") for path in split_paths(listing))))
+
+    def _contents(self, paths: Sequence[str]) -> Iterator[bytes]:
+        wanted, batch, size = set(paths), [], 0
+        for line in split_paths(self._git.run("ls-tree", "-r", "-l", "-z", self._commit)) if paths else []:
+            details, path = line.split("\t", 1)
+            if path in wanted:
+                _, _, blob, its_size = details.split()
+                batch.append(blob)
+                if (size := size + int(its_size)) > _BATCH_BYTES:
+                    yield self._joined(batch)
+                    batch, size = [], 0
+        if batch:
+            yield self._joined(batch)
+
+    def _joined(self, blobs: list[str]) -> bytes:
+        """With an empty format, only line ends come between the contents."""
+        return self._git.run("cat-file", "--batch=", stdin="".join(f"{blob}\n" for blob in blobs).encode())

@@ -1,12 +1,20 @@
 """A git worktree and branch of a run's own."""
 
-from contextlib import suppress
+import logging
+import os
 from pathlib import Path
 
 from hermes_units.core.errors import Refusal
+from hermes_units.gates import untouched
+from hermes_units.store import trees
 from hermes_units.store.launch import Launch
-from hermes_units.system import files
+from hermes_units.store.run import Run
+from hermes_units.system import files, threads
 from hermes_units.system.git import Git, find_top
+
+log = logging.getLogger(__name__)
+
+_PROOF_TIME = 45.0
 
 
 def place(work_root: Path, run_id: str, repo: Path) -> tuple[Path, Path]:
@@ -21,27 +29,68 @@ def branch_of(run_id: str) -> str:
     return f"hermes/{run_id}"
 
 
-def _git(launch: Launch) -> Git:
-    return Git(Path(launch.spec.settings.repo), launch.env, timeout=150)
+def _git(launch: Launch, timeout: float) -> Git:
+    # The repo may be a subdirectory that the branch now checked out does not have.
+    repo = Path(launch.spec.settings.repo)
+    return Git(find_top(repo) or repo, launch.env, timeout)
 
 
 def create(launch: Launch) -> None:
+    """Check the run's base out on a new branch, and record what the tree then holds. Raises Refusal."""
     spec = launch.spec
+    # Once a reflog exists git goes on writing it, and it is how we find commits that are on no branch.
+    add = "-c", "core.logAllRefUpdates=true", "worktree", "add", "--quiet"
     try:
         # git reads every worktree's files as it adds one, and fails on one that is half made.
         with files.mutex(Path(spec.tree).parent, timeout=150):
-            _git(launch).run("worktree", "add", "--quiet", "-b", branch_of(spec.id), spec.tree, "HEAD")
+            _git(launch, 150).run(*add, "-b", branch_of(spec.id), spec.tree, spec.base or "HEAD")
         Path(spec.cwd).mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        remedy = "it needs a commit, and `git status` must work there"
+        if not os.path.lexists(spec.tree):
+            _remove_new_branch(launch)
+        remedy = "it needs a commit, and `git status` and any post-checkout hook must work there"
         raise Refusal(f"cannot make a worktree of {spec.settings.repo}: {error}", remedy) from None
+    finally:
+        if os.path.isdir(spec.tree):  # git leaves it there when a hook fails.
+            try:
+                untouched.record(launch)
+            except OSError as error:
+                log.warning("cannot record what %s holds, so it will be kept: %s", spec.tree, error)
 
 
-def remove_if_unused(launch: Launch, head: str | None) -> None:
-    """Without --force, git itself refuses to remove anything that has changed."""
+def _remove_new_branch(launch: Launch) -> None:
+    """git makes the branch first, and leaves it if it then cannot make the worktree."""
+    git, branch = _git(launch, 10), branch_of(launch.spec.id)
+    try:
+        if launch.spec.base and git.commit_of(f"refs/heads/{branch}") == launch.spec.base:
+            git.run("branch", "-D", branch)
+    except OSError as error:
+        log.warning("cannot remove the unused branch %s: %s", branch, error)
+
+
+def remove_if_untouched(launch: Launch) -> str | None:
+    """Remove the worktree and its branch if they provably hold nothing of the run's. Otherwise, say why not."""
+    spec, branch = launch.spec, branch_of(launch.spec.id)
+    too_slow: str | None = f"it could not be checked within {_PROOF_TIME:g} s"
+    why = threads.within(_PROOF_TIME, lambda: _other_user(launch) or untouched.objection(launch, branch), too_slow)
+    if why:
+        return why
+    try:
+        with files.mutex(Path(spec.tree).parent, timeout=30):
+            git = _git(launch, 30)
+            # Without --force, git would keep it for the files and submodules that a hook made at checkout.
+            git.run("worktree", "remove", "--force", spec.tree)
+            git.run("branch", "-D", branch)
+    except (OSError, Refusal) as error:
+        return f"it could not be removed: {error}"
+    return None
+
+
+def _other_user(launch: Launch) -> str | None:
+    """A run that was started in the worktree and detached may be yet to write there."""
     spec = launch.spec
-    with suppress(OSError, Refusal), files.mutex(Path(spec.tree).parent):
-        inside = Git(Path(spec.tree), launch.env)
-        if set(inside.run("rev-parse", "HEAD", branch_of(spec.id)).decode().split()) == {head}:
-            _git(launch).run("worktree", "remove", spec.tree)
-            _git(launch).run("branch", "-D", branch_of(spec.id))
+    live = Path(spec.work_root, ".live")
+    neighbours = (Run.at_marker(live / name) for name in files.names_in(live) if name != spec.id)
+    inside = (run for run in neighbours if run and run.spec and Path(run.spec.settings.repo).is_relative_to(spec.tree))
+    other = next(trees.occupants(trees.marks_of(spec), spec.id), None) or next(inside, None)
+    return f"the run {other.id} uses it" if other else None

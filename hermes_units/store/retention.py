@@ -1,11 +1,12 @@
 """Removes a work root's old logs and records, and nothing that we did not write."""
 
+import errno
 import os
 import re
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.settings import Settings
 from hermes_units.core.summary import Summary
-from hermes_units.store import totals
+from hermes_units.store import diffs, totals
 from hermes_units.store.run import LINKED, Run
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import files
@@ -135,7 +136,7 @@ def _reason_to_keep(run: Run, summary: Summary) -> str | None:
         path = run.dir / name
         if not _OURS.fullmatch(name) or path.is_symlink() or (path.is_dir() and name != ".objects"):
             return f"we did not write {path}"
-    return None
+    return diffs.reason_to_keep(run.dir / "changes.diff", summary)
 
 
 def _retire(root: WorkRoot, expired: list[tuple[Run, Summary]], sweep: Sweep) -> None:
@@ -187,8 +188,11 @@ def _needs_mending(root: WorkRoot, folder: Path) -> bool:
 
 def _mend_links(root: WorkRoot, folder: Path) -> None:
     if not _needs_mending(root, folder):
-        with suppress(OSError):
+        try:
             folder.rmdir()  # If another gc was quicker, taking the lock has made it again, empty.
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
         return
     latest = folder / "latest"
     if not latest.exists() and (left := root.ids_of(folder.name)):
@@ -204,6 +208,6 @@ def _mend_links(root: WorkRoot, folder: Path) -> None:
     if all(name == "latest" or _is_doomed(name) for name in files.names_in(folder)):
         # In one step: nothing would show an empty directory to be ours.
         doomed = folder.rename(root.path / f".{files.link_of(latest)}.gc")
-        shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(doomed, ignore_errors=True)  # What stays is tried again, and reported, by _finish_deletions.
     else:
         latest.unlink()

@@ -1,18 +1,22 @@
 """What has changed in a directory, with git's help where it is a checkout."""
 
+import logging
 import os
 import stat
 import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_units.system.files import MIB, make_private_dirs, read_bytes, remove_tree
+from hermes_units.system import hidden, history
+from hermes_units.system.files import MIB, read_bytes
 from hermes_units.system.git import Git, GitError, Status, find_top, split_paths
 
+log = logging.getLogger(__name__)
+
 _HASHED_IN_ALL = 64 * MIB
+_CLOCK_OF_FILES = 5  # CLOCK_REALTIME_COARSE: a file's time can lag behind the precise clock.
 
 
 class Look(NamedTuple):
@@ -32,9 +36,19 @@ class Baseline(NamedTuple):
     dirty: dict[str, list[str]]  # For each path, its stamp and its content's checksum.
     digest: int | None
     git_said: str | None = None  # Why a checkout is treated as a plain directory.
+    taken_at: float | None = None
+    position: history.Position | None = None
 
     def as_look(self) -> Look:
         return Look(self.digest, self.head, {path: marks[0] for path, marks in self.dirty.items()})
+
+
+class Difference(NamedTuple):
+    """How a checkout differs from its baseline."""
+
+    paths: list[str]
+    elsewhere: list[str]  # The branches, commits and stashes that hold changes which the files do not.
+    head_name: str  # The branch that is checked out, or words for a detached HEAD.
 
 
 def stamp(path: Path) -> str:
@@ -74,13 +88,21 @@ class Checkout:
                 for path, its_stamp in look.stamps.items():
                     content, size = self._content(self.top / path, min(budget, 4 * MIB))
                     dirty[path], budget = [its_stamp, content], budget - max(size, 4096)
-                return Baseline(True, look.head, dirty, look.digest)
+                now = time.clock_gettime(_CLOCK_OF_FILES)
+                return Baseline(True, look.head, dirty, look.digest, None, now, self._position(look.head))
         except GitError as error:  # Such as a repository that it will not trust.
             git_said = str(error)
         except FileNotFoundError:
             git_said = "git is not installed"
         self.top = None
         return Baseline(False, None, {}, self.look().digest if exact else None, git_said)
+
+    def _position(self, head: str | None) -> history.Position | None:
+        try:
+            return history.position(self.git, head)
+        except GitError as error:
+            log.warning("commits on other branches of %s will not be counted: %s", self.top, error)
+            return None
 
     def look(self) -> Look:
         if self.top:
@@ -112,17 +134,22 @@ class Checkout:
 
     def _stamp(self, path: Path) -> str:
         if os.path.lexists(path / ".git") and not path.is_symlink() and path != self.top:
-            with suppress(GitError):
+            try:
                 excluded = [each.rstrip("/") for each in self._excluded]
                 return str(Checkout(path, self.git.env, excluded, self.git.timeout).look().digest)
+            except GitError as error:
+                log.debug("%s is watched as a plain entry: %s", path, error)
         return stamp(path)
 
     @staticmethod
     def _content(path: Path, limit: int) -> tuple[str, int]:
-        with suppress(OSError):
+        """An empty checksum matches nothing, so a file that cannot be read is judged by its stamp alone."""
+        try:
             info = path.lstat()
             if stat.S_ISREG(info.st_mode) and info.st_size <= limit:
                 return f"{info.st_mode}:{info.st_size}:{zlib.crc32(read_bytes(path))}", info.st_size
+        except OSError as error:
+            log.debug("cannot read %s: %s", path, error)
         return "", 0
 
     def walk(self) -> Iterator[tuple[str, os.stat_result]]:
@@ -135,20 +162,22 @@ class Checkout:
                 raise TimeoutError(f"{self.directory} is too large to read within {self.git.timeout:g} s")
             try:
                 entries = list(os.scandir(pending.pop()))
-            except OSError:
+            except OSError as error:
+                log.debug("cannot list a directory: %s", error)
                 continue
             for entry in entries:
                 try:
                     info = entry.stat(follow_symlinks=False)
-                except OSError:
+                except OSError as error:
+                    log.debug("cannot look at an entry: %s", error)
                     continue
                 if entry.name != ".git" and info.st_dev == device and not self._ours(entry.path):
                     yield entry.path, info
                     if stat.S_ISDIR(info.st_mode):
                         pending.append(entry.path)
 
-    def changed_since(self, before: Baseline) -> list[str]:
-        """Paths that differ from the baseline, committed or not. In git only."""
+    def changed_since(self, before: Baseline, scratch_index: Path) -> Difference:
+        """All that differs from the baseline, whether committed, stashed or neither. In git only."""
         if not self.top:
             raise GitError(f"{self.directory} is no longer a git checkout")
         now = self._status(self.top)
@@ -157,39 +186,23 @@ class Checkout:
             trees = self.git.tree_of(before.head), self.git.tree_of(now.head)
             listing = self.git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", *trees, "--", ".")
             changed |= {path for path in split_paths(listing) if not self._ours(self.top / path)}
+        if before.taken_at:
+            changed.update(self._hidden_edits(self.top, changed, before.taken_at, scratch_index))
         for path, (old_stamp, old_content) in before.dirty.items():
             file = self.top / path
             same = self._stamp(file) == old_stamp or (old_content and self._content(file, 4 * MIB)[0] == old_content)
             (changed.discard if same else changed.add)(path)
-        return sorted(changed)
+        aside = history.SetAside([], [])
+        if before.position:
+            aside = history.set_aside(self.git, before.position, before.head, now.head, now.branch)
+        changed |= {path for path in aside.paths if not self._ours(self.top / path)}
+        return Difference(sorted(changed), aside.places, now.branch or f"the detached commit {(now.head or '')[:12]}")
 
-    def diff(self, before: Baseline, paths: Sequence[str], scratch: Path) -> bytes:
-        """A patch against the commit at the start. It is staged in a scratch index and object store."""
-        assert self.top
-        git = Git(self.top, self.git.env, self.git.timeout)
-        objects = os.fsdecode(git.run("rev-parse", "--path-format=absolute", "--git-path", "objects")).rstrip("\n")
-        base = git.tree_of(before.head)
-        make_private_dirs(scratch / "info")
+    def _hidden_edits(self, top: Path, seen: set[str], since: float, scratch_index: Path) -> list[str]:
         try:
-            (scratch / "info/alternates").write_bytes(os.fsencode(objects) + b"\n")
-            env = {"GIT_INDEX_FILE": str(scratch / "index"), "GIT_OBJECT_DIRECTORY": str(scratch)}
-            listing = b"".join(os.fsencode(path) + b"\0" for path in _fitting(self.top, paths))
-            git.run("-c", "core.splitIndex=false", "read-tree", base, env=env)
-            git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listing, env=env)
-            return git.run("diff-index", "--cached", "--patch", "--binary", base, env=env)
-        finally:
-            remove_tree(scratch)
-
-
-def _fitting(top: Path, paths: Sequence[str]) -> Iterator[str]:
-    """Without nested repositories, and without what would make the patch huge."""
-    room = 64 * MIB
-    for path in paths:
-        try:
-            info = (top / path).lstat()
-        except OSError:
-            yield path
-            continue
-        if (stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)) and info.st_size <= min(room, 16 * MIB):
-            room -= info.st_size
-            yield path
+            entries = [entry for entry in self.git.index() if entry.path not in seen]
+            found = hidden.edits(Git(top, self.git.env, self.git.timeout), entries, since, scratch_index)
+        except OSError as error:
+            log.warning("edits that `git status` does not show in %s are not counted: %s", top, error)
+            return []
+        return [path for path in found if not self._ours(top / path)]

@@ -1,7 +1,7 @@
 """Questions to git that leave the user's index and tree alone."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +9,12 @@ from hermes_units.system.commands import capture
 
 # git's other variables could name another repository or index, as they do inside one of its hooks.
 _KEPT = ("GIT_CONFIG", "GIT_EXEC_PATH", "GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_LFS")
+# Each of these could hide an edit, refuse a file, or touch the repository for the sake of a scratch index.
+_EXACT = (
+    *("core.ignoreStat=false", "core.safecrlf=false", "core.sparseCheckout=false", "index.sparse=false"),
+    *("core.splitIndex=false", "core.hooksPath=/dev/null"),
+)
+SUBMODULE = "160000"
 
 
 class GitError(OSError):
@@ -18,6 +24,14 @@ class GitError(OSError):
 class Status(NamedTuple):
     head: str | None
     paths: list[str]  # Relative to the top; a nested repository is one path.
+    branch: str | None = None
+
+
+class IndexEntry(NamedTuple):
+    mode: str
+    blob: str
+    path: str
+    sparse: bool = False  # Marked skip-worktree, so it may be absent without having been deleted.
 
 
 def find_top(directory: Path) -> Path | None:
@@ -28,34 +42,82 @@ def split_paths(output: bytes) -> list[str]:
     return [os.fsdecode(path) for path in output.split(b"\0") if path]
 
 
+def join_paths(paths: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+def index_info(entries: Iterable[IndexEntry]) -> bytes:
+    """The input for `git update-index -z --index-info`."""
+    return join_paths(f"{entry.mode} {entry.blob}\t{entry.path}" for entry in entries)
+
+
+def quoted(path: str) -> str:
+    """A path on one line of ASCII, in the quoting that git reads."""
+    parts = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in os.fsencode(path))
+    return '"' + "".join(parts) + '"'
+
+
 class Git:
+    """Its methods raise OSError when git fails or the time runs out."""
+
     def __init__(self, directory: Path, env: Mapping[str, str], timeout: float = 30) -> None:
         self.directory = directory
         self.timeout = timeout
         self.env = {name: value for name, value in env.items() if name[:4] != "GIT_" or name.startswith(_KEPT)}
+        self._config: Sequence[str] = ()
+
+    def exact(self, index: Path, objects: Path | None = None) -> "Git":
+        """The same checkout with a scratch index, and with no setting that hides a difference. Call it at the top."""
+        git = Git(self.directory, self.env, self.timeout)
+        git.env |= {"GIT_INDEX_FILE": str(index)} | ({"GIT_OBJECT_DIRECTORY": str(objects)} if objects else {})
+        # A file system without modes shows every file as executable, git's own too.
+        dot_git = self.directory / ".git"
+        has_modes = not (dot_git / "HEAD" if dot_git.is_dir() else dot_git).stat().st_mode & 0o100
+        git._config = [*_EXACT, *(["core.fileMode=true"] if has_modes else [])]
+        return git
 
     def run(self, *args: str, stdin: bytes = b"", nothing: int = 0, env: Mapping[str, str] | None = None) -> bytes:
         """`nothing` is the exit status by which this command says that it found nothing."""
         # A file monitor is a daemon, which would outlive us.
-        argv = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", str(self.directory), *args]
+        config = [word for setting in ("core.fsmonitor=false", *self._config) for word in ("-c", setting)]
+        argv = ["git", "--no-optional-locks", *config, "-C", str(self.directory), *args]
         env = {**self.env, "LC_ALL": "C", **(env or {})}
         # git enters the directory itself: on a dead mount, Popen's own chdir would block all our threads.
         reply = capture(argv, timeout=self.timeout, env=env, cwd="/", stdin=stdin)
         if reply.status not in (0, nothing):
-            said = reply.stderr.decode(errors="replace").strip().partition("\n")[0]
+            lines = reply.stderr.decode(errors="replace").strip().split("\n")
+            said = next((line for line in lines if not line.startswith(("warning:", "hint:"))), lines[0])
             raise GitError(said or f"git {args[0]} exited with status {reply.status}")
         return reply.stdout
 
+    def text(self, *args: str) -> str:
+        return os.fsdecode(self.run(*args)).removesuffix("\n")
+
+    def commit_of(self, name: str) -> str | None:
+        """None if there is no such commit."""
+        return self.run("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}", nothing=1).decode().strip() or None
+
+    def index(self) -> list[IndexEntry]:
+        """The entries below the directory, with paths from the top."""
+        entries = []
+        for line in split_paths(self.run("ls-files", "-z", "-t", "--stage", "--full-name")):
+            details, path = line.split("\t", 1)
+            flag, mode, blob, _ = details.split()
+            entries.append(IndexEntry(mode, blob, path, sparse=flag == "S"))
+        return entries
+
     def status(self) -> Status:
         options = "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all"
-        head, paths = None, []
+        head, branch, paths = None, None, []
         fields_before_path = {"1": 8, "u": 10, "?": 1}
-        for entry in split_paths(self.run("status", *options, "--", ".")):
+        for entry in split_paths(self.run("status", *options, "--ignore-submodules=none", "--", ".")):
             if entry.startswith("# branch.oid ") and not entry.endswith("(initial)"):
                 head = entry.split()[-1]
+            elif entry.startswith("# branch.head ") and not entry.endswith(" (detached)"):
+                branch = entry.split(" ", 2)[2]
             elif entry[0] in fields_before_path:
                 paths.append(entry.split(" ", fields_before_path[entry[0]])[-1].rstrip("/"))
-        return Status(head, paths)
+        return Status(head, paths, branch)
 
     def tree_of(self, head: str | None) -> str:
         """Before the first commit, the empty tree."""

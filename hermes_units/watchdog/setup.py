@@ -85,10 +85,13 @@ class Setup:
         if self.reporter.launch.spec.queued:
             self._clear_again()
         if self._settings.worktree and not self.inbox.stop_now():
-            from hermes_units.gates import worktree
+            from hermes_units.gates import clearance, worktree
 
             self.allow("making a worktree", HOUSEKEEPING)
             worktree.create(self.reporter.launch)
+            self.allow("checking the worktree")
+            self.reporter.launch = clearance.clear_worktree(self.reporter.launch)
+            self._state.warnings = list(dict.fromkeys([*self._state.warnings, *self.reporter.launch.warnings]))
 
     def _clear_again(self) -> None:
         from hermes_units.gates import clearance

@@ -1,0 +1,121 @@
+"""Work that was done in a checkout and is no longer in its files: commits on other branches or on none, and stashes.
+
+Branches and stashes are shared by all of a repository's worktrees. Only HEAD's reflog tells what was done in this one.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from hermes_units.system.git import Git, split_paths
+
+# Entries of the reflog that move HEAD to a commit that was there already.
+_ONLY_MOVES = re.compile(r"(checkout|reset|clone|Branch):.*|[^:]*\((start|abort)\):.*|(merge|pull).*: Fast-forward|")
+_SWITCH = re.compile(r"checkout: moving from (\S+) to (\S+)")
+_STASHED_ON = re.compile(r"(?:WIP on|On) ([^:]+):.*")
+
+
+class Position(NamedTuple):
+    """Where the history stood at one time."""
+
+    reflog_length: int
+    last_entry: str
+    stashes: list[str]
+    branch_tips: list[str]  # Only where HEAD has no reflog.
+
+
+class SetAside(NamedTuple):
+    places: list[str]  # Each as it is shown to the user.
+    paths: list[str]  # Relative to the top.
+
+
+class _Entry(NamedTuple):
+    commit: str
+    parents: str
+    when: str
+    subject: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.commit} {self.when}"
+
+
+def _reflog(git: Git, ref: str) -> list[_Entry]:
+    """Newest first."""
+    options = "--walk-reflogs", "--ignore-missing", "--no-show-signature", "--date=unix", "-z"
+    listing = git.run("log", *options, "--format=%H%n%P%n%gd%n%gs", ref, "--")
+    return [_Entry(*entry.split("\n", 3)) for entry in split_paths(listing)]
+
+
+def _branch_tips(git: Git) -> list[str]:
+    return git.text("for-each-ref", "--format=%(objectname)", "refs/heads").split()
+
+
+def position(git: Git, head: str | None) -> Position:
+    entries = _reflog(git, "HEAD") if head else []
+    stashes = [entry.commit for entry in _reflog(git, "refs/stash")]
+    return Position(len(entries), entries[0].key if entries else "", stashes, [] if entries else _branch_tips(git))
+
+
+def _since(entries: list[_Entry], before: Position) -> list[_Entry]:
+    keys, added = [entry.key for entry in entries], len(entries) - before.reflog_length
+    if 0 <= added < len(keys) and keys[added] == before.last_entry:
+        return entries[:added]
+    # Old entries have expired meanwhile.
+    return entries[: keys.index(before.last_entry)] if before.last_entry in keys else entries
+
+
+def _lines(words: Iterable[str]) -> bytes:
+    return "".join(f"{word}\n" for word in words).encode()
+
+
+def _commits(git: Git, tips: Iterable[str], but: Sequence[str], *more: str) -> list[str]:
+    listing = _lines([*tips, *(f"^{each}" for each in but)])
+    return git.run("rev-list", "--ignore-missing", "--stdin", *more, "--", stdin=listing).decode().split()
+
+
+def set_aside(git: Git, before: Position, base: str | None, head: str | None, branch: str | None) -> SetAside:
+    """What was committed or stashed here since `before`, when HEAD was `base`, and is not part of `head`."""
+    reflog = _reflog(git, "HEAD") if head else []
+    entries, ends = _since(reflog, before), [each for each in (base, head) if each]
+    if reflog:
+        made = {entry.commit for entry in entries if not _ONLY_MOVES.fullmatch(entry.subject)}
+        commits = [each for each in _commits(git, made, ends) if each in made] if made else []
+    elif before.reflog_length:
+        commits = []
+    else:
+        commits = _commits(git, _branch_tips(git), [*ends, *before.branch_tips])
+    switches = [match for entry in entries if (match := _SWITCH.fullmatch(entry.subject))]
+    places, comparisons = _places_of(git, commits, left=[match[1] for match in switches])
+
+    visited = {*ends, *(entry.commit for entry in entries)}
+    branches = {branch or "(no branch)", *(name for match in switches for name in match.groups())}
+    for stash in _reflog(git, "refs/stash"):
+        parents, on = stash.parents.split(), _STASHED_ON.fullmatch(stash.subject)
+        if stash.commit not in before.stashes and on and on[1] in branches and visited.intersection(parents[:1]):
+            places.append(f"the stash {stash.commit[:12]}")
+            comparisons += [f"{stash.commit} {parents[0]}", *parents[1:]]  # Then the index and the untracked files.
+    if not comparisons:
+        return SetAside([], [])
+    options = "--stdin", "-r", "--root", "-z", "--name-only", "--no-commit-id", "--no-renames"
+    paths = split_paths(git.run("diff-tree", *options, "--", ".", stdin=_lines(comparisons)))
+    return SetAside(places, paths)
+
+
+def _places_of(git: Git, commits: list[str], left: list[str]) -> tuple[list[str], list[str]]:
+    """Where these commits can be found, and which of them count. One that was amended or reset away does not."""
+    if not commits:
+        return [], []
+    loose = set(_commits(git, commits, [], "--not", "--glob=refs/*"))
+    held = [each for each in commits if each not in loose]
+    places = []
+    if held:
+        containing = [f"--contains={each}" for each in held[:100]]
+        places = git.text("for-each-ref", "--format=%(refname)", *containing).split()
+    places = [re.sub("^refs/heads/", "the branch ", ref) for ref in places if ref != "refs/stash"]
+    abandoned = [each for each in dict.fromkeys(left) if each in loose]
+    places += [f"the commit {each[:12]}, which is on no branch" for each in abandoned]
+    return places, [
+        *held,
+        *(loose.intersection(_commits(git, abandoned, [], "--not", "--glob=refs/*")) if abandoned else []),
+    ]
