@@ -76,7 +76,9 @@ def test_old_runs_of_every_outcome_open_whole(make_host, mode, old, new):
     assert host.cli("rerun", "unknown").returncode == 2
     for name, status in (("failed", 7), ("succeeded", 0)):
         again = report(host, "rerun", name, status=status)
-        same = {key: summaries[name][key] for key in ("outcome", "brief", "labels", "batch", "limits")}
+        same = {key: summaries[name][key] for key in ("outcome", "brief", "labels", "batch")}
+        # Not idle_s, which follows the phase in which Hermes was last seen.
+        same["limits"] = {key: summaries[name]["limits"][key] for key in ("timeout_s", "kill_after_s")}
         assert (changes(same, again), again["id"] != summaries[name]["id"]) == ([], True)
     assert host.audit()[: len(audit)] == audit
 
