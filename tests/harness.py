@@ -38,10 +38,14 @@ def altered_build(folder, module, line):
 
 
 def wait_for(condition, what="a condition", timeout=PATIENCE):
-    give_up = time.monotonic() + timeout
+    began = asked = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < give_up, f"timed out waiting for {what}"
-        time.sleep(0.02)
+        now = time.monotonic()
+        assert now < began + timeout, f"timed out waiting for {what}"
+        # In a long wait, a condition that runs a program would otherwise take a whole core.
+        rest = min(3 * (now - asked), 1) if now - began > 5 else 0
+        time.sleep(max(rest, 0.02))
+        asked = time.monotonic()
     return value
 
 
