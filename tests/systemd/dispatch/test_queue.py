@@ -133,6 +133,7 @@ def test_an_environment_that_survived_a_reboot_starts_nothing(make_host):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(("mode", "killing"), [("root", False), ("user", True), ("process", True)])
+@pytest.mark.xdist_group("heavy")
 def test_two_hundred_runs_from_twenty_clients_each_run_once_within_the_cap(make_host, mode, killing):
     host, chance = make_host(mode), random.Random(6)
     # A mark at the start, and one at the end however it comes. It is made with one write.

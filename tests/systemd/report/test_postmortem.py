@@ -143,6 +143,7 @@ def test_what_people_read(root, flags, snapshot):
 
 
 @pytest.mark.timeout(480)
+@pytest.mark.xdist_group("heavy")
 def test_the_real_hermes(user):
     os.mkfifo(fifo := user.base / "answers")
     briefs = {

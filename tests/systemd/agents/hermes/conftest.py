@@ -7,6 +7,14 @@ from tests.hermes.homes import REAL_HERMES, Site, offline_config
 from tests.hermes.scripted_model import ScriptedModel
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keeps these tests to two workers: Hermes takes seconds of CPU to start, and that counts as idle time."""
+    if os.environ.get("PYTEST_XDIST_WORKER"):
+        for number, item in enumerate(each for each in items if "real_hermes" in each.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(f"hermes-{number % 2}"))
+
+
 @pytest.fixture
 def model():
     with ScriptedModel() as server:
