@@ -1,6 +1,8 @@
 """What the tests that make hosts of their own share: the package, built once, and clean hosts to put it on."""
 
+import fcntl
 import os
+import shutil
 import subprocess
 import tempfile
 from contextlib import ExitStack
@@ -34,11 +36,19 @@ def build_package(scratch):
 
 
 @pytest.fixture(scope="session")
-def package(build_package):
+def package(build_package, tmp_path_factory):
     """Built on Debian 12, as one package for every release would be. $HERMES_UNITS_DEB names a ready one."""
     if ready := os.environ.get("HERMES_UNITS_DEB"):
         return Path(ready).absolute()
-    return build_package("/src/packaging/build-deb /out")
+    # Each xdist worker has a session of its own. The first to get here builds for all.
+    shared = tmp_path_factory.getbasetemp()
+    if os.environ.get("PYTEST_XDIST_WORKER"):
+        shared = shared.parent
+    with open(shared / "package.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not any(shared.glob("*.deb")):
+            shutil.copy(build_package("/src/packaging/build-deb /out"), shared)
+        return next(shared.glob("*.deb"))
 
 
 @pytest.fixture(scope="session")
