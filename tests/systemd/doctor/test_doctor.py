@@ -200,6 +200,7 @@ def test_a_state_directory_that_others_cannot_enter(root, user, undo):
 
 def configure_journald(undo, setting):
     restart = "systemctl reset-failed systemd-journald; systemctl restart systemd-journald; journalctl --flush"
+    undo("rm -rf /run/log/journal/*")  # While that is there, the doctor takes the journal for volatile.
     undo(restart)
     drop_in(undo, "/run/systemd/journald.conf.d", "test.conf", f"[Journal]\n{setting}\n")
     sh(restart)
