@@ -1,5 +1,6 @@
 """What a run changed in its repo."""
 
+import logging
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,8 @@ from hermes_units.core import codec
 from hermes_units.store.launch import Launch, Runtime
 from hermes_units.system import files, threads
 from hermes_units.system.checkout import Baseline, Checkout
+
+log = logging.getLogger(__name__)
 
 _PATIENCE = 60.0
 
@@ -60,8 +63,11 @@ def measure(launch: Launch, since: float | None) -> Changes:
 
 def _measure(launch: Launch, since: float | None) -> Changes:
     if not (baseline := stored_baseline(launch)):
+        log.warning("the changes of %s are not counted: there is no record of how it began", launch.spec.id)
         return Changes()
     checkout = checkout_of(launch, timeout=20)
+    if launch.spec.settings.worktree and checkout.top != checkout.directory:
+        checkout.top = None  # It has lost its .git, and a checkout further up is somebody else's.
     try:
         if baseline.in_git:
             found = checkout.changed_since(baseline, Runtime.of(launch.spec).path / f"index-{os.getpid()}")

@@ -11,10 +11,11 @@ from hermes_units.finish.changes import Changes, checkout_of, stored_baseline
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
 from hermes_units.system import files, patch, threads
-from hermes_units.system.checkout import Checkout
+from hermes_units.system.checkout import Baseline, Checkout
 from hermes_units.system.git import SUBMODULE, Git, quoted, split_paths
 
 _PATIENCE = 60.0
+_IGNORED = "ignored by git"
 _NAMED_IN_WARNING = 5
 _HEADING_LIMIT = files.MIB - 100
 
@@ -41,8 +42,7 @@ def _save(run: Run, launch: Launch, changes: Changes) -> Saved:
     git = Git(checkout.top, checkout.git.env)
     try:
         text, omitted = patch.make(git, git.tree_of(baseline.head), changes.paths or [], run.dir / ".objects")
-        if baseline.taken_at:
-            omitted = _with_unseen(omitted, checkout, git, changes.paths or [], baseline.taken_at)
+        omitted = _unseen(checkout, git, changes.paths or [], baseline) | omitted
         if text:
             files.write_atomic(target, _heading(omitted, changes.elsewhere or []) + text, durable=True)
     except OSError as error:
@@ -50,26 +50,24 @@ def _save(run: Run, launch: Launch, changes: Changes) -> Saved:
     return Saved(str(target) if text else None, _warning(omitted, launch.spec.tree, bool(text)))
 
 
-def _with_unseen(
-    omitted: dict[str, str], checkout: Checkout, git: Git, paths: list[str], since: float
-) -> dict[str, str]:
-    found = dict(omitted)
+def _unseen(checkout: Checkout, git: Git, paths: list[str], baseline: Baseline) -> dict[str, str]:
+    """What the run wrote that is no change to git, with the reason. A folder stands for all within it."""
+    found: dict[str, str] = {}
     try:
-        for path, why in _unseen(checkout, git, paths, since):
-            found.setdefault(path, why)
+        if baseline.taken_at:
+            found.update(_written(checkout, git, {*paths, *baseline.dirty}, baseline.taken_at))
     except OSError as error:
         found["."] = f"perhaps files that git ignores: {error}"
     return found
 
 
-def _unseen(checkout: Checkout, git: Git, paths: list[str], since: float) -> Iterator[tuple[str, str]]:
-    """What was written after `since` and is no change to git, with the reason. A folder stands for all within it."""
+def _written(checkout: Checkout, git: Git, seen: set[str], since: float) -> Iterator[tuple[str, str]]:
     index = git.index()
-    known = {*paths, *(entry.path for entry in index)}
-    listing = git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    folders = {path.rstrip("/"): "ignored by git" for path in split_paths(listing) if path.endswith("/")}
+    known = {*seen, *(entry.path for entry in index)}
+    ignored = set(split_paths(git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")))
+    folders = {path.rstrip("/"): _IGNORED for path in ignored if path.endswith("/")}
     folders |= {entry.path: patch.NESTED for entry in index if entry.mode == SUBMODULE}
-    folders |= {path: patch.NESTED for path in paths if os.path.lexists(git.directory / path / ".git")}
+    folders |= {path: patch.NESTED for path in seen if os.path.lexists(git.directory / path / ".git")}
     for file, info in checkout.walk():
         if info.st_ctime < since:
             continue
@@ -80,8 +78,9 @@ def _unseen(checkout: Checkout, git: Git, paths: list[str], since: float) -> Ite
             elif str(path) not in folders and not os.listdir(file):
                 yield _outermost(path, folders) or (str(path), "an empty directory")
         elif str(path) not in known:
+            why = _IGNORED if str(path) in ignored else "written after the worker ended"
             ordinary = stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
-            yield _outermost(path, folders) or (str(path), "ignored by git" if ordinary else patch.SPECIAL)
+            yield _outermost(path, folders) or (str(path), why if ordinary else patch.SPECIAL)
 
 
 def _outermost(path: PurePath, folders: dict[str, str]) -> tuple[str, str] | None:
@@ -102,7 +101,9 @@ def _heading(omitted: dict[str, str], elsewhere: list[str]) -> bytes:
 def _warning(omitted: dict[str, str], tree: str, saved: bool) -> str | None:
     if not omitted:
         return None
-    named = [f"{shorten(printable(path), 200)} ({why})" for path, why in list(omitted.items())[:_NAMED_IN_WARNING]]
+    # Most builds write ignored files, so those are the least news.
+    first = sorted(omitted.items(), key=lambda each: (each[1] == _IGNORED, each[0]))[:_NAMED_IN_WARNING]
+    named = [f"{shorten(printable(path), 200)} ({why})" for path, why in first]
     more = f" and {len(omitted) - len(named)} more" if len(omitted) > len(named) else ""
     fact = "changes.diff leaves out" if saved else "there is no changes.diff, since it cannot hold"
     return f"{fact} {', '.join(named)}{more}; look in {tree}"

@@ -64,7 +64,7 @@ def objection(launch: Launch, branch: str) -> str | None:
     try:
         if written := _some(fresh.tree.differences(git.directory, _READING_TIME)):
             return f"the run changed {written}"
-        return _in_git_dir(git, fresh) or _in_commits(git, fresh, branch)
+        return _on_branch(git, fresh, branch) or _behind_head(git, fresh) or _in_git_dir(git, fresh)
     except OSError as error:
         return f"it could not be checked: {error}"
 
@@ -81,10 +81,10 @@ def _in_git_dir(git: Git, fresh: Fresh) -> str | None:
     changed = fresh.git_files.differences(git_dir, _READING_TIME)
     # A commit's message is left even where no reflog has the commit.
     found = _some(path for path in changed if not _BOOKKEEPING.fullmatch(path) and not (git_dir / path).is_dir())
-    return _unreferenced(git, fresh) or (f"git keeps {found} for it in {git_dir}" if found else None)
+    return f"git keeps {found} for it in {git_dir}" if found else None
 
 
-def _unreferenced(git: Git, fresh: Fresh) -> str | None:
+def _behind_head(git: Git, fresh: Fresh) -> str | None:
     """Names a commit that only this worktree's HEAD, reflog or pseudo-refs lead to."""
     ids = {git.text("rev-parse", "HEAD")}
     for name in ("logs/HEAD", "ORIG_HEAD", "FETCH_HEAD"):
@@ -94,7 +94,7 @@ def _unreferenced(git: Git, fresh: Fresh) -> str | None:
     return _only_here(git, fresh, ids)
 
 
-def _in_commits(git: Git, fresh: Fresh, branch: str) -> str | None:
+def _on_branch(git: Git, fresh: Fresh, branch: str) -> str | None:
     ref = f"refs/heads/{branch}"
     if git.commit_of(ref) != fresh.head:
         return f"the run moved or deleted the branch {branch}"

@@ -1,11 +1,14 @@
 """Whether the work in a saved changes.diff also exists in its repo, so that gc may delete the diff."""
 
+import logging
 import re
 from pathlib import Path
 
 from hermes_units.core.summary import Summary
 from hermes_units.system import files, procs
 from hermes_units.system.git import Git, GitError, find_top
+
+log = logging.getLogger(__name__)
 
 _NEW_CONTENT = re.compile(rb"(?m)^index [0-9a-f]+\.\.([0-9a-f]+)")
 
@@ -34,7 +37,8 @@ def reason_to_keep(diff: Path, summary: Summary) -> str | None:
 def _is_applied(git: Git, text: bytes) -> bool:
     try:
         git.run("apply", "--reverse", "--check", "--whitespace=nowarn", "--no-ignore-whitespace", stdin=text)
-    except GitError:
+    except GitError as error:
+        log.debug("the diff is not in the files of %s: %s", git.directory, error)
         return False
     return True
 

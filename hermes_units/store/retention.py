@@ -136,7 +136,9 @@ def _reason_to_keep(run: Run, summary: Summary) -> str | None:
         path = run.dir / name
         if not _OURS.fullmatch(name) or path.is_symlink() or (path.is_dir() and name != ".objects"):
             return f"we did not write {path}"
-    return diffs.reason_to_keep(run.dir / "changes.diff", summary)
+    diff = run.dir / "changes.diff"
+    # The summary at hand has only what the totals need, and not the repo.
+    return diffs.reason_to_keep(diff, run.summary() or summary) if diff.exists() else None
 
 
 def _retire(root: WorkRoot, expired: list[tuple[Run, Summary]], sweep: Sweep) -> None:

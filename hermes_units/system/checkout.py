@@ -192,11 +192,17 @@ class Checkout:
             file = self.top / path
             same = self._stamp(file) == old_stamp or (old_content and self._content(file, 4 * MIB)[0] == old_content)
             (changed.discard if same else changed.add)(path)
-        aside = history.SetAside([], [])
-        if before.position:
-            aside = history.set_aside(self.git, before.position, before.head, now.head, now.branch)
+        aside = self._set_aside(before, now)
         changed |= {path for path in aside.paths if not self._ours(self.top / path)}
         return Difference(sorted(changed), aside.places, now.branch or f"the detached commit {(now.head or '')[:12]}")
+
+    def _set_aside(self, before: Baseline, now: Status) -> history.SetAside:
+        try:
+            if before.position:
+                return history.set_aside(self.git, before.position, before.head, now.head, now.branch)
+        except OSError as error:
+            log.warning("commits on other branches of %s, and stashes, are not counted: %s", self.top, error)
+        return history.SetAside([], [])
 
     def _hidden_edits(self, top: Path, seen: set[str], since: float, scratch_index: Path) -> list[str]:
         try:

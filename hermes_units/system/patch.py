@@ -35,7 +35,11 @@ class Patch(NamedTuple):
 
 class _Blob(NamedTuple):
     mode: str
+    id: str
     size: int
+
+
+_NO_BLOB = _Blob("", "", 0)
 
 
 def make(git: Git, base: str, paths: Sequence[str], scratch: Path) -> Patch:
@@ -53,12 +57,12 @@ class _Draft:
     def __init__(self, git: Git, base: str, scratch: Path) -> None:
         self._top, self._base, self._scratch = git.directory, base, scratch
         self._git = git.exact(scratch / "index", objects=scratch)
-        self._sparse = {entry.path: entry for entry in git.index() if entry.sparse}
+        self._index = {entry.path: entry for entry in git.index()}
         self._old: dict[str, _Blob] = {}
         for line in split_paths(git.run("ls-tree", "-r", "-l", "-z", base)):
             details, path = line.split("\t", 1)
-            mode, _, _, size = details.split()
-            self._old[path] = _Blob(mode, int(size) if size.isdigit() else 0)
+            mode, _, blob, size = details.split()
+            self._old[path] = _Blob(mode, blob, int(size) if size.isdigit() else 0)
         self._omitted: dict[str, str] = {}
 
     def of(self, paths: Sequence[str]) -> Patch:
@@ -67,9 +71,18 @@ class _Draft:
         absent = [path for path, info in found.items() if not info]
         self._git.run("update-index", "--force-remove", "-z", "--stdin", stdin=join_paths(absent))
         # A sparse checkout lacks these without their having been deleted.
-        self._stage(self._sparse[path] for path in absent if path in self._sparse)
+        self._stage(entry for path in absent if (entry := self._index.get(path)) and entry.sparse)
         self._add({path: info for path, info in found.items() if info})
+        self._note_staged_only(found)
         return Patch(self._bounded(), self._omitted)
+
+    def _note_staged_only(self, paths: Iterable[str]) -> None:
+        """A change that was staged or committed, and then undone on the disk."""
+        drafted = {entry.path: entry.blob for entry in self._git.index()}
+        for path in paths:
+            old = self._old.get(path, _NO_BLOB).id
+            if path in self._index and drafted.get(path, "") == old != self._index[path].blob:
+                self._omitted.setdefault(path, "changed in git's index, but not on the disk")
 
     def _look_at(self, path: str) -> os.stat_result | None:
         """None if git would say that there is no such file."""
@@ -84,7 +97,7 @@ class _Draft:
     def _fitting(self, paths: Sequence[str]) -> dict[str, os.stat_result | None]:
         found, sizes = {}, {}
         for path in paths:
-            file, old = self._top / path, self._old.get(path, _Blob("", 0))
+            file, old = self._top / path, self._old.get(path, _NO_BLOB)
             try:
                 info = self._look_at(path)
             except OSError:
