@@ -7,7 +7,8 @@ import click
 
 from hermes_units.cli.console import print_json, print_lines
 from hermes_units.cli.options import display, json_option, with_settings
-from hermes_units.core.masking import Masker, find_secrets
+from hermes_units.core.masking import Masker
+from hermes_units.core.secrets import find_secrets
 from hermes_units.core.settings import DECLARED
 from hermes_units.dispatch import config as layers
 from hermes_units.report.layout import table

@@ -10,7 +10,8 @@ from hermes_units.cli.console import print_json, print_lines
 from hermes_units.cli.options import json_option, with_settings
 from hermes_units.core import codec
 from hermes_units.core.errors import Refusal, Unavailable
-from hermes_units.core.masking import Masker, find_secrets
+from hermes_units.core.masking import Masker
+from hermes_units.core.secrets import find_secrets
 from hermes_units.report import document
 from hermes_units.report.journaled import Claim, Journal
 from hermes_units.report.layout import wants_colour

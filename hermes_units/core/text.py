@@ -6,10 +6,16 @@ from collections.abc import Iterable
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z])"
 # C0 and C1 controls, line separators and the marks that reorder text.
 _CONTROLS = "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+_INVISIBLE = "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b-\u200f\u202a-\u202e\u2060-\u2069]"
 
 
 def strip_escapes(text: str) -> str:
     return re.sub(_ESCAPES, "", text) if "\x1b" in text else text
+
+
+def visible(text: str) -> str:
+    """What a reader sees of it on a terminal: no escape sequences, and no controls but tabs and line ends."""
+    return text if text.isprintable() else re.sub(_INVISIBLE, "", strip_escapes(text))
 
 
 def valid_utf8(text: str) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 import tomli_w
 
 from hermes_units.core.errors import Refusal
-from hermes_units.core.masking import Masker, find_secrets
+from hermes_units.core.masking import Masker, mask_request
+from hermes_units.core.secrets import find_secrets
 from hermes_units.core.settings import DECLARED, Settings
 from hermes_units.dispatch.config import TomlFile
 from hermes_units.system.files import write_atomic
@@ -22,8 +23,8 @@ def save(path: Path, settings: Settings, source: Path | None) -> None:
     assigned = dict(item.split("=", 1) for item in settings.env if "=" in item)
     if "env" in chosen:
         chosen["env"] = [item.partition("=")[0] for item in settings.env]
-    masker = Masker(find_secrets({**os.environ, **assigned}))
-    table = masker.deep({key: chosen[key] for key in DECLARED if key in chosen})
+    secrets = find_secrets({**os.environ, **assigned})
+    table = mask_request({key: chosen[key] for key in DECLARED if key in chosen}, secrets)
     if "hooks" in table:
         table["hooks"] = [{key: value for key, value in hook.items() if value} for hook in table["hooks"]]
     if path.exists():
@@ -32,9 +33,10 @@ def save(path: Path, settings: Settings, source: Path | None) -> None:
         except Refusal:
             raise Refusal(f"{path} exists and is not a job file", "choose another path") from None
     try:
-        data = tomli_w.dumps(table).encode()
+        text = tomli_w.dumps(table)
+        private = "hooks" in table or Masker(secrets).text(text) != text
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomic(path.resolve(), data, mode=0o644 if "hooks" not in table else 0o600)
+        write_atomic(path.resolve(), text.encode(), mode=0o600 if private else 0o644)
     except UnicodeEncodeError:
         raise Refusal("TOML cannot hold an argument that is not UTF-8", "put the command in a script") from None
     except OSError as error:

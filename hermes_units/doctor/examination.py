@@ -5,7 +5,8 @@ from functools import partial
 
 from hermes_units.core.errors import Refusal
 from hermes_units.core.findings import Finding, Severity
-from hermes_units.core.masking import Masker, find_secrets
+from hermes_units.core.masking import Masker
+from hermes_units.core.secrets import find_secrets
 from hermes_units.core.text import printable
 from hermes_units.dispatch.pausing import Scene
 from hermes_units.doctor import canaries, hermes, host_files, host_systemd, notifications

@@ -9,8 +9,9 @@ from typing import Any
 from hermes_units.core import names
 from hermes_units.core.findings import Finding, Severity
 from hermes_units.core.hooks import Hook
-from hermes_units.core.masking import Masker, find_secrets
+from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import EXIT_STATUS, Outcome
+from hermes_units.core.secrets import find_secrets
 from hermes_units.core.summary import Summary, timestamp
 from hermes_units.dispatch.pausing import Scene
 from hermes_units.finish.hooks import fire, program_of

@@ -48,9 +48,10 @@ def ending(summary: Summary) -> str:
     """One line."""
     took = f" after {span(summary.duration_s)}" if summary.duration_s is not None else ""
     changed = f", {plural(summary.changed_paths, 'path')} changed" if summary.changed_paths else ""
-    return printable(
-        f"{summary.id} {summary.outcome}{took}{changed}" + (f": {summary.reason}" if summary.reason else "")
-    )
+    left = summary.leftovers_killed if not summary.killed else None
+    leftovers = f", {plural(left, 'leftover process')} killed" if left else ""
+    reason = f": {summary.reason}" if summary.reason else ""
+    return printable(f"{summary.id} {summary.outcome}{took}{changed}{leftovers}{reason}")
 
 
 def live_line(summary: Summary) -> str:

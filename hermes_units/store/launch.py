@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_units.core import codec
-from hermes_units.core.masking import Masker, find_secrets
+from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import Spec
+from hermes_units.core.secrets import find_secrets, url_passwords
 from hermes_units.system.commands import bash
 from hermes_units.system.files import make_private_dirs, read_bytes, read_json, write_atomic, write_json
 
@@ -39,7 +40,9 @@ class Launch(NamedTuple):
         briefs = {self.query: f"[brief of {len(self.query)} characters]"} if self.query else {}
         if self.brief:
             briefs[self.brief] = f"[brief {self.spec.settings.brief} sha256:{(self.spec.brief_sha256 or '')[:12]}]"
-        return Masker(self.secrets, briefs)
+        settings = self.spec.settings
+        written_out = url_passwords([*settings.command, settings.preflight, settings.verify])
+        return Masker(written_out | self.secrets, briefs)
 
 
 def _encoded(text: str) -> bytes:

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hermes_units.core import codec, names
-from hermes_units.core.masking import Masker
+from hermes_units.core.masking import Masker, mask_request
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import Spec, State
 from hermes_units.core.summary import Summary, summarise, timestamp
@@ -83,8 +83,7 @@ class Run:
     @contextmanager
     def create(self, launch: Launch) -> Iterator[int]:
         """Write the record, make it the name's latest, and hold the run for the length of the block."""
-        secrets = Masker(launch.secrets)
-        record = json.dumps(secrets.deep(codec.dump(launch.spec))).encode() + b"\n"
+        record = json.dumps(mask_request(codec.dump(launch.spec), launch.secrets)).encode() + b"\n"
         files.make_private_dirs(self.marker.parent)
         draft = self.marker.with_name(f".{self.id}")
         fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
@@ -98,7 +97,8 @@ class Run:
                 files.make_private_dirs(self.dir)
                 self.log.touch(0o600)
                 if launch.brief is not None:
-                    files.write_atomic(self.dir / "brief", secrets.text(launch.brief).encode(errors="surrogateescape"))
+                    brief = mask_request(launch.brief, launch.secrets)
+                    files.write_atomic(self.dir / "brief", brief.encode(errors="surrogateescape"))
                 files.write_atomic(self.dir / "run.json", record)
                 self._link()
             except BaseException:

@@ -56,7 +56,10 @@ def _sealed(entry: bytes) -> Iterator[int]:
 
 def read(arguments: Sequence[str], timeout: float) -> list[dict[str, Any]]:
     """The entries that journalctl gives for these matches and options. Raises OSError."""
-    reply = capture(["journalctl", "--quiet", "--no-pager", "--all", "--output=json", *arguments], timeout=timeout)
+    argv = ["journalctl", "--quiet", "--no-pager", "--all", "--output=json", *arguments]
+    # SYSTEMD_COLORS=1 would colour the JSON.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SYSTEMD_")}
+    reply = capture(argv, timeout=timeout, env=env)
     if reply.status and not reply.stdout:
         raise OSError(reply.stderr.decode(errors="replace").strip() or "journalctl failed")
     entries = [json.loads(line) for line in reply.stdout.splitlines() if line.endswith(b"}")]

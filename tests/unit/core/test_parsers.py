@@ -10,9 +10,10 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from hermes_units.core import names, parsers
-from hermes_units.core.masking import Masker, find_secrets, unmask
+from hermes_units.core.masking import Masker, unmask
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.quantities import parse_duration, parse_size
+from hermes_units.core.secrets import find_secrets
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import printable
 

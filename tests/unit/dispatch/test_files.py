@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hermes_units.core.errors import Refusal
 from hermes_units.core.settings import DECLARED
 from hermes_units.dispatch.config import TomlFile
-from hermes_units.dispatch.environment import parse_env_file
+from hermes_units.dispatch.env_file import parse_env_file
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=300, suppress_health_check=[HealthCheck.too_slow]

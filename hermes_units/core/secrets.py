@@ -1,0 +1,51 @@
+"""Finds the secrets among variables, and reads them back by the labels that stand for them."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+_SECRET_NAME = re.compile(
+    r"KEY(?!BOARD|MAP|RING|TIMEOUT|WORD)|TOKEN(?!I[SZ])|SECRET|PASSW(OR)?D|PASSPHRASE|AUTHORIZATION|BEARER|._PWD$"
+    r"|(CREDENTIAL|COOKIE|WEBHOOK)S?([_0-9]|$)|(^|_)(PASS|PAT|AUTH|DSN|JWT)(_|$)"
+)
+_NOT_THE_SECRET = ("_FILE", "_PATH", "_DIR", "_SOCK", "_MODE", "_TYPE", "_METHOD", "_ENABLED")
+URL_PASSWORD = re.compile(r"""://[^/\s:]*:([^/\s"<>]+)@""")
+# Shorter values would blank ordinary words and numbers.
+_SHORTEST = 6
+
+
+def find_secrets(env: Mapping[str, str], also: Iterable[str] = ()) -> dict[str, str]:
+    """Each secret value, with its label. `also` names variables that are secret whatever they look like."""
+    named = set(also)
+    found: dict[str, str] = {}
+    for name, value in env.items():
+        upper = name.upper()
+        password = URL_PASSWORD.search(value)
+        if password or name in named or (_SECRET_NAME.search(upper) and not upper.endswith(_NOT_THE_SECRET)):
+            # Output is masked a line at a time, so each line of a key file counts too.
+            found |= {line: f"{name}/line{number}" for number, line in enumerate(value.splitlines(), 1)}
+            found |= {password[1]: f"{name}/part"} if password else {}
+            found[value] = name
+    return _long_enough(found)
+
+
+def url_passwords(texts: Iterable[str]) -> dict[str, str]:
+    """The passwords of URLs that were written out, as in a command, and that no variable holds."""
+    return _long_enough({match[1]: "password" for text in texts for match in URL_PASSWORD.finditer(text)})
+
+
+def _long_enough(secrets: Mapping[str, str]) -> dict[str, str]:
+    return {value: label for value, label in secrets.items() if len(value.strip()) >= _SHORTEST}
+
+
+def value_of(label: str, env: Mapping[str, str]) -> str:
+    """What a label of `find_secrets` stands for in this environment. Raises KeyError with the variable's name."""
+    name, _, part = label.partition("/")
+    value = env[name]
+    if not part:
+        return value
+    if part == "part" and (password := URL_PASSWORD.search(value)):
+        return password[1]
+    for number, line in enumerate(value.splitlines(), 1):
+        if part == f"line{number}":
+            return line
+    raise KeyError(name)
