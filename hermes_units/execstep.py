@@ -9,9 +9,14 @@ import _socket
 import errno
 import marshal
 import posix as os
+import resource
 import sys
 import time
 import zlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def announce(*, wait: bool) -> None:
@@ -56,14 +61,50 @@ def execute(argv: list[bytes], env: dict[bytes, bytes]) -> None:
     raise next((each for each in failures if each.errno not in (errno.ENOENT, errno.ENOTDIR)), failures[-1])
 
 
+def load(path: str) -> "dict[str, Any]":
+    with open(path, "rb") as file:
+        loaded: dict[str, Any] = marshal.loads(zlib.decompress(file.read()))
+    return loaded
+
+
+def unconfined(namespaces: dict[str, str]) -> list[str]:
+    """Which of the watchdog's namespaces we share, and `seccomp` if we have no filter."""
+    with open("/proc/self/status", "rb") as status:
+        filters = [] if b"\nSeccomp:\t2" in status.read() else ["seccomp"]
+    return [kind for kind, theirs in namespaces.items() if os.readlink(f"/proc/self/ns/{kind}") == theirs] + filters
+
+
+def inherit(caller: "dict[str, Any]", defaults: dict[str, list[int]]) -> list[str]:
+    """Takes the caller's limits, unless the unit sets its own. Returns those that cannot be had."""
+    short = []
+    for name, (soft, hard) in caller["resources"].items():
+        kind = getattr(resource, name)
+        own = resource.getrlimit(kind)
+        if list(own) == defaults[name]:
+            try:
+                resource.setrlimit(kind, (soft, hard))
+            except ValueError:  # Only root can raise a hard limit.
+                fits = 0 <= soft <= own[1]
+                resource.setrlimit(kind, (soft if fits else own[1], own[1]))
+                short += [] if fits else [f"{name} is {own[1]}, not {soft if soft >= 0 else 'unlimited'}"]
+    if cpus := os.sched_getaffinity(0) & set(caller["cpus"]):
+        os.sched_setaffinity(0, cpus)
+    return short
+
+
 def main(directory: str, step: str) -> None:
     try:
         os.close(os.open(f"{directory}/gate", os.O_RDONLY))  # Blocks until the watchdog has opened it.
     except FileNotFoundError:  # The run is over already.
         os._exit(125)
-    with open(f"{directory}/launch", "rb") as file:
-        launch = marshal.loads(zlib.decompress(file.read()))["exec"]
+    launch, defaults = load(f"{directory}/launch")["exec"], load(f"{directory}/defaults")
     control = connect(f"{directory}/control")
+    lacking = unconfined(defaults["namespaces"])
+    if skipped := [name for means, name in defaults["needed"].items() if means in lacking]:
+        advice = "see the unit's journal, and allow namespaces on this host or leave the --property out"
+        os.write(control, f"exec-error systemd did not enforce {', '.join(skipped)}; {advice}\n".encode())
+        os._exit(125)
+    os.write(control, f"unconfined {' '.join(lacking)}\n".encode())
     try:
         announce(wait=True)  # This starts systemd's deadline.
     except OSError as error:
@@ -82,7 +123,7 @@ def main(directory: str, step: str) -> None:
         with open("/proc/self/oom_score_adj", "r+b", buffering=0) as score:
             raised = min(max(int(score.read()), 0) + 500, 1000)
             os.pwrite(score.fileno(), b"%d" % raised, 0)
-    except OSError:
+    except OSError:  # Some sandboxes forbid it, and it is only a preference.
         pass
     argv = launch[step]
     os.write(control, b"hello %d %f\n" % (os.getpid(), time.monotonic()))
@@ -90,8 +131,13 @@ def main(directory: str, step: str) -> None:
     try:
         os.chdir(launch["cwd"])
         doing = b"execute " + argv[0]
+        caller = launch.get("limits")
         if launch["nice"] is not None:
             os.setpriority(os.PRIO_PROCESS, 0, launch["nice"])
+        elif caller and caller["nice"] > os.nice(0):
+            os.setpriority(os.PRIO_PROCESS, 0, caller["nice"])
+        if caller and (short := inherit(caller, defaults["limits"])):
+            os.write(control, f"warning the manager allows less than the caller has: {'; '.join(short)}\n".encode())
         for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
             _signal.signal(number, _signal.SIG_DFL)
         _signal.pthread_sigmask(_signal.SIG_SETMASK, [])

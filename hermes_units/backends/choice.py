@@ -1,7 +1,10 @@
 """Picks the backend, and refuses what it could not enforce."""
 
+import logging
 import os
+import re
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from hermes_units.backends import units
@@ -10,6 +13,9 @@ from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.settings import DECLARED, Settings
 from hermes_units.system import accounts, bus, cgroups, mounts
 
+log = logging.getLogger(__name__)
+
+OLDEST_SYSTEMD = 252
 _SYSTEMD_ONLY = ("memory_max", "cpu_quota", "tasks_max", "property", "uid", "scope")
 
 
@@ -35,6 +41,21 @@ def obstacle(manager: str) -> tuple[str, str] | None:
     return None
 
 
+def too_old(version: str) -> tuple[str, str] | None:
+    if (number := re.search(r"\d+", version)) and int(number[0]) < OLDEST_SYSTEMD:
+        return f"systemd {version} is older than {OLDEST_SYSTEMD}", "upgrade it for the full promise"
+    return None
+
+
+@cache
+def _version(manager: str) -> str:
+    try:
+        return str(bus.Manager(manager, patience=2).read(None, ["Manager.Version"])["Version"])
+    except bus.BusError as error:  # If it stays so, the start says it.
+        log.debug("cannot read the version of systemd: %s", error)
+        return ""
+
+
 def _unseen(manager: str, paths: Sequence[str]) -> tuple[str, str] | None:
     """Units start among the manager's mounts, not the caller's."""
     pids = [1] if manager == "system" else cgroups.members(cgroups.of_manager(manager, os.geteuid()) / "init.scope")
@@ -46,7 +67,10 @@ def _unseen(manager: str, paths: Sequence[str]) -> tuple[str, str] | None:
 def choose(settings: Settings, paths: Sequence[str] = ()) -> Choice:
     """`paths` are the directories that the run's units must find."""
     manager = "system" if accounts.can_be_root() else "user"
-    problem = obstacle(manager) or (None if settings.backend == "process" else _unseen(manager, paths))
+    problem = obstacle(manager)
+    if not problem and settings.backend != "process":
+        problem = too_old(_version(manager)) or _unseen(manager, paths)
+    log.debug("the %s backend is asked for; the %s manager: %s", settings.backend, manager, (problem or ["usable"])[0])
     if problem and settings.backend == "systemd":
         raise Unavailable(*problem)
     if settings.nice is not None and settings.nice < os.nice(0) and not accounts.can_be_root():

@@ -47,7 +47,7 @@ class Warden:
         os.close(orders)
 
     def order(self, line: str) -> None:
-        with suppress(OSError):
+        with suppress(BrokenPipeError, BlockingIOError):  # It is dead or frozen, and the watchdog covers for it.
             os.write(self._orders, line.encode() + b"\n")
 
     @property
@@ -104,6 +104,7 @@ class ProcessWorker(Worker):
     def collect(self) -> Exit:
         self._warden.order("ended")
         if not self.reported:
+            # It is not our child, so its status is unknown.
             with suppress(ChildProcessError):  # With the warden dead, the worker has become our own child.
                 if child := os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG):
                     return Exit(child.si_status) if child.si_code == os.CLD_EXITED else Exit(signal=child.si_status)
@@ -123,7 +124,7 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
     starting: list[int] = []  # The exec step's first stdout, which it closes just before the exec.
 
     def tell(message: str) -> None:
-        with suppress(OSError):
+        with suppress(BrokenPipeError, BlockingIOError):  # The watchdog is dead or frozen, and we cover for it.
             if control is not None:
                 os.write(control, message.encode() + b"\n")
 
@@ -168,7 +169,7 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
 
 
 def _reap(worker: "subprocess.Popen[bytes] | None", tell: Callable[[str], None]) -> None:
-    with suppress(ChildProcessError):
+    with suppress(ChildProcessError):  # None is left.
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
             if worker and worker.returncode is None and child[0] == worker.pid:
                 worker.returncode = os.waitstatus_to_exitcode(child[1])

@@ -80,9 +80,13 @@ def parse_property(assignment: str) -> list[Property]:
     ]
 
 
+def is_on(value: Any) -> bool:
+    return value not in (None, False, [], "no", "false", "default")
+
+
 def for_user_manager(given: list[Property]) -> list[Property]:
     """Only in a user namespace can it confine a worker. Before systemd 254, it would silently do nothing without."""
-    on = {each.name: each.value for each in given if each.value not in (False, [], "no", "false", "default")}
+    on = {each.name: each.value for each in given if is_on(each.value)}
     if name := next((name for name in ("ProtectProc", "IPAccounting") if name in on), None):
         raise Refusal(f"a user manager cannot enforce {name}", "leave it out, or have root start the run with --uid")
     if on.get("ProtectHome", "read-only") != "read-only":

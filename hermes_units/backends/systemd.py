@@ -1,12 +1,15 @@
 """The watchdog's side of the systemd backend. systemd owns the deadline and the kill."""
 
+import logging
 import os
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from hermes_units.backends.logins import Logins
+from hermes_units.backends import sandbox, units
+from hermes_units.backends.properties import is_on
+from hermes_units.backends.scopes import Scopes
 from hermes_units.backends.worker import Outside, Worker
 from hermes_units.core import names
 from hermes_units.core.errors import Refusal
@@ -16,10 +19,13 @@ from hermes_units.system import bus, cgroups, journal, procs
 from hermes_units.system.files import wait_until
 from hermes_units.system.notify import notify
 
+log = logging.getLogger(__name__)
+
 _OVER = ("inactive", "failed")
 _FIRST_SETUP_FAILURE = 200  # From here up, an exit status is that of systemd's own steps before the exec.
 _MOMENTS = [f"{name}TimestampMonotonic" for name in ("ActiveEnter", "ActiveExit", "InactiveEnter")]
 _LOGGED_EXIT, _LOGGED_OOM_KILL = "98e322203f7a4ed290d09fe03c09fe15", "fe6faa94e7774663a0da52717891d8ef"
+_LOGGED_OOMD_KILL = "d989611b15e44c9dbf31e3c81256e4ed"
 
 
 class SystemdWorker(Worker):
@@ -33,10 +39,11 @@ class SystemdWorker(Worker):
         self._interface = self._unit.rpartition(".")[2].title()
         self._slice = cgroups.of_manager(spec.manager, spec.uid) / names.SLICE
         self._cgroup = self._slice / self._unit
-        self._logins = Logins(spec)
+        self._scopes = Scopes(spec, self._cgroup)
         self._measured = Exit()
         self._slice_oom_kills = cgroups.counter(self._slice, "memory.events", "oom_kill")
         self._events: int | None = None
+        self._cgroup_fd: int | None = None
         self._ending = self._failure = ""
         self._asked = False
         self._seen: dict[str, Any] = {}  # The worker's unit, at our last look.
@@ -52,13 +59,13 @@ class SystemdWorker(Worker):
             raise Refusal(str(error), "reinstall hermes-units with its dependencies") from None
 
     def start(self) -> None:
-        self._logins.follow()
+        self._scopes.follow()
         notify("READY=1")
-        with suppress(bus.BusError):
+        try:
             bus.library()  # Now, while the worker starts, and while the package is certainly installed.
+        except bus.BusError as error:
+            log.warning("the worker's exit status will be lost: %s", error)
         if self._step != "worker" and not self._asked:
-            from hermes_units.backends import units
-
             self._asked = True
             try:
                 bus.Manager(self._kind).start_transient(self._unit, units.worker(self._spec, self._step), {})
@@ -66,14 +73,17 @@ class SystemdWorker(Worker):
                 self._failure = str(error)
 
     def has_failed_to_start(self) -> str | None:
-        with suppress(bus.BusError):
+        try:
             # The job first: each is read apart, and a unit whose job is still to run is inactive too.
             unit = self._read(1, "Unit.Job", "Unit.ActiveState", "Service.ExecMainStatus", f"{self._interface}.Result")
-            if unit["ActiveState"] in _OVER and not unit["Job"][0]:
-                code = unit["ExecMainStatus"] or 0  # A scope has none.
-                status = f"result {unit['Result']}" + (f", status {code}" if code else "")
-                detail = f": {self._logged_error()}" if code >= _FIRST_SETUP_FAILURE else ""
-                return self._failure or f"systemd could not start {self._unit} ({status}){detail}"
+        except bus.BusError as error:
+            log.debug("cannot tell yet whether %s has failed to start: %s", self._unit, error)
+            return self._failure or None
+        if unit["ActiveState"] in _OVER and not unit["Job"][0]:
+            code = unit["ExecMainStatus"] or 0  # A scope has none.
+            status = f"result {unit['Result']}" + (f", status {code}" if code else "")
+            detail = f": {self._logged_error()}" if code >= _FIRST_SETUP_FAILURE else ""
+            return self._failure or f"systemd could not start {self._unit} ({status}){detail}"
         return self._failure or None
 
     def _logged_error(self) -> str:
@@ -84,8 +94,10 @@ class SystemdWorker(Worker):
             errors.extend(journal.read([self._in_journal, "PRIORITY=3"], timeout=3))
             return bool(errors)
 
-        with suppress(OSError, ValueError):
+        try:
             wait_until(has_logged, 1)
+        except (OSError, ValueError) as error:
+            log.info("cannot read from the journal why the unit failed: %s", error)
         if not errors:
             return "check --property and the drop-ins, and see the unit's journal"
         return journal.brief(errors[0]).removeprefix(f"{self._unit}: ")
@@ -96,16 +108,35 @@ class SystemdWorker(Worker):
         notify(f"WATCHDOG_USEC={limit}", "WATCHDOG=1", f"STATUS={status}", *extension)
 
     def members(self) -> list[int]:
-        return [*cgroups.members(self._cgroup), *self._logins.members()]
+        return [*cgroups.members(self._cgroup), *self._scopes.members()]
 
-    def keep_track(self) -> None:
-        self._logins.look()
+    def escapees(self) -> list[int]:
+        """The run's processes outside its unit, which systemd would not end."""
+        self._scopes.look(now=True)
+        return self._scopes.members()
+
+    def keep_track(self, *, now: bool = False) -> None:
+        self._scopes.look(now=now)
+
+    def check_sandbox(self, unconfined: Sequence[str]) -> None:
+        """For drop-ins, which cover a whole host. The exec step itself refuses a --property that does not bind."""
+        if self._interface == "Scope":
+            return
+        suspects = [f"Service.{name}" for name, means in sandbox.MEANS.items() if means in unconfined]
+        try:
+            given = self._read(0.2, *suspects) if self._read(0.2, "Unit.DropInPaths")["DropInPaths"] else {}
+        except bus.BusError as error:
+            log.info("cannot check that the worker's drop-ins bind: %s", error)
+            return
+        if skipped := [name for name, value in given.items() if is_on(value)]:
+            log.warning("systemd cannot enforce %s of a drop-in here; the worker runs without", ", ".join(skipped))
 
     def terminate(self, *, unhealthy: bool) -> None:
         # Either one takes the watchdog's unit out of `active`, and BindsTo= then stops the worker.
         self._ending = self._ending or ("WATCHDOG=trigger" if unhealthy else "STOPPING=1")
         notify(self._ending)
-        procs.send(self._logins.members(), signal.SIGTERM)
+        self._scopes.look(now=True)
+        procs.send(self._scopes.members(), signal.SIGTERM)
 
     def remind(self) -> None:
         # Not the trigger again: a manager with its service watchdogs turned off ignores that.
@@ -113,12 +144,12 @@ class SystemdWorker(Worker):
             notify("STOPPING=1")
 
     def kill(self) -> None:
-        for cgroup in (self._cgroup, *self._logins.scopes()):
+        for cgroup in (self._cgroup, *self._scopes.scopes()):
             cgroups.kill(cgroup)
         procs.send(self.members(), signal.SIGKILL)
 
     def outside(self, patience: float) -> Outside | None:
-        with suppress(bus.BusError):
+        try:
             manager = bus.Manager(self._kind, patience)
             ours = names.watchdog_unit(self._spec.id), ["Unit.Job", "Unit.ActiveState", "Service.Result"]
             self._seen, own = manager.read_each((self._unit, self._fate), ours)
@@ -129,6 +160,8 @@ class SystemdWorker(Worker):
                 return Outside.SHUTDOWN if stopping else Outside.STOP
             if self._seen["Result"] == "timeout" or self._scope_was_ended_at_its_deadline():
                 return Outside.DEADLINE
+        except bus.BusError as error:
+            log.debug("cannot ask systemd whether it is ending the worker: %s", error)
         return None
 
     def _scope_was_ended_at_its_deadline(self) -> bool:
@@ -140,14 +173,16 @@ class SystemdWorker(Worker):
         return self._interface == "Scope" and not self.reported
 
     def begun(self, pid: int) -> Sequence[int]:
-        with suppress(OSError):
+        self._scopes.worker_began(pid)
+        with suppress(FileNotFoundError):  # The worker has ended already, or has no memory controller.
+            self._cgroup_fd = os.open(self._cgroup, os.O_RDONLY | os.O_DIRECTORY)
             self._events = os.open(self._cgroup / "memory.events", os.O_RDONLY)
         self.measure()
         return () if self._events is None else (self._events,)
 
     def measure(self) -> None:
         if self._events is not None:
-            with suppress(OSError):
+            with suppress(OSError):  # ENODEV, once systemd has removed the cgroup.
                 os.pread(self._events, 4096, 0)  # Arms POLLPRI again.
             kills = cgroups.counter(self._cgroup, "memory.events", "oom_kill")
             peak = cgroups.counter(self._cgroup, "memory.peak")
@@ -162,8 +197,10 @@ class SystemdWorker(Worker):
                 unit.update(self._read(patience, *self._fate))
             return unit["ActiveState"] in _OVER
 
-        with suppress(bus.BusError):
+        try:
             wait_until(settled, 10)
+        except bus.BusError as error:
+            log.warning("cannot read from systemd how the worker ended: %s", error)
         reported = self.reported or Exit()
         death = self._measured._replace(code=reported.code, signal=reported.signal)
         if unit.get("LoadState") != "loaded":
@@ -173,13 +210,25 @@ class SystemdWorker(Worker):
         elif unit["ExecMainCode"]:
             death = death._replace(signal=unit["ExecMainStatus"])
         cpu, peak = (None if unit[name] == bus.INFINITY else unit[name] for name in ("CPUUsageNSec", "MemoryPeak"))
-        if death.rc == 128 + signal.SIGKILL and death.oom_kills == 0 and self._missed_oom_kill():
+        if death.rc == 128 + signal.SIGKILL and self._was_killed_by_oomd():
+            death = death._replace(oom_killer="systemd-oomd")
+        elif death.rc == 128 + signal.SIGKILL and death.oom_kills == 0 and self._missed_oom_kill():
             death = death._replace(oom_kills=1)
         return death._replace(
             unit_result=unit["Result"],
             cpu_s=None if cpu is None else round(cpu / 1e9, 3),
             memory_peak_bytes=peak or death.memory_peak_bytes,
         )
+
+    def _was_killed_by_oomd(self) -> bool:
+        """It marks the cgroup before it kills, and our descriptor outlasts the cgroup. Result= reads only `signal`."""
+        if self._cgroup_fd is not None:
+            return cgroups.has_attribute(self._cgroup_fd, "user.oomd_ooms")
+        try:  # It may have killed the watchdog too.
+            return bool(journal.read([self._in_journal, f"MESSAGE_ID={_LOGGED_OOMD_KILL}"], timeout=3))
+        except (OSError, ValueError) as error:
+            log.info("cannot read from the journal who killed the worker: %s", error)
+            return False
 
     def _missed_oom_kill(self) -> bool:
         """systemd can remove the cgroup before we have read its last count."""
@@ -192,8 +241,10 @@ class SystemdWorker(Worker):
             said.update(entry.get("MESSAGE_ID", "") for entry in journal.read([self._in_journal], timeout=3))
             return bool(said & {_LOGGED_EXIT, _LOGGED_OOM_KILL})
 
-        with suppress(OSError, ValueError):
+        try:
             wait_until(has_logged_the_exit, 2)
+        except (OSError, ValueError) as error:
+            log.info("cannot read from the journal who killed the worker: %s", error)
         return _LOGGED_OOM_KILL in said or _LOGGED_EXIT not in said
 
     def _read(self, patience: float, *properties: str) -> dict[str, Any]:

@@ -59,8 +59,11 @@ class Worker(ABC):
     def check_tools(self) -> None:  # noqa: B027
         """Raises Refusal if something that supervision needs has gone while the run was queued."""
 
-    def keep_track(self) -> None:  # noqa: B027
-        """Called at every turn of the watchdog's loop, to follow processes that leave the tree."""
+    def keep_track(self, *, now: bool = False) -> None:  # noqa: B027
+        """Follows processes that leave the tree: from time to time, or `now`."""
+
+    def check_sandbox(self, unconfined: Sequence[str]) -> None:  # noqa: B027
+        """Warns of settings that need one of these namespaces or filters, which the worker lacks."""
 
     def remind(self) -> None:  # noqa: B027
         """Repeat a `terminate` that may have been lost."""

@@ -1,6 +1,7 @@
 """Our own output."""
 
 import json
+import logging
 import os
 import select
 import sys
@@ -9,8 +10,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from hermes_units.core.masking import Masker
 from hermes_units.core.records import FORMAT
+from hermes_units.core.secrets import find_secrets
 from hermes_units.core.text import printable
+from hermes_units.system.log import send_to
 
 _ERASE = b"\r\x1b[K"
 
@@ -71,7 +75,7 @@ class Screen:
     def live(self, text: str) -> None:
         """An empty text takes the line away."""
         if (self._shown or (text and self.is_live and not self._mid_line)) and self._lock.acquire(blocking=False):
-            with suppress(OSError):
+            with suppress(OSError):  # The terminal has hung up, and there is nobody left to tell.
                 width = (os.get_terminal_size(2).columns or 80) - 1
                 self._shown = bool(text)
                 write(2, _ERASE + text[:width].encode())
@@ -79,3 +83,10 @@ class Screen:
 
 
 screen = Screen()
+
+
+def log_to_screen(*, debug: bool) -> None:
+    def say(level: int, text: str) -> None:
+        screen.say(f"{'warning' if level >= logging.WARNING else 'debug'}: {text}")
+
+    send_to(say, Masker(find_secrets(os.environ)), logging.DEBUG if debug else logging.WARNING)

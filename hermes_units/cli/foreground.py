@@ -3,7 +3,6 @@
 import signal
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.cli.console import screen
@@ -63,8 +62,7 @@ class Foreground:
         return summary
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._receiver.end()
+        self._receiver.end()
 
     def _tick(self, run: Run) -> float:
         now = time.monotonic()

@@ -8,9 +8,11 @@ from typing import Any, NoReturn
 import click
 
 from hermes_units import __version__
+from hermes_units.cli.console import log_to_screen, screen
 from hermes_units.core.errors import Refusal
 from hermes_units.system import inherited
 from hermes_units.system.imports import load_pathlib
+from hermes_units.system.log import DEBUG_VARIABLE
 
 COMMANDS = {
     "run": "run.run",
@@ -43,9 +45,22 @@ class _Commands(click.Group):
         load_pathlib()
         module, _, name = COMMANDS[cmd_name].partition(".")
         command: click.Command = getattr(import_module(f"hermes_units.cli.{module}"), name)
-        return command
+        return with_debug(command)
 
 
+def with_debug(command: click.Command) -> click.Command:
+    def turn_on(_context: click.Context, _option: click.Parameter, given: bool) -> None:
+        if given:
+            log_to_screen(debug=True)
+
+    if not any(option.name == "debug" for option in command.params):
+        text = f"Say what is decided, and why; a watchdog says it in the journal.  [${DEBUG_VARIABLE}]"
+        option = click.Option(["--debug"], is_flag=True, is_eager=True, expose_value=False, callback=turn_on, help=text)
+        command.params.append(option)
+    return command
+
+
+@with_debug
 @click.group(cls=_Commands, context_settings=_SETTINGS)
 @click.version_option(__version__, prog_name="hermes-units", message="%(prog)s %(version)s")
 def cli() -> None:
@@ -61,7 +76,9 @@ def cli() -> None:
 
 
 def _exit_with(command: click.Command, name: str, **extra: Any) -> NoReturn:
+    inherited.restart_in_utf8()
     inherited.put_right()
+    log_to_screen(debug=os.environ.get(DEBUG_VARIABLE, "") not in ("", "0"))
     status, message = 2, None
     try:
         status = command.main(prog_name=name, standalone_mode=False, **extra) or 0
@@ -79,8 +96,6 @@ def _exit_with(command: click.Command, name: str, **extra: Any) -> NoReturn:
     except OSError as error:
         status, message = 69, f"{error}; see `hermes-units doctor`"
     if message:
-        from hermes_units.cli.console import screen
-
         screen.say(message)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
@@ -98,4 +113,6 @@ def drop_in() -> NoReturn:
 
     root = os.path.abspath(os.path.join(os.environ.get("TMPDIR") or "/tmp", "hermes-workers"))
     values = {"quiet": True, "timeout": 900.0, "work_root": root}
-    _exit_with(run, "hermes-worker-run", obj=Layer(values, dict.fromkeys(values, "hermes-worker-run")), **_SETTINGS)
+    _exit_with(
+        with_debug(run), "hermes-worker-run", obj=Layer(values, dict.fromkeys(values, "hermes-worker-run")), **_SETTINGS
+    )

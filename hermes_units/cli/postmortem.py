@@ -1,7 +1,7 @@
 """`postmortem`."""
 
+import logging
 import os
-from contextlib import suppress
 
 import click
 
@@ -19,6 +19,8 @@ from hermes_units.report.lookup import NoSuchRun
 from hermes_units.report.postmortem import Origin, Postmortem
 from hermes_units.store.run import Run
 from hermes_units.system import accounts
+
+log = logging.getLogger(__name__)
 
 
 @with_settings("work_root")
@@ -68,11 +70,13 @@ def _of_this_host(wanted: str, work_root: str | None) -> Postmortem:
         intact, has_log = bool(run.spec or run.summary()), os.path.isfile(run.log)
     # A live run, and one that a reboot cut short, have their masked output only in the journal.
     if not intact or (summary.started_at and not summary.last_output):
-        with suppress(Unavailable):
+        try:
             if claim := _claim_of(run, journal):
                 if not intact:
                     return _from_journal(journal, claim)
                 summary.last_output = journal.last_output(claim)
+        except Unavailable as error:
+            log.warning("the last output is missing: %s", error)
     owner = None if run.uid == os.geteuid() else accounts.name_of(run.uid)
     return Postmortem.of(summary, Origin(True, has_log, elsewhere=owner, work_root=work_root))
 

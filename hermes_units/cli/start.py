@@ -14,6 +14,7 @@ from hermes_units.store import trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
 from hermes_units.system import files
+from hermes_units.system.log import also_mask
 
 
 class Manner(NamedTuple):
@@ -62,6 +63,7 @@ def start(requests: list[Request], manner: Manner) -> int:
 
 def _checked(wanted: Request, manner: Manner) -> Launch:
     launch = request.draft(wanted)
+    also_mask(launch.masker())
     try:
         clearance.check_pause(launch)
         launch = request.complete(wanted, launch)

@@ -69,6 +69,7 @@ class Exit(NamedTuple):
     cpu_s: float | None = None
     memory_peak_bytes: int | None = None
     oom_kills: int | None = None
+    oom_killer: str | None = None  # Where it is not the kernel.
 
     @property
     def rc(self) -> int | None:
@@ -92,6 +93,8 @@ def natural_verdict(death: Exit, exec_error: str | None = None) -> Verdict:
         return Verdict(Outcome.FAILED, exec_error, status=death.rc or 127)
     if death.rc is None:
         return Verdict(Outcome.UNKNOWN, "the worker ended, but its exit status was lost")
+    if death.oom_killer:
+        return Verdict(Outcome.OOM_KILLED, f"{death.oom_killer} killed the worker for lack of memory")
     # A shell reports its child's SIGKILL as 137.
     if death.unit_result == "oom-kill" or (death.oom_kills and death.rc == 128 + signal.SIGKILL):
         return Verdict(Outcome.OOM_KILLED, "the kernel killed the worker for lack of memory")

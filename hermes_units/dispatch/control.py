@@ -1,30 +1,29 @@
 """Stops and waits for runs."""
 
+import logging
 import os
 import select
 import signal
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 
 from hermes_units.core.names import is_id
 from hermes_units.core.outcomes import Verdict
 from hermes_units.core.summary import Summary
-from hermes_units.finish import queueing
+from hermes_units.finish import queueing, recover
 from hermes_units.store.run import Run
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import accounts, bus, files, procs
+
+log = logging.getLogger(__name__)
 
 # After this long with no answer to a request, the watchdog is taken to be wedged.
 ANSWER_TIME = 3.0
 
 
 def settle(run: Run) -> None:
-    if run.uid == os.geteuid() and os.path.lexists(run.marker) and not run.is_alive():
-        from hermes_units.finish import recover
-
-        recover.settle(run)
+    recover.settle(run)
 
 
 def tidy(root: WorkRoot) -> list[Run]:
@@ -47,7 +46,7 @@ def request_stop(run: Run, verdict: Verdict, *, now: bool = False) -> None:
         if run.is_queued():
             from hermes_units.finish.conclude import end_if_queued
 
-            end_if_queued(run)
+            end_if_queued(run, run.runtime.stop_request() or verdict)
 
     accounts.run_as(run.uid, request)
 
@@ -59,18 +58,21 @@ def has_answered(run: Run) -> bool:
 
 def insist(run: Run) -> None:
     """Stop a run whose watchdog does not answer. Both ways also wake a watchdog that was merely stopped."""
-    with run.as_owner(), suppress(OSError, bus.BusError):
-        spec, pid = run.spec, run.state().watchdog_pid
-        if spec and spec.manager and spec.unit:
-            manager = bus.Manager(spec.manager, patience=5)
-            # The record is the account's own, and could name anybody's unit.
-            lent = spec.manager == "system" and run.uid != 0
-            if not lent or manager.read(spec.unit, ["Service.User"])["User"] == str(run.uid):
-                manager.stop(spec.unit)
-        elif pid and os.stat(f"/proc/{pid}").st_uid == run.uid:
-            stat = procs.stat_of(pid)
-            if stat and stat.name == procs.WATCHDOG:
-                procs.send([pid], signal.SIGTERM)
+    try:
+        with run.as_owner():
+            spec, pid = run.spec, run.state().watchdog_pid
+            if spec and spec.manager and spec.unit:
+                manager = bus.Manager(spec.manager, patience=5)
+                # The record is the account's own, and could name anybody's unit.
+                lent = spec.manager == "system" and run.uid != 0
+                if not lent or manager.read(spec.unit, ["Service.User"])["User"] == str(run.uid):
+                    manager.stop(spec.unit)
+            elif pid and os.stat(f"/proc/{pid}").st_uid == run.uid:
+                stat = procs.stat_of(pid)
+                if stat and stat.name == procs.WATCHDOG:
+                    procs.send([pid], signal.SIGTERM)
+    except (OSError, bus.BusError) as error:
+        log.warning("the watchdog of %s does not answer, and cannot be made to: %s", run.id, error)
 
 
 def stop(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -> None:

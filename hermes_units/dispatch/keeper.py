@@ -1,23 +1,29 @@
 """The one process of a work root's queue. It starts runs as slots come free, and leaves when nothing is queued."""
 
+import logging
 import os
 import select
 import time
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from hermes_units.backends import starter
 from hermes_units.core.errors import Refusal
+from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import Outcome, Verdict
-from hermes_units.finish import recover
+from hermes_units.finish import queueing, recover
 from hermes_units.finish.conclude import end_if_queued
 from hermes_units.finish.ledger import announce_hold
 from hermes_units.store import pools, sentinels, trees
 from hermes_units.store.launch import Launch
+from hermes_units.store.logbook import announce
 from hermes_units.store.pools import Pool, Ticket
 from hermes_units.store.run import Run
-from hermes_units.system import bus, files, procs
+from hermes_units.store.workroot import WorkRoot
+from hermes_units.system import bus, files, journal, procs
+from hermes_units.system.log import send_to
+
+log = logging.getLogger(__name__)
 
 # A removed sentinel, a dead run and the end of a delay ring no bell.
 _LOOK_EVERY = 1.0
@@ -27,18 +33,27 @@ _MOST_LAUNCHES = 5
 
 def main(link: str) -> None:
     procs.set_name(procs.KEEPER)
+    send_to(lambda level, text: announce(text, journal.priority_of(level)), Masker({}), logging.INFO)
+    root = Path(link).readlink()
     try:
-        root = Path(link).readlink()
         bell = files.open_fifo(pools.keeper_bell(root))
         lock = os.open(pools.keeper_lock(root), os.O_WRONLY | os.O_CREAT, 0o600)
-    except OSError:  # The work root is gone or cannot be written; the next command starts us again.
+    except OSError as error:
+        log.warning("the queue of %s waits for the next command to start it: %s", root, error)
+        recover.end_deleted(root)
         return
-    if not files.wait_until(lambda: files.try_lock(lock), 0.5):
-        return
+    if files.wait_until(lambda: files.try_lock(lock), 0.5):
+        _serve(root, bell, lock)
+        recover.end_deleted(root)
+
+
+def _serve(root: Path, bell: int, lock: int) -> None:
+    """Until nothing is queued, or the work root has been deleted."""
     lines: dict[str, Line] = {}
+    complaint = None
     while os.fstat(lock).st_nlink:
         procs.read_ready(bell)
-        with suppress(Refusal, OSError):  # A full disk or a stuck lock: try again.
+        try:
             for pool in pools.pools_in(root):
                 lines.setdefault(pool.name, Line(pool)).advance()
             if not any(line.tickets for line in lines.values()):
@@ -46,7 +61,15 @@ def main(link: str) -> None:
                     if not pools.any_queued(root):
                         os.close(lock)
                         return
+        except (Refusal, OSError) as error:  # A full disk or a stuck lock.
+            if str(error) != complaint:
+                log.warning("the queue of %s will try again: %s", root, complaint := str(error))
         select.select([bell], [], [], _LOOK_EVERY)
+    # A deletion of the whole work root may still be under way.
+    files.wait_until(lambda: not root.exists(), _LOOK_EVERY)
+    for run in WorkRoot(root, os.geteuid()).live():  # Those that have lost only their place in the queue.
+        recover.settle(run, "its place in the queue was lost")
+    queueing.revive_queue(root)
 
 
 class Line:
@@ -71,7 +94,9 @@ class Line:
         engaged = cache(lambda path: sentinels.inspect(Path(path)) is not None)
         running, busy_trees = set(self._pool.running()), set()
         for run_id, ticket in self.tickets.items():
-            if run_id in running or ticket.not_before > time.monotonic() or ticket.lock in busy_trees:
+            if run_id in running or ticket.not_before > time.monotonic():
+                continue
+            if ticket.lock in busy_trees and not ticket.nested:
                 continue
             if any(map(engaged, ticket.sentinels)):
                 continue
@@ -82,13 +107,14 @@ class Line:
                 continue
             if self._held(launch, ticket, running):
                 return
-            with pools.queue_lock(self._pool.root):
+            with pools.queue_lock(self._pool.root), trees.lock(launch.spec):
                 running = set(self._pool.running())
                 if 0 < ticket.cap <= len(running):
                     return
-                if not trees.enter(run, launch.spec, alone=bool(ticket.lock)):
+                if ticket.lock and trees.is_taken(launch.spec):
                     busy_trees.add(ticket.lock)
                     continue
+                trees.enter(run, launch.spec)
                 self._pool.take_slot(run_id)
                 running.add(run_id)
             self._note_probe(run_id)
@@ -118,6 +144,8 @@ class Line:
         files.remove(self._pool.path / "queue" / run_id)
         if run:
             recover.settle(run, "its place in the queue was lost")
+        else:
+            recover.end_deleted(self._pool.root)
 
     def _sweep(self) -> None:
         """Free the slots of runs that have died, and start again those whose watchdog never came up."""

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import logging
 import os
 import pwd
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,8 @@ from hermes_units.store import logbook, places, pools, sentinels
 from hermes_units.store.run import Run
 from hermes_units.store.workroot import WorkRoot, visible_roots
 from hermes_units.system import accounts, files, journal, procs
+
+log = logging.getLogger(__name__)
 
 _LONGEST_REASON = 2000
 
@@ -52,7 +55,7 @@ def look_around(work_root: str | None = None, profile: str | None = None, job: s
         given = config.flag_layer({"work_root": work_root or os.environ.get("HERMES_WORK_ROOT") or None})
         settings, problem = config.merge([given]), refusal
     cwd = Path("/")
-    with suppress(OSError):
+    with suppress(FileNotFoundError):  # The current directory has been removed.
         cwd = Path(settings.repo or os.getcwd())
     home = homes.effective_home(["hermes", *(["-p", profile] if profile else []), "chat"], env, cwd)
     if profile and profile.lower() != "default" and (home.path.name != profile.lower() or not os.path.isdir(home.path)):
@@ -66,8 +69,10 @@ def _as_owner_of(path: Path) -> Iterator[None]:
     """In another account's Hermes home, root has that account's rights, and leaves files that it can remove."""
     uid = os.geteuid()
     if uid == 0:
-        with suppress(OSError, KeyError):
+        try:
             uid = pwd.getpwuid(next(each for each in path.parents if each.exists()).stat().st_uid).pw_uid
+        except (OSError, KeyError) as error:
+            log.debug("cannot tell who owns %s: %s", path, error)
     with accounts.acting_as(uid):
         yield
 

@@ -1,8 +1,9 @@
 """Accepts a run: gates, name, slot, record and start."""
 
+import logging
 import os
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from hermes_units.backends import starter
@@ -13,12 +14,14 @@ from hermes_units.core.records import Spec, State
 from hermes_units.dispatch import control
 from hermes_units.finish import queueing
 from hermes_units.gates import clearance
-from hermes_units.store import logbook, places, pools, trees
-from hermes_units.store.launch import Launch, Runtime
+from hermes_units.store import logbook, pools, trees
+from hermes_units.store.launch import Launch, ancestors_of
 from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import bus, files, journal
+
+log = logging.getLogger(__name__)
 
 
 def check(launch: Launch, *, replace: bool, echo: Callable[[bytes], object]) -> Launch:
@@ -59,28 +62,20 @@ def end_twin(launch: Launch) -> None:
         control.wait(twin)
 
 
-def _parent(spec: Spec) -> Runtime | None:
-    if spec.parent and not spec.detached:
-        for base in places.own_runtimes():
-            if (runtime := Runtime(base / "runs" / spec.parent)).launch.exists():
-                return runtime
-    return None
-
-
 def _must_wait(spec: Spec) -> bool:
     """Under the queue's lock."""
     settings, pool = spec.settings, Pool.of(spec)
     running, ledger = pool.running(), pool.ledger()
     # Nobody could start these later; and a run's own child could wait for the run's slot for ever.
     unable = "--scope" if settings.scope else "--uid" if settings.uid else None
-    unable = unable or (f"its parent {spec.parent}" if spec.parent in running and not spec.detached else None)
+    unable = unable or next((f"its parent {each}" for each in ancestors_of(spec) if each in running), None)
     if unable:
         running = [each for each in running if (run := pool.run(each)) and run.is_alive()]
     why = (
         (0 < settings.max_concurrent <= len(running) and f"all {settings.max_concurrent} slots are taken")
         or (ledger.breaker.tripped and pool.hold())
         or ledger.spending.exceeds(settings.daily_max_cost, settings.daily_max_tokens)
-        or (settings.lock_repo and any(trees.occupants(trees.marks_of(spec), spec.id)) and f"{spec.tree} is in use")
+        or (settings.lock_repo and trees.is_taken(spec) and f"{spec.tree} is in use")
     )
     if why and unable:
         raise Refusal(f"{why}, and this run cannot queue because of {unable}", "try later, or give another --pool")
@@ -118,22 +113,32 @@ def _record(root: WorkRoot, launch: Launch, held: ExitStack) -> tuple[Run, Launc
     with ExitStack() as locks:
         if spec.settings.uses_queue():
             locks.enter_context(pools.queue_lock(root.path))
-            spec = spec._replace(queued=_must_wait(spec))
         locks.enter_context(files.mutex(root.path / spec.name))
         if (twin := root.latest(spec.name)) and twin.is_alive():
             raise _Taken(twin)
-        run, launch = Run.of(spec), launch._replace(spec=spec)
-        hold = held.enter_context(run.create(launch))
-        if parent := _parent(spec):
-            with suppress(OSError):
-                parent.children.mkdir(exist_ok=True)
-                os.symlink(run.marker, parent.children / run.id)
+        # Only a run that needs its tree to itself keeps other work roots waiting while its record is written.
+        alone = spec.settings.lock_repo
+        with trees.lock(spec) if alone else nullcontext():
+            spec = spec._replace(queued=spec.settings.uses_queue() and _must_wait(spec))
+            run, launch = Run.of(spec), launch._replace(spec=spec)
+            hold = held.enter_context(run.create(launch))
+            if not spec.queued:
+                Pool.of(spec).take_slot(run.id)
+                with nullcontext() if alone else trees.lock(spec):
+                    trees.enter(run, spec)
+        _tell_parent(run, spec)
         if spec.queued:
             queueing.enqueue(launch)
-        else:
-            Pool.of(spec).take_slot(run.id)
-            trees.enter(run, spec, alone=False)
     return run, launch, hold
+
+
+def _tell_parent(run: Run, spec: Spec) -> None:
+    if parent := next(iter(ancestors_of(spec).values()), None):
+        try:
+            parent.children.mkdir(exist_ok=True)
+            os.symlink(run.marker, parent.children / run.id)
+        except OSError as error:
+            log.warning("this run will not end with its parent %s: %s", spec.parent, error.strerror)
 
 
 def _start(run: Run, launch: Launch, hold: int) -> None:
@@ -168,8 +173,11 @@ def _await_units(run: Run, manager: bus.Manager) -> None:
 def log_refusal(launch: Launch, refusal: Refusal) -> None:
     spec, masker = launch.spec, launch.masker()
     kind = "paused" if isinstance(refusal, Paused) else "unavailable" if isinstance(refusal, Unavailable) else "invalid"
-    with suppress(Refusal):
+    try:
         WorkRoot.of(spec.settings).prepare()
+    except Refusal as unusable:  # Often that is the refusal itself.
+        log.info("the refusal is not in the audit log: %s", unusable)
+    else:
         details = {"name": spec.name, "kind": kind, "exit_status": refusal.status, "detail": str(refusal)}
         logbook.audit(Path(spec.work_root), masker, "refused", spec.id, **details)
     message = f"Refused {spec.name}: {refusal}"

@@ -95,7 +95,7 @@ def _whole_tree(run: Run, pid_file: Path) -> Finding:
     check, subject = "canary-tree", "a worker whose child left its session and ignored SIGTERM"
     files.wait_until(lambda: pid_file.exists() or not run.is_alive(), _PATIENCE)
     child = None
-    with suppress(OSError, ValueError):
+    with suppress(FileNotFoundError, ValueError):  # The canary never got that far, which the finding says.
         child = procs.stat_of(int(pid_file.read_text()))
     control.stop([run], _STOP)
     finding = _ended_as(check, _ending(run), Outcome.STOPPED, subject)

@@ -16,7 +16,6 @@ from hermes_units.store import logbook, places
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import accounts, bus, cgroups, files, journal, procs
 
-OLDEST_SYSTEMD = 252
 PATIENCE = 5.0
 _LIMITS = {"memory": "--memory-max", "cpu": "--cpu-quota", "pids": "--tasks-max"}
 _RUN_UNIT = re.compile(r"hermes-(?:run|watchdog)-(.+)\.(?:service|scope)")
@@ -36,7 +35,7 @@ def manager(settings: Settings) -> Iterator[Finding]:
             return
         yield Finding(Severity.WARNING, check, f"{obstacle[0]}, so runs use the process backend", obstacle[1])
     else:
-        yield from _answers(bus.Manager(kind, PATIENCE), grave)
+        yield from _answers(bus.Manager(kind, PATIENCE), grave, demanded=settings.backend == "systemd")
         yield Finding(Severity.OK, "cgroup", f"cgroup v2 at {cgroups.ROOT}")
         yield _controllers(kind, uid)
     if kind == "user" and bus.is_booted():
@@ -51,7 +50,7 @@ def manager(settings: Settings) -> Iterator[Finding]:
         yield Finding(Severity.ERROR, "limits", f"every run would be refused: {refusal.fact}", refusal.remedy)
 
 
-def _answers(systemd: bus.Manager, grave: Severity) -> Iterator[Finding]:
+def _answers(systemd: bus.Manager, grave: Severity, *, demanded: bool) -> Iterator[Finding]:
     try:
         bus.library()
         if not find_spec("sdnotify"):
@@ -69,16 +68,15 @@ def _answers(systemd: bus.Manager, grave: Severity) -> Iterator[Finding]:
         yield Finding(grave, "bus", evidence, remedy)
         return
     yield Finding(Severity.OK, "bus", f"the {systemd.kind} manager answers at {systemd.socket}")
-    yield judge_version(version, grave)
+    yield judge_version(version, Severity.ERROR if demanded else Severity.WARNING)
     yield _leftovers(systemd, units)
 
 
 def judge_version(version: str, grave: Severity) -> Finding:
-    if not (number := re.search(r"\d+", version)):
+    if not re.search(r"\d+", version):
         return Finding(Severity.WARNING, "systemd", f"its version reads {version!r}", "prove it with --deep")
-    if int(number[0]) < OLDEST_SYSTEMD:
-        evidence = f"systemd {version} is older than {OLDEST_SYSTEMD}"
-        return Finding(grave, "systemd", evidence, 'upgrade it, or set backend = "process"')
+    if old := choice.too_old(version):
+        return Finding(grave, "systemd", f"{old[0]}, so only the process backend works", old[1])
     return Finding(Severity.OK, "systemd", f"systemd {version}")
 
 

@@ -1,7 +1,7 @@
 """What the end of a run means for its pool: the slot, the breaker and the day's spending."""
 
+import logging
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.core.errors import Refusal
@@ -13,20 +13,25 @@ from hermes_units.store.launch import Launch
 from hermes_units.store.pools import Pool
 from hermes_units.system import journal
 
+log = logging.getLogger(__name__)
+
 
 def account(spec: Spec, summary: Summary) -> str | None:
     """Returns why the pool holds its queue, if this run has tripped the breaker."""
     pool = Pool.of(spec)
     if not spec.hermes and not pool.ledger().breaker.failures:
         return None
-    with suppress(OSError, Refusal), pool.ledger_lock():
-        before = pool.ledger()
-        replied = bool(summary.hermes_number("api_calls")) or (not spec.hermes and summary.exit_status == 0)
-        breaker = before.breaker.after(spec.id, summary.cause, replied, time.time(), spec.settings.breaker_delay)
-        spending = before.spending.plus(summary.hermes_number("cost_usd"), summary.tokens or 0)
-        pool.save(before._replace(breaker=breaker, spending=spending))
-        if breaker.tripped and not before.breaker.tripped:
-            return pool.hold()
+    try:
+        with pool.ledger_lock():
+            before = pool.ledger()
+            replied = bool(summary.hermes_number("api_calls")) or (not spec.hermes and summary.exit_status == 0)
+            breaker = before.breaker.after(spec.id, summary.cause, replied, time.time(), spec.settings.breaker_delay)
+            spending = before.spending.plus(summary.hermes_number("cost_usd"), summary.tokens or 0)
+            pool.save(before._replace(breaker=breaker, spending=spending))
+            if breaker.tripped and not before.breaker.tripped:
+                return pool.hold()
+    except (OSError, Refusal) as error:
+        log.warning("this run is not counted in the breaker and the budgets of the pool %s: %s", pool.name, error)
     return None
 
 

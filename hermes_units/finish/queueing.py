@@ -1,8 +1,8 @@
 """Puts a run, or its next attempt, in the queue, and sees that the queue has a keeper."""
 
+import logging
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.backends import starter
@@ -20,6 +20,8 @@ from hermes_units.store.run import Run
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import files
 
+log = logging.getLogger(__name__)
+
 
 def ticket_for(launch: Launch, delay: float = 0) -> Ticket:
     settings = launch.spec.settings
@@ -31,6 +33,7 @@ def ticket_for(launch: Launch, delay: float = 0) -> Ticket:
         not_before=time.monotonic() + delay,
         daily_max_cost=settings.daily_max_cost,
         daily_max_tokens=settings.daily_max_tokens,
+        nested=bool(launch.spec.parent) and not launch.spec.detached,
     )
 
 
@@ -43,8 +46,11 @@ def enqueue(launch: Launch, delay: float = 0) -> None:
 
 def revive_queue(root: Path) -> None:
     if (run := pools.any_stranded(root)) and run.spec:
-        with suppress(OSError, Refusal), pools.queue_lock(root):
-            starter.ensure_keeper(run.spec)
+        try:
+            with pools.queue_lock(root):
+                starter.ensure_keeper(run.spec)
+        except (OSError, Refusal) as error:
+            log.warning("the queue of %s is not running, and cannot be started: %s", root, error)
 
 
 def _did_nothing(state: State, summary: Summary) -> bool:
@@ -59,15 +65,18 @@ def queue_retry(run: Run, launch: Launch, state: State, summary: Summary) -> str
     spec, settings = launch.spec, launch.spec.settings
     if spec.attempt > settings.retries or not _did_nothing(state, summary) or run.runtime.stop_request():
         return None
-    with suppress(OSError, Refusal), pools.queue_lock(run.root), files.mutex(run.dir.parent):
-        latest = WorkRoot(run.root, run.uid).latest(run.name)
-        if latest and latest.id != run.id:  # We have been here before, and died.
-            return latest.id if latest.spec and latest.spec.previous == run.id else None
-        next_id = names.new_id(spec.name, time.time(), os.urandom(4))
-        moved = {key: getattr(spec, key).replace(spec.id, next_id) for key in ("cwd", "tree") if settings.worktree}
-        following = spec._replace(id=next_id, attempt=spec.attempt + 1, previous=spec.id, queued=True, **moved)
-        again = launch._replace(spec=following)
-        with Run.of(following).create(again):
-            enqueue(again, back_off(settings.retry_delay, spec.attempt - 1))
-        return next_id
+    try:
+        with pools.queue_lock(run.root), files.mutex(run.dir.parent):
+            latest = WorkRoot(run.root, run.uid).latest(run.name)
+            if latest and latest.id != run.id:  # We have been here before, and died.
+                return latest.id if latest.spec and latest.spec.previous == run.id else None
+            next_id = names.new_id(spec.name, time.time(), os.urandom(4))
+            moved = {key: getattr(spec, key).replace(spec.id, next_id) for key in ("cwd", "tree") if settings.worktree}
+            following = spec._replace(id=next_id, attempt=spec.attempt + 1, previous=spec.id, queued=True, **moved)
+            again = launch._replace(spec=following)
+            with Run.of(following).create(again):
+                enqueue(again, back_off(settings.retry_delay, spec.attempt - 1))
+            return next_id
+    except (OSError, Refusal) as error:
+        log.warning("the next attempt could not be queued: %s", error)
     return None

@@ -1,19 +1,22 @@
 """Finishes a run whose watchdog could not: as its ExecStopPost=, or in whichever command next meets the run."""
 
+import logging
 import os
 import signal
 import time
-from contextlib import suppress
 from pathlib import Path
 
-from hermes_units.core.outcomes import Outcome
+from hermes_units.core.outcomes import Outcome, Verdict, natural_verdict
 from hermes_units.core.records import State
 from hermes_units.finish import changes, ledger
 from hermes_units.finish.conclude import conclude, release, stop_children
+from hermes_units.store import places
 from hermes_units.store.launch import Launch, Runtime
 from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
 from hermes_units.system import files, procs
+
+log = logging.getLogger(__name__)
 
 _HOW = {
     "watchdog": "the watchdog stopped answering",
@@ -30,6 +33,7 @@ def main(directory: str) -> None:
     if not (launch := Runtime(Path(directory)).load()):
         return
     run = Run.of(launch.spec)
+    Logbook(launch.spec, launch.masker()).take_log_records(debug=launch.debug)
     run.hold()
     # A run that is still queued, or that somebody else has taken from the queue, is not ours to end.
     if not launch.spec.queued or run.state().watchdog_pid:
@@ -38,9 +42,12 @@ def main(directory: str) -> None:
 
 def settle(run: Run, detail: str = "") -> None:
     """Does nothing to a run that is alive, over, or another account's."""
-    if run.uid != os.geteuid() or not os.path.lexists(run.marker) or run.is_alive() or not run.spec:
+    if run.uid != os.geteuid() or run.is_alive() or not run.spec:
         return
-    with suppress(OSError):
+    if not os.path.lexists(run.marker):
+        end_if_deleted(run.runtime)
+        return
+    try:
         if (hold := run.hold(alone=True)) is None:
             return
         try:
@@ -51,6 +58,36 @@ def settle(run: Run, detail: str = "") -> None:
                 _finish(run, run.runtime.load(), detail)
         finally:
             os.close(hold)
+    except OSError as error:
+        log.warning("cannot write the summary of %s, which has died: %s", run.id, error)
+
+
+def end_if_deleted(runtime: Runtime) -> None:
+    """Ends a run that has not started and whose record has been deleted, as by `git clean` around the work root."""
+    if not (launch := runtime.load()):
+        return
+    run = Run.of(launch.spec)
+    if not run.is_of_this_boot() or os.path.lexists(run.marker) or run.state().watchdog_pid or run.summary():
+        return
+    try:
+        runtime.taken.touch(0o600, exist_ok=False)
+    except OSError as error:
+        log.debug("somebody else is ending %s: %s", run.id, error.strerror)
+        files.wait_until(lambda: not runtime.launch.exists(), 5)
+        return
+    reason = f"its record in {run.root} was deleted before it started; keep the work root outside what workers clean"
+    state = State(verdict=runtime.stop_request() or Verdict(Outcome.NOT_STARTED, reason), warnings=launch.warnings)
+    conclude(run, launch, state, changes.Changes(), may_retry=False)
+
+
+def end_deleted(root: Path) -> None:
+    """The same for all of a work root's runs. Only their runtime directories still tell of them."""
+    recorded = set(files.names_in(root / ".live"))
+    for base in places.own_runtimes():
+        for run_id in set(files.names_in(base / "runs")) - recorded:
+            runtime = Runtime(base / "runs" / run_id)
+            if (launch := runtime.load()) and launch.spec.queued and Path(launch.spec.work_root) == root:
+                end_if_deleted(runtime)
 
 
 def _finish(run: Run, launch: Launch | None, detail: str) -> None:
@@ -67,6 +104,8 @@ def _finish(run: Run, launch: Launch | None, detail: str) -> None:
         launch = Launch.of(run.spec, procs.original_environment(), 0o077, None)
     elif state.launched or not launch.spec.manager:
         _await_worker(run, launch, state)
+    if not decided and state.death and state.death.oom_killer:
+        state.verdict = natural_verdict(state.death)
     if not decided and state.verdict.rule:
         Logbook(launch.spec, launch.masker()).verdict(state.verdict, state)
     children = stop_children(run)
@@ -78,12 +117,11 @@ def _finish(run: Run, launch: Launch | None, detail: str) -> None:
 def _await_worker(run: Run, launch: Launch, state: State) -> None:
     grace = launch.spec.settings.kill_after
     if launch.spec.manager:
-        from hermes_units.backends.logins import Logins
         from hermes_units.backends.systemd import SystemdWorker
 
-        procs.end_all(Logins(launch.spec).members, grace)
-        # BindsTo= is ending the rest.
         steps = [SystemdWorker(launch.spec, step) for step in ("worker", "verify")]
+        procs.end_all(steps[0].escapees, grace)
+        # BindsTo= is ending the rest.
         files.wait_until(lambda: not any(step.members() for step in steps), grace + 10)
         state.death = state.death or steps[0].collect(patience=5)
     else:

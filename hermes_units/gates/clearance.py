@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hermes_units.core.errors import Refusal
-from hermes_units.gates import base
 from hermes_units.core.secrets import find_secrets
+from hermes_units.gates import base
 from hermes_units.store import sentinels
 from hermes_units.store.launch import Launch, Runtime
 from hermes_units.store.logbook import audit

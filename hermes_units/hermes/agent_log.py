@@ -1,5 +1,6 @@
 """What logs/agent.log adds to the database: provider errors and why a turn ended. Its growth is not progress."""
 
+import logging
 import os
 import re
 from contextlib import suppress
@@ -7,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_units.system.files import MIB, open_regular
+
+log = logging.getLogger(__name__)
 
 _MOST_PER_READ = 6 * MIB
 _MOST_SESSIONS = 256
@@ -35,22 +38,26 @@ class AgentLog:
         self.store_failed = False  # Some Hermes in this home, perhaps ours, runs without its database.
         self._sessions: dict[str, Logged] = {}
         self._inode = self._offset = 0
-        with suppress(OSError):
+        try:
             status = os.stat(self.path)
             self._inode, self._offset = status.st_ino, status.st_size
+        except OSError as error:
+            log.debug("no agent.log to start from: %s", error.strerror)
 
     def about(self, session: str) -> Logged:
         return self._sessions.get(session, Logged())
 
     def update(self, ours: set[str]) -> None:
-        with suppress(OSError):
+        try:
             status = os.stat(self.path)
             if status.st_ino != self._inode or status.st_size < self._offset:
-                with suppress(OSError):
+                with suppress(FileNotFoundError):  # It was truncated, not rotated.
                     self._read(self.path.with_name("agent.log.1"))
                 self._inode, self._offset = status.st_ino, 0
             if status.st_size > self._offset:
                 self._read(self.path)
+        except OSError as error:
+            log.debug("cannot read agent.log: %s", error.strerror)
         for session in [name for name in self._sessions if name not in ours][:-_MOST_SESSIONS]:
             del self._sessions[session]
 

@@ -80,7 +80,7 @@ class Delegations:
         for name in filter(_NAME.fullmatch, (self.dispatched - ended) | set(self._matched.values())):
             for directory in (place / name for place in self._places):
                 for file in names_in(directory):
-                    with suppress(OSError):
+                    with suppress(FileNotFoundError):  # Hermes has just pruned it.
                         self._sizes[f"{name}/{file}"] = os.stat(directory / file).st_size
         return any(size != before.get(file) for file, size in self._sizes.items())
 
@@ -89,7 +89,7 @@ class Delegations:
         fitting = []
         for place in self._places:
             for name in names_in(place):
-                with suppress(OSError):
+                with suppress(FileNotFoundError, NotADirectoryError):  # It has no manifest yet.
                     written = os.stat(place / name / "manifest.json").st_mtime
                     manifest = read_json(place / name / "manifest.json") if written > call.at - 0.05 else None
                     tasks = objects_in(manifest.get("tasks")) if manifest else []

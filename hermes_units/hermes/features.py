@@ -1,10 +1,10 @@
 """What the installed Hermes can do, asked once and remembered until it changes."""
 
+import logging
 import os
 import re
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from hermes_units import __version__
 from hermes_units.hermes.command import parse
 from hermes_units.hermes.plan import checksum
 from hermes_units.system.files import make_private_dirs, read_json, write_json
+
+log = logging.getLogger(__name__)
 
 # Our answers come from these, so a `git pull` that could alter one touches one.
 _SOURCES = (
@@ -70,9 +72,11 @@ def installed(argv: Sequence[str], env: Mapping[str, str], cwd: Path, cache: Pat
 
     features = probe(executable, launcher, env, cwd)
     if not features.problem:
-        with suppress(OSError):
+        try:
             make_private_dirs(cache)
             write_json(entry, {"at": time.time(), "stamp": _stamp(features), "features": features._asdict()})
+        except OSError as error:
+            log.info("cannot cache what this Hermes supports, so it is asked each time: %s", error)
     return features
 
 
@@ -90,7 +94,9 @@ def _stamp(features: Features) -> list[str]:
     paths = [features.executable] + [f"{features.source_dir}/{name}" for name in _SOURCES if features.source_dir]
     stamp = [__version__]
     for path in paths:
-        with suppress(OSError):
+        try:
             status = os.stat(path)
             stamp.append(f"{path} {status.st_ino} {status.st_size} {status.st_ctime_ns}")
+        except OSError as error:
+            log.debug("%s is not in the stamp of this Hermes: %s", path, error.strerror)
     return stamp

@@ -1,5 +1,6 @@
 """Watch one run's Hermes from outside, and turn what it does into events."""
 
+import logging
 import os
 import time
 from contextlib import suppress
@@ -19,6 +20,8 @@ from hermes_units.hermes.sessions import Sessions
 from hermes_units.hermes.state_db import Unreadable
 from hermes_units.system import procs
 from hermes_units.system.files import names_in
+
+log = logging.getLogger(__name__)
 
 _STRICTEST_FIRST = (Phase.FIRST_CALL, Phase.MODEL, Phase.ANSWERED, Phase.TOOL)
 
@@ -60,8 +63,10 @@ class Observer:
             self._sampled = self._summarise(readable=True)
         except Exception as error:  # Hermes's formats are private, and no surprise in them may end a run.
             phase, usage = PhaseChange(Phase.UNREADABLE), self._usage
-            with suppress(Exception):
+            try:
                 self._sampled = self._summarise(readable=False)
+            except Exception:
+                log.debug("the last readable figures of Hermes stand", exc_info=True)
             if not self._complained:
                 self._complained = True
                 why = printable(str(error) if isinstance(error, Unreadable) else repr(error))
@@ -156,7 +161,7 @@ class Observer:
         logs = self._log.path.parent
         dumps = []
         for name in names_in(logs):
-            with suppress(OSError):
+            with suppress(FileNotFoundError):  # Hermes has just pruned it.
                 if name.startswith("subagent-timeout-") and (written := os.stat(logs / name).st_mtime) >= self._since:
                     dumps.append((written, str(logs / name)))
         return max(dumps)[1] if dumps else None

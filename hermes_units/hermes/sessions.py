@@ -1,7 +1,7 @@
 """Follow a run's sessions in state.db, a few new rows at a time."""
 
+import logging
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from hermes_units.hermes.delegations import Background, Delegations, ledger
 from hermes_units.hermes.plan import Plan
 from hermes_units.hermes.rows import Counters, Message, SessionRow
 from hermes_units.hermes.state_db import Snapshot, StateDb, Unreadable
+
+log = logging.getLogger(__name__)
 
 _BATCH = 500
 _BATCH_S = 0.3  # On a busy host a full batch would outlast the limit on one read, every time.
@@ -39,8 +41,10 @@ class Sessions:
         self._by_session: dict[str, Agent] = {}
         self._before: dict[str, Counters] = {}
         if plan.resume or plan.wrapper:
-            with suppress(Unreadable, TypeError, ValueError):
+            try:
                 self._before = self._db.read(lambda db: finder.counters_before(db, plan)) or {}
+            except (Unreadable, TypeError, ValueError) as error:
+                log.info("cannot read the resumed session, so its earlier usage counts as this run's: %s", error)
 
     def update(self, announced: str | None, results: list[ToolResult]) -> bool:
         """Whether anything moved; finished calls are added to `results`. Raises Unreadable."""

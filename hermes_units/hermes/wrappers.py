@@ -1,5 +1,6 @@
 """Find the Hermes that a wrapper has started."""
 
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,8 @@ from hermes_units.hermes.home import above_profiles, effective_home, profiles
 from hermes_units.hermes.plan import Plan, checksum, resume_target
 from hermes_units.hermes.state_db import StateDb, Unreadable
 from hermes_units.system import procs
+
+log = logging.getLogger(__name__)
 
 
 def behind_wrapper(plan: Plan) -> Plan | None:
@@ -22,7 +25,8 @@ def behind_wrapper(plan: Plan) -> Plan | None:
         source = env.get("HERMES_SESSION_SOURCE")
         if plan.run_id != env.get("HERMES_UNITS_RUN") and source != plan.source:
             continue
-        with suppress(OSError):
+        # It has ended, or is another account's.
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
             return plan._replace(
                 home=str(effective_home(argv, env, Path(os.readlink(f"/proc/{pid}/cwd"))).path),
                 tagged=source == plan.source and not invocation.value("--source"),
@@ -37,7 +41,9 @@ def in_another_profile(plan: Plan, since: float) -> Plan | None:
     root = above_profiles(home)
     databases = {other: StateDb(other) for other in (root, *profiles(root)) if other != home}
     for other, database in databases.items():
-        with suppress(Unreadable):
+        try:
             if database.written_since(since) and database.read(lambda db: bool(labelled(db, plan, since))):
                 return plan._replace(home=str(other))
+        except Unreadable as error:
+            log.debug("cannot look for the session in %s: %s", other, error)
     return None

@@ -1,5 +1,7 @@
 """A run's private tmpfs directory: its environment, its pipes and the requests to its watchdog."""
 
+import json
+import logging
 import marshal
 import os
 import zlib
@@ -12,8 +14,15 @@ from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import Spec
 from hermes_units.core.secrets import find_secrets, url_passwords
+from hermes_units.store import places
+from hermes_units.system import inherited
 from hermes_units.system.commands import bash
 from hermes_units.system.files import make_private_dirs, read_bytes, read_json, write_atomic, write_json
+from hermes_units.system.log import is_debugging
+
+log = logging.getLogger(__name__)
+
+MARK = "HERMES_UNITS_MARK"
 
 
 class Launch(NamedTuple):
@@ -29,11 +38,16 @@ class Launch(NamedTuple):
     query: str | None
     plan: dict[str, Any] | None
     warnings: list[str]
+    limits: inherited.Limits | None = None  # The caller's.
+    mark: str = ""  # A random value that only the run's processes know.
+    debug: bool = False
 
     @staticmethod
     def of(spec: Spec, env: dict[str, str], umask: int, brief: str | None) -> "Launch":
         secrets = find_secrets(env, (hook["secret_env"] for hook in spec.settings.hooks))
-        return Launch(spec, env, umask, brief, [], {}, secrets, None, None, [])
+        limits = None if spec.settings.uid else inherited.limits()  # Root's are not for another account.
+        mark, debug = os.urandom(12).hex(), is_debugging()
+        return Launch(spec, env, umask, brief, [], {}, secrets, None, None, [], limits, mark, debug)
 
     def masker(self) -> Masker:
         """For all that may leave the run directory."""
@@ -63,6 +77,7 @@ class Runtime:
         self.children = path / "children"
         self.launch = path / "launch"
         self.taken = path / "taken"
+        self.defaults = path / "defaults"
 
     @staticmethod
     def of(spec: Spec) -> "Runtime":
@@ -70,13 +85,15 @@ class Runtime:
 
     def save(self, launch: Launch) -> None:
         settings = launch.spec.settings
+        env = launch.worker_env | ({MARK: launch.mark} if launch.mark else {})
         step = {
             "worker": [_encoded(word) for word in launch.argv],
             "verify": [_encoded(word) for word in bash(settings.verify)],
-            "env": {_encoded(name): _encoded(value) for name, value in launch.worker_env.items()},
+            "env": {_encoded(name): _encoded(value) for name, value in env.items()},
             "cwd": _encoded(launch.spec.cwd),
             "umask": launch.umask,
             "nice": settings.nice,
+            "limits": codec.dump(launch.limits),
         }
         make_private_dirs(self.path)
         # marshal loads with no import; compressed, a queued run usually takes one page of tmpfs.
@@ -97,18 +114,22 @@ class Runtime:
 
     def tell(self, message: str) -> None:
         if (fd := self.open_control()) is not None:
-            with suppress(OSError):
+            with suppress(BrokenPipeError, BlockingIOError):  # It has just ended, or is frozen; the caller insists.
                 os.write(fd, message.encode() + b"\n")
             os.close(fd)
 
     def request_stop(self, verdict: Verdict, now: bool) -> None:
         """A file, so that a watchdog that is still starting, or whoever finishes for it, finds it too."""
-        with suppress(OSError):
-            if not self.stop_request():
-                write_json(self.path / "stop", codec.dump(verdict))
+        try:
             if now:
                 (self.path / "kill").touch()
-        self.tell("stop")
+            if not self.stop_request():
+                write_json(self.path / "stop", codec.dump(verdict))
+        except FileNotFoundError:
+            log.debug("%s is over already", self.path.name)
+        except OSError as error:
+            log.info("cannot store the request to stop %s: %s", self.path.name, error.strerror)
+        self.tell(f"stop {json.dumps(codec.dump(verdict))}")
 
     def stop_request(self) -> Verdict | None:
         data = read_json(self.path / "stop")
@@ -119,3 +140,14 @@ class Runtime:
 
     def kill_requested(self) -> bool:
         return (self.path / "kill").exists()
+
+
+def ancestors_of(spec: Spec) -> dict[str, Runtime]:
+    """The live runs that this one is part of and ends with, its parent first."""
+    found: dict[str, Runtime] = {}
+    while spec.parent and not spec.detached and spec.parent not in found:
+        runtimes = (Runtime(base / "runs" / spec.parent) for base in places.own_runtimes())
+        if not (launch := next(filter(None, map(Runtime.load, runtimes)), None)):
+            break
+        found[spec.parent], spec = Runtime.of(launch.spec), launch.spec
+    return found

@@ -1,9 +1,9 @@
 """Our entries in the journal and in the audit log. A failure to write either never affects a run."""
 
 import json
+import logging
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ from hermes_units.core.summary import Summary, timestamp
 from hermes_units.core.text import printable, valid_utf8
 from hermes_units.system import journal
 from hermes_units.system.files import open_regular
+from hermes_units.system.log import send_to
+
+log = logging.getLogger(__name__)
 
 START = "6d1f0c7e5b8a4c52a3e94f1b7c20d8a1"
 VERDICT = "b47a92e3c6d54f0d8e15a7c3902f6be2"
@@ -26,10 +29,12 @@ def audit(root: Path, masker: Masker, reason: str, run: str | None, **fields: An
     known = {key: value for key, value in fields.items() if value is not None}
     line = masker.deep({"ts": timestamp(time.time()), "reason": reason, "run": run, "elapsed_s": 0} | known)
     # One write to a file opened for appending, so that lines never mix.
-    with suppress(OSError):
+    try:
         fd = open_regular(root / "audit.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW)
         with open(fd, "wb", buffering=0) as file:
             file.write(json.dumps(line).encode() + b"\n")
+    except OSError as error:
+        log.warning("cannot add to the audit log in %s: %s", root, error.strerror)
 
 
 def announce(message: str, priority: int, patience: float = 1, **fields: object) -> bool:
@@ -48,6 +53,13 @@ class Logbook:
 
     def say(self, message: str, priority: int = journal.NOTICE, patience: float = 1, **fields: object) -> bool:
         return announce(self.masker.text(message), priority, patience, **self._fields | fields)
+
+    def log(self, level: int, text: str) -> None:
+        self.say(text, journal.priority_of(level), patience=0.05)
+
+    def take_log_records(self, *, debug: bool) -> None:
+        """Sends this process's log to the journal, under the run's id."""
+        send_to(self.log, self.masker, logging.DEBUG if debug else logging.INFO)
 
     def start(self, summary: Summary) -> None:
         message = f"Started {summary.id} in {summary.repo}: {' '.join(summary.command)[:500]}"

@@ -1,6 +1,7 @@
 """Pools: who has a slot, who waits for one, and what holds the queue."""
 
 import fcntl
+import logging
 import os
 import time
 from contextlib import AbstractContextManager, suppress
@@ -15,6 +16,8 @@ from hermes_units.core.records import Spec
 from hermes_units.store.run import Run
 from hermes_units.system import files
 
+log = logging.getLogger(__name__)
+
 
 class Ticket(NamedTuple):
     """All that the queue needs in order to decide on a run."""
@@ -26,6 +29,7 @@ class Ticket(NamedTuple):
     not_before: float = 0.0
     daily_max_cost: float = 0.0
     daily_max_tokens: int = 0
+    nested: bool = False  # Its parent may hold the tree, and then it need not wait as those before it do.
 
 
 class Ledger(NamedTuple):
@@ -41,8 +45,11 @@ def today() -> str:
     from datetime import UTC, datetime
     from zoneinfo import ZoneInfo
 
-    with suppress(OSError, ValueError), open("/etc/localtime", "rb") as file:
-        return datetime.now(ZoneInfo.from_file(file)).date().isoformat()
+    try:
+        with open("/etc/localtime", "rb") as file:
+            return datetime.now(ZoneInfo.from_file(file)).date().isoformat()
+    except (OSError, ValueError) as error:
+        log.debug("the day is that of UTC, since /etc/localtime cannot be read: %s", error)
     return datetime.now(UTC).date().isoformat()
 
 
@@ -64,10 +71,12 @@ def keeper_bell(root: Path) -> Path:
 
 
 def wake_keeper(root: Path) -> None:
-    with suppress(OSError):
+    try:
         fd = os.open(keeper_bell(root), os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         with open(fd, "wb", buffering=0) as bell:
             bell.write(b".")
+    except OSError as error:
+        log.debug("no queue process to wake: %s", error.strerror)
 
 
 def pools_in(root: Path) -> list["Pool"]:
@@ -101,7 +110,8 @@ class Pool:
         return [name for name in files.names_in(self.path / "queue") if name[0] != "."]
 
     def has_queue(self) -> bool:
-        with suppress(OSError), os.scandir(self.path / "queue") as entries:
+        # Nothing has ever been queued.
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.path / "queue") as entries:
             return any(entry.name[0] != "." for entry in entries)
         return False
 

@@ -1,12 +1,14 @@
 """A link for each of a work root's latest runs, which spares `list` a look into every name. Only a hint."""
 
+import logging
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.core import names
 from hermes_units.system import files
+
+log = logging.getLogger(__name__)
 
 _KEPT = 100
 
@@ -16,9 +18,11 @@ def _newest_first(root: Path) -> list[str]:
 
 
 def note(root: Path, name: str, run_id: str) -> None:
-    with suppress(OSError):
+    try:
         files.make_private_dirs(root / ".recent")
         os.symlink(name, root / ".recent" / run_id)
+    except OSError as error:
+        log.debug("%s is not noted as recent: %s", run_id, error.strerror)
     if len(files.names_in(root / ".recent")) > 2 * _KEPT:
         for old in _newest_first(root)[_KEPT:]:
             files.remove(root / ".recent" / old)
@@ -27,7 +31,9 @@ def note(root: Path, name: str, run_id: str) -> None:
 def latest(root: Path) -> Iterator[tuple[str, str]]:
     """The name and id of those that are still there, newest first. Beyond _KEPT, there may be gaps."""
     for run_id in _newest_first(root)[:_KEPT]:
-        with suppress(OSError, ValueError):
+        try:
             name = names.check_name(os.readlink(f"{root}/.recent/{run_id}"))
             if os.path.isdir(f"{root}/{name}/{run_id}"):
                 yield name, run_id
+        except (OSError, ValueError) as error:
+            log.debug("the hint at %s is of no use: %s", run_id, error)

@@ -98,7 +98,7 @@ class Receiver:
 
     def end(self) -> None:
         self._ended = True
-        with suppress(OSError):
+        with suppress(BlockingIOError):  # The bell is full of rings already.
             os.write(self._bell, b".")
         for path in self._paths:
             files.remove(path)

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import logging
 import os
 import time
 from collections.abc import Iterator
@@ -17,6 +18,8 @@ from hermes_units.core.summary import Summary, summarise, timestamp
 from hermes_units.store import recent
 from hermes_units.store.launch import Launch, Runtime
 from hermes_units.system import accounts, cgroups, files, procs
+
+log = logging.getLogger(__name__)
 
 LINKED = ("worker.log", "summary.json", "summary.env")
 # Freed just before the summary is written, so that a full disk still has room for it.
@@ -59,11 +62,13 @@ class Run:
     def spec(self) -> Spec | None:
         """With its secrets masked, unless this object was made from a launch."""
         for path in (self.marker, self.dir / "run.json"):
-            with suppress(ValueError, TypeError, AttributeError):
+            try:
                 spec = codec.load(Spec, files.read_json(path))
                 spec = spec._replace(id=self.id, name=self.name, work_root=str(self.root), uid=self.uid)
                 summarise(spec, State(), None)  # Its settings must have usable types too.
                 return spec
+            except (ValueError, TypeError, AttributeError) as error:
+                log.debug("%s is not a usable record: %s", path, error)
         return None
 
     @property
@@ -173,23 +178,32 @@ class Run:
     def save_state(self, state: State, masker: Masker, *, keep: bool = False) -> None:
         """With `keep`, also where a power cut cannot take it."""
         data = masker.deep(codec.dump(state))
-        with suppress(OSError):
+        try:
             files.write_json(self.runtime.state, data)
+        except OSError as error:
+            log.info("the run's state goes to its directory, not to %s: %s", self.runtime.path, error.strerror)
+            files.remove(self.runtime.state)  # Readers would take it for the latest.
+            keep = True
         if keep:
-            with suppress(OSError):
+            try:
                 # Only a queued run can read `not-started` after a power cut, so only its start must be on the disk.
                 durable = bool(self.spec and self.spec.queued)
                 files.write_json(self.dir / "state.json", data, durable=durable)
                 if durable:
                     files.sync(self.dir)
+            except OSError as error:
+                log.info("cannot save the run's state in %s: %s", self.dir, error.strerror)
 
     def reserve_space(self) -> None:
-        with suppress(OSError), open(files.open_regular(self.dir / ".reserve", os.O_WRONLY | os.O_CREAT), "wb") as file:
-            os.posix_fallocate(file.fileno(), 0, _RESERVE)
+        try:
+            with open(files.open_regular(self.dir / ".reserve", os.O_WRONLY | os.O_CREAT), "wb") as file:
+                os.posix_fallocate(file.fileno(), 0, _RESERVE)
+        except OSError as error:
+            log.info("no room is reserved for the summary: %s", error.strerror)
 
     def summary(self) -> Summary | None:
         """The final one."""
-        with suppress(ValueError):
+        with suppress(ValueError):  # It has none yet, or a damaged one; `view` says which.
             data = files.read_json(self.dir / "summary.json") or files.read_json(self.runtime.path / "summary.json")
             summary = Summary.from_json(data)
             summary.id, summary.name = self.id, self.name
@@ -201,7 +215,7 @@ class Run:
         data = json.dumps(summary.to_json(), indent=1).encode() + b"\n"
         files.remove(self.dir / ".reserve")
         for _ in range(2):  # The directory may be deleted under us.
-            with suppress(OSError):
+            try:
                 files.make_private_dirs(self.dir)
                 if not os.path.lexists(self.dir.parent / "latest"):
                     self._link()
@@ -209,8 +223,12 @@ class Run:
                 files.write_atomic(self.dir / "summary.json", data, durable=True)
                 files.sync(self.dir)
                 return True
-        with suppress(OSError):
+            except OSError as error:
+                log.info("cannot write the summary to %s: %s", self.dir, error.strerror)
+        try:
             files.write_atomic(self.runtime.path / "summary.json", data)
+        except OSError as error:
+            log.warning("the summary of %s is only in the journal: %s", self.id, error.strerror)
         return False
 
     def release(self) -> None:

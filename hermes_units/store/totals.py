@@ -78,7 +78,7 @@ def combine(tallies: Iterable[Tally]) -> list[Tally]:
 
 def ended(summary: Summary) -> float:
     """Wall-clock. A run that never wrote a summary has only the time of its creation."""
-    with suppress(ValueError, OverflowError):
+    with suppress(ValueError, OverflowError):  # It has no time, or a damaged one.
         return datetime.fromisoformat(summary.ended_at or "").timestamp()
     return names.created_at(summary.id)
 

@@ -1,10 +1,11 @@
 """A work root: the directory of an account's runs. The directories are the record."""
 
+import errno
 import heapq
+import logging
 import os
 import pwd
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from hermes_units.core.settings import Settings
 from hermes_units.store import places, recent
 from hermes_units.store.run import Run
 from hermes_units.system import accounts, files
+
+log = logging.getLogger(__name__)
 
 # Below this, a look into each name is cheap, and finds a run that was copied in by hand in its right place too.
 _MANY_NAMES = 500
@@ -54,10 +57,12 @@ class WorkRoot(NamedTuple):
         home = places.own_state()
         link = home / ".roots" / files.key_of(self.path)
         if self.path != home and not os.path.lexists(link):
-            with suppress(OSError, Refusal):
+            try:
                 WorkRoot(home, self.uid).prepare()
                 files.make_private_dirs(link.parent)
                 link.symlink_to(self.path)
+            except (OSError, Refusal) as error:
+                log.info("`list` will find %s only with --work-root: %s", self.path, error)
 
     def check_space(self, needed: int) -> None:
         disk = os.statvfs(self.path)
@@ -82,8 +87,8 @@ class WorkRoot(NamedTuple):
             return [entry for entry in files.names_in(self.path / name) if names.is_id(entry)]
 
     def latest(self, name: str) -> Run | None:
-        with accounts.acting_as(self.uid), suppress(OSError):
-            if names.is_id(run_id := os.readlink(self.path / name / "latest")):
+        with accounts.acting_as(self.uid):
+            if names.is_id(run_id := files.link_of(self.path / name / "latest")):
                 return Run(self.path, name, run_id, self.uid)
         run_id = max(self.ids_of(name), default="")
         return Run(self.path, name, run_id, self.uid) if run_id else None
@@ -113,20 +118,27 @@ class WorkRoot(NamedTuple):
         yield from (run for run in self._scan() if (run.name, run.id) not in seen)
 
     def _has_many_names(self) -> bool:
-        with suppress(OSError), os.scandir(self.path) as entries:
-            return any(islice(entries, _MANY_NAMES, None))
+        try:
+            with os.scandir(self.path) as entries:
+                return any(islice(entries, _MANY_NAMES, None))
+        except OSError as error:
+            log.debug("cannot count the names in %s: %s", self.path, error.strerror)
         return False
 
     def _scan(self) -> Iterator[Run]:
         """Reads no more directories than it must: a name's is never older than its newest run."""
         pending: list[tuple[float, str, str]] = []
-        with accounts.acting_as(self.uid), suppress(OSError), files.opened_dir(self.path) as fd:
-            for name in os.listdir(fd):
-                try:
-                    if name[0] != ".":
-                        pending.append((-os.stat(name, dir_fd=fd).st_mtime - 0.05, name, ""))
-                except OSError:
-                    continue
+        try:
+            with accounts.acting_as(self.uid), files.opened_dir(self.path) as fd:
+                for name in os.listdir(fd):
+                    try:
+                        if name[0] != ".":
+                            pending.append((-os.stat(name, dir_fd=fd).st_mtime - 0.05, name, ""))
+                    except OSError:
+                        continue
+        except OSError as error:
+            level = logging.DEBUG if error.errno == errno.ENOENT else logging.WARNING
+            log.log(level, "cannot list the runs: %s", error)
         heapq.heapify(pending)
         while pending:
             _, name, run_id = heapq.heappop(pending)
@@ -145,9 +157,11 @@ def visible_roots(settings: Settings, *, own_only: bool = False) -> list[WorkRoo
     """The one that a flag or variable names; otherwise all that the account has used, and for root everybody's."""
     own = WorkRoot.of(settings)
     if settings.origins.get("work_root", "").startswith(("--", "$")):
-        with suppress(OSError, KeyError):
+        try:
             if own.uid == 0 and not own_only:
                 return [WorkRoot(own.path, pwd.getpwuid(own.path.stat().st_uid).pw_uid)]
+        except (OSError, KeyError) as error:
+            log.debug("cannot tell who owns %s: %s", own.path, error)
         return [own]
     homes = [WorkRoot(places.own_state(), own.uid)]
     if own.uid == 0 and not own_only:
@@ -157,7 +171,9 @@ def visible_roots(settings: Settings, *, own_only: bool = False) -> list[WorkRoo
         with accounts.acting_as(home.uid):
             links = [home.path / ".roots" / name for name in files.names_in(home.path / ".roots")]
             for path in map(os.path.realpath, (home.path, *links)):
-                with suppress(OSError):
+                try:
                     if os.stat(path).st_uid == home.uid:
                         roots.setdefault(path, WorkRoot(Path(path), home.uid))
+                except OSError as error:
+                    log.debug("the work root %s is left out: %s", path, error.strerror)
     return list(roots.values())

@@ -1,5 +1,6 @@
 """Accounts, and root's ways of acting with no more than their rights."""
 
+import logging
 import os
 import pwd
 from collections.abc import Callable, Iterator
@@ -7,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hermes_units.core.errors import Refusal
+
+log = logging.getLogger(__name__)
 
 
 def find(account: str) -> pwd.struct_passwd:
@@ -106,5 +109,7 @@ def run_as(uid: int, action: Callable[[], object]) -> None:
             become(pwd.getpwuid(uid))
             os.setresuid(uid, uid, uid)
             action()
+        except Exception as error:  # Nothing may return from this fork.
+            log.warning("could not act as %s: %s", name_of(uid), error)
         finally:
             os._exit(0)

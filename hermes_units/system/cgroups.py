@@ -1,11 +1,13 @@
 """A cgroup v2 directory."""
 
+import logging
 import os
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from hermes_units.system.procs import read_proc
+
+log = logging.getLogger(__name__)
 
 ROOT = Path("/sys/fs/cgroup")
 
@@ -43,5 +45,15 @@ def counter(cgroup: Path, file: str, key: str | None = None) -> int | None:
 
 def kill(cgroup: Path) -> None:
     """Needs Linux 5.14 and the right to write there; the caller signals the members too."""
-    with suppress(OSError):
+    try:
         (cgroup / "cgroup.kill").write_text("1")
+    except OSError as error:
+        log.debug("cannot kill %s as a whole: %s", cgroup.name, error.strerror)
+
+
+def has_attribute(cgroup_fd: int, name: str) -> bool:
+    try:
+        return name in os.listxattr(cgroup_fd)
+    except OSError as error:
+        log.debug("cannot read the cgroup's attributes: %s", error.strerror)
+        return False

@@ -37,7 +37,7 @@ def capture(
     try:
         stdout, stderr = process.communicate(stdin, timeout)
     except BaseException as error:
-        with suppress(OSError):
+        with suppress(ProcessLookupError, PermissionError):  # It has ended, or has changed its account.
             os.killpg(process.pid, signal.SIGKILL)
         # A process in uninterruptible sleep must not take us with it.
         with suppress(subprocess.TimeoutExpired):

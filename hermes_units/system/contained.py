@@ -98,7 +98,7 @@ def main() -> None:
     timed_out = not poller.poll(min(timeout * 1000, 2**31 - 1))
     procs.end_descendants(grace=1)
     if timed_out:
-        with suppress(OSError):
+        with suppress(BrokenPipeError):  # Our caller has died.
             os.write(report, _TIMED_OUT)
     status = command.poll()
     os._exit(137 if status is None else 128 - status if status < 0 else status)

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import json
+import logging
 import os
 import stat
 import time
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from hermes_units.core.errors import Unavailable
+
+log = logging.getLogger(__name__)
 
 MIB = 1 << 20
 
@@ -29,7 +32,7 @@ def open_regular(path: Path, flags: int = os.O_RDONLY) -> int:
 
 def open_fifo(path: Path) -> int:
     """For writing too, so that writers can come and go with no end of file in between."""
-    with suppress(FileExistsError):
+    with suppress(FileExistsError):  # Another of the run's processes was first.
         os.mkfifo(path, 0o600)
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
@@ -78,12 +81,14 @@ def write_atomic(path: Path, data: bytes, *, durable: bool = False, mode: int = 
 
 def sync(path: Path) -> None:
     """Where the file system can. A file that was synced and then renamed is safe only once its directory is too."""
-    with suppress(OSError):
+    try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             os.fsync(fd)
         finally:
             os.close(fd)
+    except OSError as error:
+        log.debug("%s is not synced: %s", path, error.strerror)
 
 
 def write_json(path: Path, value: object, *, durable: bool = False) -> None:
@@ -137,8 +142,10 @@ def remove_tree(path: Path) -> None:
     for name in names_in(path):
         if not remove(path / name) and not (path / name).is_symlink():
             remove_tree(path / name)
-    with suppress(OSError):
+    try:
         path.rmdir()
+    except OSError as error:
+        log.debug("cannot remove %s: %s", path, error.strerror)
 
 
 def names_in(directory: Path) -> list[str]:

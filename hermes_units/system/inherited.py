@@ -1,8 +1,13 @@
-"""What the caller has left in our process that would break our own work."""
+"""What our process has inherited from its caller: what the worker is to get, and what would break our own work."""
 
 import os
+import resource
 import signal
+import sys
 from functools import cache
+from typing import NamedTuple
+
+from hermes_units.system.procs import original_environment
 
 
 @cache
@@ -13,6 +18,12 @@ def callers_umask() -> int:
     return umask
 
 
+def restart_in_utf8() -> None:
+    """Briefs and job files are UTF-8, which another locale cannot spell in a path or an argument."""
+    if sys.getfilesystemencoding() != "utf-8":
+        os.execve(sys.executable, [sys.executable, "-Xutf8", *sys.orig_argv[1:]], original_environment())
+
+
 def put_right() -> None:
     # With a standard stream closed, the next file that we open would take its place.
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
@@ -21,3 +32,21 @@ def put_right() -> None:
     # While it is ignored, the kernel discards exit statuses, and Python reads each as 0.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     callers_umask()
+
+
+class Limits(NamedTuple):
+    """What a child of this process would inherit, and a unit does not."""
+
+    resources: dict[str, list[int]]
+    nice: int
+    cpus: list[int]
+
+
+def limits() -> Limits:
+    return Limits(resource_limits(), os.nice(0), sorted(os.sched_getaffinity(0)))
+
+
+def resource_limits() -> dict[str, list[int]]:
+    """The soft and the hard limit of each."""
+    names = [name for name in dir(resource) if name.startswith("RLIMIT_") and name != "RLIMIT_OFILE"]
+    return {name: list(resource.getrlimit(getattr(resource, name))) for name in names}

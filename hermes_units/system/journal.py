@@ -3,7 +3,9 @@
 import errno
 import fcntl
 import json
+import logging
 import os
+import socket
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,14 +16,17 @@ from hermes_units.system.commands import capture
 from hermes_units.system.files import write_all
 
 SOCKET = "/run/systemd/journal/socket"
-ERROR, WARNING, NOTICE, INFO = 3, 4, 5, 6
+ERROR, WARNING, NOTICE, INFO, DEBUG = 3, 4, 5, 6, 7
 _F_ADD_SEALS, _ALL_SEALS = 1033, 0b1111  # Portable builds of Python lack the names.
+
+
+def priority_of(level: int) -> int:
+    """For a level of `logging`."""
+    return {logging.DEBUG: DEBUG, logging.INFO: INFO, logging.WARNING: WARNING}.get(level, ERROR)
 
 
 def send(fields: Mapping[str, object], patience: float = 1) -> bool:
     """The native protocol. libsystemd's own call would block for as long as journald is wedged."""
-    import socket  # Most clients never send.
-
     entry = b""
     for name, value in fields.items():
         if value is not None:

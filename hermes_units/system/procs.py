@@ -1,15 +1,19 @@
 """Processes, as /proc shows them."""
 
 import errno
+import logging
 import os
 import signal
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISFIFO, S_IWUSR
 from typing import NamedTuple
 
 from hermes_units.system import kernel, threads
 from hermes_units.system.files import names_in, wait_until
+
+log = logging.getLogger(__name__)
 
 WATCHDOG, KEEPER = "hermes-watchdog", "hermes-queue"
 _MOST_LOOKS = 10
@@ -62,6 +66,17 @@ def environment_of(pid: int | str) -> dict[str, str]:
     """Empty for a process that we may not inspect."""
     entries = (entry.partition("=") for entry in _words(f"/proc/{pid}/environ"))
     return {name: value for name, equals, value in entries if name and equals}
+
+
+def reads_a_pipe(pid: int) -> bool:
+    """Whether it reads a pipe or FIFO that it cannot write itself, as a filter does."""
+    access: dict[int, int] = {}
+    for name in names_in(Path(f"/proc/{pid}/fd"))[:64]:
+        path = f"/proc/{pid}/fd/{name}"
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError):  # Closed, or not ours to inspect.
+            if S_ISFIFO((info := os.stat(path)).st_mode):
+                access[info.st_ino] = access.get(info.st_ino, 0) | os.lstat(path).st_mode
+    return any(not mode & S_IWUSR for mode in access.values())
 
 
 def all_pids() -> list[int]:
@@ -127,7 +142,8 @@ def exit_notice(pid: int) -> int:
 
 def send(pids: Iterable[int], number: int) -> None:
     for pid in pids:
-        with suppress(OSError):
+        # It has ended, or is another account's. Whoever waits for a tree reports what is left of it.
+        with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
             if number == signal.SIGTERM:
                 os.kill(pid, signal.SIGCONT)  # A stopped process cannot handle the signal.
@@ -136,7 +152,7 @@ def send(pids: Iterable[int], number: int) -> None:
 def kill_with_groups(pids: Iterable[int]) -> None:
     """A process can fork and exit faster than we can chase it, but no fork outruns a signal to its group."""
     for pid in pids:
-        with suppress(OSError):
+        with suppress(ProcessLookupError, PermissionError):  # As in `send`.
             if os.getsid(pid) != os.getsid(0) and (group := os.getpgid(pid)) > 1:
                 os.killpg(group, signal.SIGKILL)
         send([pid], signal.SIGKILL)
@@ -146,7 +162,7 @@ def reap_strays(but: int) -> None:
     """The dead that have fallen to a subreaper. Whoever started a session's leader waits for it."""
     for stat in filter(None, map(stat_of, _family()(os.getpid()))):
         if not stat.alive and stat.pid not in (but, stat.session):
-            with suppress(ChildProcessError):
+            with suppress(ChildProcessError):  # Another thread has waited for it.
                 os.waitpid(stat.pid, os.WNOHANG)
 
 
@@ -170,8 +186,10 @@ def end_descendants(grace: float) -> None:
 
 
 def set_name(name: str) -> None:
-    with suppress(OSError), open("/proc/self/comm", "w") as file:
-        file.write(name)
+    try:
+        Path("/proc/self/comm").write_text(name)
+    except OSError as error:
+        log.info("cannot name this process %s: %s", name, error.strerror)
 
 
 def signal_pipe(*numbers: int) -> int:

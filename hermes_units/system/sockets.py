@@ -1,10 +1,12 @@
 """Names a process's socket, and finds its other end."""
 
+import logging
 import socket
 import struct
-from contextlib import suppress
 
 from hermes_units.system.procs import read_proc
+
+log = logging.getLogger(__name__)
 
 
 def describe(pid: int, inode: str) -> tuple[str, str]:
@@ -28,11 +30,14 @@ def _unix_peer(inode: int) -> str | None:
     """/proc does not say which Unix sockets are connected; sock_diag(7) does, if the kernel has it."""
     netlink_sock_diag, by_family, show_peer, peer_attribute, any_value = 4, 20, 4, 2, 0xFFFFFFFF
     request = struct.pack("BBxxIIIII", socket.AF_UNIX, 0, any_value, inode, show_peer, any_value, any_value)
-    with suppress(OSError, struct.error), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink_sock_diag) as diag:
-        diag.settimeout(0.05)
-        diag.send(struct.pack("IHHII", 16 + len(request), by_family, 1, 0, 0) + request)
-        kind, attribute, peer = struct.unpack_from("4xH28xHI", diag.recv(4096))
-        return str(peer) if (kind, attribute) == (by_family, peer_attribute) and peer else None
+    try:
+        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink_sock_diag) as diag:
+            diag.settimeout(0.05)
+            diag.send(struct.pack("IHHII", 16 + len(request), by_family, 1, 0, 0) + request)
+            kind, attribute, peer = struct.unpack_from("4xH28xHI", diag.recv(4096))
+            return str(peer) if (kind, attribute) == (by_family, peer_attribute) and peer else None
+    except (OSError, struct.error) as error:
+        log.debug("the kernel does not name a Unix socket's peer: %s", error)
     return None
 
 

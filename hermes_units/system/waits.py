@@ -1,5 +1,6 @@
 """What a process waits on, by name, and who holds the other end."""
 
+import logging
 import os
 import re
 import stat
@@ -12,6 +13,8 @@ from typing import NamedTuple
 from hermes_units.system import sockets
 from hermes_units.system.files import link_of
 from hermes_units.system.procs import all_pids, read_proc, stat_of
+
+log = logging.getLogger(__name__)
 
 _CALLS = {
     "x86_64": {
@@ -115,9 +118,12 @@ def _thread_wait(pid: int, task: str) -> Wait | None:
 
 
 def _memory(pid: int, address: int, size: int) -> bytes:
-    with suppress(OSError, ValueError, OverflowError), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        memory.seek(address)
-        return memory.read(size)
+    try:
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+            memory.seek(address)
+            return memory.read(size)
+    except (OSError, ValueError, OverflowError) as error:
+        log.debug("cannot read the arguments of the call in which %d waits: %s", pid, error)
     return b""
 
 
@@ -218,7 +224,7 @@ def holders_of(ends: set[End], first: list[int], timeout: float) -> dict[End, li
             break
         for path in (f"/proc/{pid}/fd/{fd}" for fd in _fds(pid)):
             if (link := link_of(path)) in links:
-                with suppress(OSError):
+                with suppress(FileNotFoundError, ProcessLookupError, PermissionError):  # It has just been closed.
                     access = os.lstat(path).st_mode
                     for end in (end for end in ends if end.link == link and end.access & access):
                         found.setdefault(end, []).append(pid)

@@ -1,17 +1,21 @@
 """All that can wake the watchdog: output, messages on the control FIFO, signals and finished samples."""
 
+import json
+import logging
 import os
 import select
 import signal
 import time
-from contextlib import suppress
 
+from hermes_units.core import codec
 from hermes_units.core.events import Event
 from hermes_units.core.outcomes import Exit, Outcome, Verdict, signal_name
 from hermes_units.store.launch import Runtime
 from hermes_units.system import procs
 from hermes_units.system.files import open_fifo
 from hermes_units.watchdog.output import Output
+
+log = logging.getLogger(__name__)
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _LOST = Verdict(
@@ -34,6 +38,7 @@ class Inbox:
         self._given_up = False
         self.stop: Verdict | None = None
         self.kill_now = False
+        self.reads = 0  # Of the worker's output.
         self._read_stop()
         self.next_step()
 
@@ -42,6 +47,7 @@ class Inbox:
             self.unwatch(fd)
         self.hello: tuple[int, float] | None = None
         self.exec_error: str | None = None
+        self.unconfined: list[str] = []  # The namespaces and filters of which the worker has none of its own.
         self.exit: Exit | None = None
         self.deadline_enforced = False
 
@@ -50,8 +56,9 @@ class Inbox:
         self._watched.add(fd)
 
     def unwatch(self, fd: int) -> None:
-        self._poller.unregister(fd)
-        self._watched.remove(fd)
+        if fd in self._watched:
+            self._poller.unregister(fd)
+            self._watched.remove(fd)
 
     def wait(self, timeout: float) -> tuple[list[Event], list[int]]:
         """What the output said, and which of the watched descriptors are ready."""
@@ -59,11 +66,14 @@ class Inbox:
         ready = []
         for fd, _ in self._poller.poll(min(max(timeout, 0), 3600) * 1000):
             if fd in self._output.streams:
+                self.reads += 1
                 events += self._output.read(fd, time.monotonic()) or []
             elif fd == self._control:
                 for line in procs.read_ready(fd).decode(errors="surrogateescape").splitlines():
-                    with suppress(ValueError, IndexError):
+                    try:
                         self._receive(*line.partition(" ")[::2])
+                    except (ValueError, IndexError):
+                        log.info("a malformed message on the control FIFO was ignored")
             elif fd == self._signals:
                 caught = procs.read_ready(fd)
                 self._given_up = self._given_up or signal.SIGUSR1 in caught
@@ -89,10 +99,16 @@ class Inbox:
         elif verb == "exit":
             code, cpu_s = int(words[0]), float(words[1]) if words[1:] else None
             self.exit = Exit(code, cpu_s=cpu_s) if code >= 0 else Exit(signal=-code, cpu_s=cpu_s)
+        elif verb == "warning":
+            log.warning("%s", rest)
+        elif verb == "unconfined":
+            self.unconfined = words
         elif verb == "deadline":
             self.deadline_enforced = True
         elif verb == "stop":
             self._read_stop()
+            if rest:  # With the runtime directory full, this message is all that there is of the request.
+                self.stop = self.stop or codec.load(Verdict, json.loads(rest))._replace(outcome=Outcome.STOPPED)
 
     def _read_stop(self) -> None:
         self.stop = self.stop or self._runtime.stop_request()

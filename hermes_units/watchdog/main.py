@@ -3,10 +3,13 @@
 import os
 from pathlib import Path
 
+from hermes_units.backends import sandbox
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import State
+from hermes_units.finish import recover
 from hermes_units.finish.changes import Changes
 from hermes_units.store.launch import Runtime
+from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
 from hermes_units.system import procs
 from hermes_units.watchdog.setup import Setup
@@ -17,12 +20,17 @@ def main(directory: str) -> None:
     if not (launch := Runtime(Path(directory)).load()):
         return
     run = Run.of(launch.spec)
+    Logbook(launch.spec, launch.masker()).take_log_records(debug=launch.debug)
     # The run may have been stopped or given up while we started. No worker passes a gate that we never open.
-    if run.hold() is None or run.state().watchdog_pid or (launch.spec.queued and not run.take_from_queue()):
+    if run.hold() is None:
+        recover.end_if_deleted(run.runtime)
+        return
+    if run.state().watchdog_pid or (launch.spec.queued and not run.take_from_queue()):
         return
     state = State(watchdog_pid=os.getpid(), warnings=list(launch.warnings))
     run.save_state(state, launch.masker())
     try:
+        sandbox.save_defaults(launch.spec)
         setup = Setup(run, launch, state)
     except OSError as error:
         from hermes_units.finish.conclude import conclude
@@ -30,7 +38,11 @@ def main(directory: str) -> None:
         state.verdict = Verdict(Outcome.NOT_STARTED, f"the watchdog could not set the run up: {error}")
         conclude(run, launch, state, Changes())
         return
-    refusal = setup.start_worker()
+    setup.reporter.take_log_records()
+    try:
+        refusal = setup.start_worker()
+    except OSError as error:
+        refusal = Verdict(Outcome.NOT_STARTED, f"the watchdog could not set the run up: {error}")
     # Loaded while the worker starts, so that it delays nothing.
     from hermes_units.watchdog.supervisor import Supervisor
 

@@ -1,15 +1,17 @@
 """The journal's copy of the output: repeats folded, secrets masked, and throttled to stay within journald's limit."""
 
+import logging
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from hermes_units.core.text import plural, shorten
 from hermes_units.store.logbook import Logbook
 from hermes_units.system import journal
+
+log = logging.getLogger(__name__)
 
 # journald allows a system unit 10,000 entries in 30 s, and its window can span two of ours.
 _WINDOW = 30.0
@@ -20,12 +22,15 @@ _LONGEST_LINE = 16384
 
 def _is_within_limit(tally: Path) -> bool:
     """Counts an entry as a byte of a file that the account's runs share. Appending needs no lock."""
-    with suppress(OSError), open(tally, "ab", buffering=0) as file:
-        before = os.fstat(file.fileno())
-        file.write(b".")
-        if os.fstat(file.fileno()).st_mtime // _WINDOW == before.st_mtime // _WINDOW:
-            return before.st_size < _FOR_ALL_RUNS
-        file.truncate(1)
+    try:
+        with open(tally, "ab", buffering=0) as file:
+            before = os.fstat(file.fileno())
+            file.write(b".")
+            if os.fstat(file.fileno()).st_mtime // _WINDOW == before.st_mtime // _WINDOW:
+                return before.st_size < _FOR_ALL_RUNS
+            file.truncate(1)
+    except OSError as error:
+        log.debug("the journal's entries are not counted across runs: %s", error.strerror)
     return True
 
 

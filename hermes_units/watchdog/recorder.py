@@ -1,10 +1,12 @@
 """worker.log: both streams, raw, in arrival order, and within --log-max."""
 
+import logging
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.system import files
+
+log = logging.getLogger(__name__)
 
 
 class Recorder:
@@ -48,10 +50,12 @@ class Recorder:
 
     def restore(self) -> None:
         """If the log was deleted under us, our descriptor still has all of it."""
-        with suppress(OSError):
+        try:
             if not os.fstat(self._fd).st_nlink:
                 files.make_private_dirs(self._path.parent)
                 with open(files.open_regular(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as copy:
                     offset = 0
                     while sent := os.sendfile(copy.fileno(), self._fd, offset, 1 << 24):
                         offset += sent
+        except OSError as error:
+            log.warning("worker.log was deleted, and cannot be put back: %s", error.strerror)

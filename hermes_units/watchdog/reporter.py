@@ -1,5 +1,6 @@
 """What the watchdog tells the world while a run lives: its state, the journal, the client and the hooks."""
 
+import logging
 import time
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from hermes_units.store import relay
 from hermes_units.store.launch import Launch
 from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
-from hermes_units.system import journal, threads
+from hermes_units.system import journal, log, threads
 
 if TYPE_CHECKING:
     from threading import Thread
@@ -24,6 +25,17 @@ class Reporter:
         self.book = Logbook(launch.spec, launch.masker())
         self.client: relay.Sender | None = None
         self._hooks: list[Thread] = []
+
+    def take_log_records(self) -> None:
+        """From now on, what the watchdog logs as a warning is one of the summary's too."""
+
+        def write(level: int, text: str) -> None:
+            if level >= logging.WARNING:
+                self.warn(text)
+            else:
+                self.book.log(level, text)
+
+        log.send_to(write, self.book.masker, logging.DEBUG if self.launch.debug else logging.INFO)
 
     def save(self, *, keep: bool = False) -> None:
         self.run.save_state(self.state, self.book.masker, keep=keep)

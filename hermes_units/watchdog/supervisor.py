@@ -1,7 +1,6 @@
 """A run from its worker's start: watch it, judge the result, verify it and finish."""
 
 import time
-from contextlib import suppress
 
 from hermes_units.core.outcomes import Cause, Outcome, Verdict
 from hermes_units.core.phases import Phase, Source
@@ -94,6 +93,5 @@ class Supervisor:
         verdict = Watch(self._setup.verifier, self._inbox, tracker, settings, [], Phase.RUNNING).run()
         self._output.drain()
         self._state.verifying = False
-        with suppress(OSError):
-            self._end_children()
+        self._end_children()
         return tracker.meaning(verdict)

@@ -1,12 +1,12 @@
 """Watches one contained command from its start until its whole tree is gone."""
 
+import logging
 import math
 import os
 import select
 import signal
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 
 from hermes_units.backends.worker import Outside, Worker
 from hermes_units.core.events import Event, Progress
@@ -19,9 +19,12 @@ from hermes_units.core.settings import Settings
 from hermes_units.core.text import plural
 from hermes_units.system import procs
 from hermes_units.watchdog.inbox import Inbox
+from hermes_units.watchdog.leftovers import Leftovers
 from hermes_units.watchdog.snapshot import Photograph
 from hermes_units.watchdog.sources import Sampled
 from hermes_units.watchdog.tracker import Tracker
+
+log = logging.getLogger(__name__)
 
 _UNHEALTHY = (Outcome.STALLED, Outcome.LOOPING)
 _START_LIMIT = 120.0
@@ -88,6 +91,7 @@ class Watch:
                     return self._outside_verdict(5) or Verdict(Outcome.NOT_STARTED, self._inbox.exec_error or failure)
                 self._worker.start()
         pid, started = self._inbox.hello
+        log.debug("pid %d has begun, with an idle limit of %g s", pid, self._settings.idle)
         # We may have been frozen since then, and the next turn excuses that.
         self._judge, self._now = Judge(self._settings, started, self._phase), started
         try:
@@ -95,6 +99,7 @@ class Watch:
             self._inbox.watch(self._pidfd, select.POLLIN)
         except ProcessLookupError:
             self._main_ended = True
+        self._worker.check_sandbox(self._inbox.unconfined)
         for fd in self._worker.begun(pid):
             self._inbox.watch(fd, select.POLLPRI)
         self._tracker.started(pid, self._judge)
@@ -216,16 +221,21 @@ class Watch:
     def _after_exit(self) -> None:
         """The main process has gone without a word from us."""
         ended = time.monotonic()
-        leftovers = self._worker.members()
+        self._worker.keep_track(now=True)
         self._wait(0)
         if verdict := self._outside_verdict(30) or self._signalled_together():
             self._intervene(verdict)
             return
         self._state.duration_s = round(ended - self._judge.started, 3)
-        self._state.leftovers_killed = len(leftovers)
-        self._tracker.mark("exited" + (f", leaving {plural(len(leftovers), 'process')} to end" if leftovers else ""))
+        left = Leftovers(self._worker.members, self._hears_output, lambda: bool(self._inbox.stop)).end()
+        self._state.leftovers_killed = left
+        self._tracker.mark("exited" + (f", leaving {plural(left, 'process')} to end" if left else ""))
         self._terminated_at = time.monotonic()
-        procs.send(self._worker.members() if leftovers else [], signal.SIGTERM)
+
+    def _hears_output(self, timeout: float) -> bool:
+        before = self._inbox.reads
+        self._wait(timeout)
+        return self._inbox.reads > before
 
     def _signalled_together(self) -> Verdict | None:
         """A shutdown signals every process of a process-backend run at once, and the worker may go first."""
@@ -236,7 +246,7 @@ class Watch:
         grace = self._settings.kill_after
         kill_at = self._terminated_at + grace + (0 if ours else self._worker.lateness)
         remind_at, pause = time.monotonic() + 0.5, 0.001
-        while members := self._worker.members():
+        while members := self._members_left():
             now = time.monotonic()
             if self._state.leftovers_killed is None and self._main_ended:
                 self._state.leftovers_killed = self._others_at_verdict() or len(members)
@@ -264,9 +274,14 @@ class Watch:
             self._state.duration_s = round(time.monotonic() - self._judge.started, 3)
             self._tracker.mark("ended by SIGKILL" if self._state.needed_sigkill else "ended")
         if self._pidfd is not None:
-            with suppress(KeyError):
-                self._inbox.unwatch(self._pidfd)
+            self._inbox.unwatch(self._pidfd)
             os.close(self._pidfd)
+
+    def _members_left(self) -> list[int]:
+        if members := self._worker.members():
+            return members
+        self._worker.keep_track(now=True)  # The last of them may just have left the unit.
+        return self._worker.members()
 
     def _others_at_verdict(self) -> int | None:
         snapshot = self._state.snapshot

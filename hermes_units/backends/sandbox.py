@@ -1,0 +1,33 @@
+"""Checks that a worker's sandbox binds. Where a namespace cannot be made, systemd only logs it and goes on."""
+
+import marshal
+import zlib
+
+from hermes_units.backends.properties import is_on, parse_property
+from hermes_units.core.records import Spec
+from hermes_units.store.launch import Runtime
+from hermes_units.system import files, inherited
+
+_BY_MEANS = {
+    "net": "PrivateNetwork",
+    "ipc": "PrivateIPC",
+    "uts": "ProtectHostname",
+    "user": "PrivateUsers",
+    "mnt": "PrivateTmp PrivateDevices PrivateMounts ProtectSystem ProtectHome ProtectProc ProtectControlGroups "
+    "ProtectKernelLogs ProtectKernelModules ProtectKernelTunables ReadOnlyPaths InaccessiblePaths",
+    "seccomp": "MemoryDenyWriteExecute RestrictRealtime RestrictSUIDSGID LockPersonality",
+}
+# What each setting needs: a namespace of that kind, or a seccomp filter.
+MEANS = {name: means for means, names in _BY_MEANS.items() for name in names.split()}
+
+
+def save_defaults(spec: Spec) -> None:
+    """Tells the exec step what a process has without the unit's own settings: the watchdog's limits and namespaces."""
+    links = {kind: files.link_of(f"/proc/self/ns/{kind}") for kind in _BY_MEANS}
+    given = {each.name: each.value for text in spec.settings.property for each in parse_property(text)}
+    defaults = {
+        "limits": inherited.resource_limits(),
+        "namespaces": {kind: link for kind, link in links.items() if link},
+        "needed": {MEANS[name]: name for name, value in given.items() if name in MEANS and is_on(value)},
+    }
+    files.write_atomic(Runtime.of(spec).defaults, zlib.compress(marshal.dumps(defaults)))

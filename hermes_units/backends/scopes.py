@@ -1,0 +1,126 @@
+"""Scopes that a run's processes have moved into, as with `su -`, `systemd-run --scope` or any snap command."""
+
+import fcntl
+import logging
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from hermes_units.core import names
+from hermes_units.core.records import Spec
+from hermes_units.store.launch import MARK, Runtime
+from hermes_units.system import cgroups, files, procs
+
+log = logging.getLogger(__name__)
+
+# logind writes here once a session's scope is made, and before it lets the session's leader go on.
+_SESSIONS = "/run/systemd/sessions"
+_LOOK_EVERY = 2.0
+
+
+def scopes_below(cgroup: Path) -> Iterator[tuple[Path, int]]:
+    """Each scope and its inode, without those of our own slice."""
+    try:
+        folders = [entry for entry in os.scandir(cgroup) if entry.is_dir()]
+    except OSError:  # A logout has removed the slice.
+        return
+    for entry in folders:
+        if entry.name.endswith(".scope"):
+            yield Path(entry.path), entry.inode()
+        elif entry.name.startswith("user@") or (entry.name.endswith(".slice") and entry.name != names.SLICE):
+            yield from scopes_below(Path(entry.path))
+
+
+class Scopes:
+    """A scope is adopted if it is younger than the run, and its first process is provably the run's."""
+
+    def __init__(self, spec: Spec, unit_cgroup: Path) -> None:
+        assert spec.manager
+        self._spec, self._unit_cgroup = spec, unit_cgroup
+        self._top = cgroups.of_manager(spec.manager, spec.uid)
+        self._saved = Runtime.of(spec).path / "logins"
+        self._following = False
+        self._next_look = 0.0
+        self._judged: set[int] = set()
+        self._worker: procs.Stat | None = None
+        # Each scope with its inode, since a name may be given out again.
+        self._ours: dict[str, int] = files.read_json(self._saved) or {}
+
+    def follow(self) -> None:
+        """From now on, each login on the host wakes the watchdog with a signal."""
+        if self._spec.manager == "system" and not self._following:
+            self._following = True
+            signal.signal(signal.SIGIO, lambda *_: setattr(self, "_next_look", 0.0))
+            with suppress(FileNotFoundError):  # This host has no logind.
+                fcntl.fcntl(os.open(_SESSIONS, os.O_RDONLY), fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_MULTISHOT)
+
+    def worker_began(self, pid: int) -> None:
+        # It may have ended already, and its session still have members.
+        self._worker = procs.stat_of(pid) or procs.Stat(pid, "", "X", 0, pid, 0, 0, 0)
+
+    def look(self, *, now: bool = False) -> None:
+        while now or time.monotonic() >= self._next_look:
+            now, self._next_look = False, time.monotonic() + _LOOK_EVERY
+            found = list(scopes_below(self._top))
+            self._judged &= {inode for _, inode in found}
+            for scope, inode in found:
+                if inode not in self._judged and inode > self._first_inode:
+                    self._judge(scope, inode)
+
+    @cached_property
+    def _first_inode(self) -> int:
+        """The kernel numbers cgroups in the order in which they are made."""
+        try:
+            return self._unit_cgroup.with_name(names.watchdog_unit(self._spec.id)).stat().st_ino
+        except FileNotFoundError:  # The watchdog's unit has gone, so the first process alone decides.
+            return 0
+
+    def _judge(self, scope: Path, inode: int) -> None:
+        members = filter(None, map(procs.stat_of, cgroups.members(scope)))
+        if not (first := min(members, key=lambda stat: (stat.started, stat.pid), default=None)):
+            return
+        self._judged.add(inode)
+        if str(scope) in self._ours or not (self._descends_from_the_run(first) or self._has_the_mark(first.pid)):
+            return
+        self._ours = {str(each): self._ours[str(each)] for each in self.scopes()} | {str(scope): inode}
+        settings = self._spec.settings
+        if settings.memory_max or settings.cpu_quota or settings.tasks_max:
+            log.warning("a process has moved into a scope of its own, where the run's resource limits do not bind")
+        try:
+            files.write_json(self._saved, self._ours)
+        except OSError as error:
+            log.warning("%s would outlive the run if its watchdog died: %s", scope.name, error.strerror)
+
+    def _descends_from_the_run(self, process: procs.Stat) -> bool:
+        # No process can join a session from outside, and its number is not given out while it has members.
+        if self._worker and process.session == self._worker.pid:
+            leader = procs.stat_of(process.session)
+            return not leader or leader.started == self._worker.started
+        ours = {*cgroups.members(self._unit_cgroup), *self.members()}
+        ancestor: procs.Stat | None = process
+        while ancestor and ancestor.pid not in ours:
+            ancestor = procs.stat_of(ancestor.ppid)
+        return ancestor is not None
+
+    def _has_the_mark(self, pid: int) -> bool:
+        """A run's id is public, so anybody's shell could set that. Only its own processes know the mark."""
+        env = procs.environment_of(pid)
+        if env.get("HERMES_UNITS_RUN") != self._spec.id:
+            return False
+        launch = Runtime.of(self._spec).load()
+        return launch is not None and env.get(MARK, "") == launch.mark
+
+    def scopes(self) -> list[Path]:
+        found = []
+        for path, inode in self._ours.items():
+            with suppress(FileNotFoundError):  # It has emptied.
+                if os.stat(path).st_ino == inode:
+                    found.append(Path(path))
+        return found
+
+    def members(self) -> list[int]:
+        return [pid for scope in self.scopes() for pid in cgroups.members(scope)]
