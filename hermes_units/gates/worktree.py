@@ -15,6 +15,7 @@ from hermes_units.system.git import Git, find_top
 log = logging.getLogger(__name__)
 
 _PROOF_TIME = 45.0
+_DELETING_TIME = 45.0
 
 
 def place(work_root: Path, run_id: str, repo: Path) -> tuple[Path, Path]:
@@ -75,15 +76,29 @@ def remove_if_untouched(launch: Launch) -> str | None:
     why = threads.within(_PROOF_TIME, lambda: _other_user(launch) or untouched.objection(launch, branch), too_slow)
     if why:
         return why
+    # Deleting a large tree is slow. Renamed first, it holds no lock meanwhile, and half of it is never taken for work.
+    doomed = Path(spec.tree).with_name(f".{spec.id}.gc")
     try:
-        with files.mutex(Path(spec.tree).parent, timeout=30):
-            git = _git(launch, 30)
-            # Without --force, git would keep it for the files and submodules that a hook made at checkout.
-            git.run("worktree", "remove", "--force", spec.tree)
-            git.run("branch", "-D", branch)
+        with files.mutex(doomed.parent, timeout=30):
+            _unregister(launch, doomed)
     except (OSError, Refusal) as error:
-        return f"it could not be removed: {error}"
-    return None
+        why = f"it could not be removed: {error}"
+    if not os.path.lexists(spec.tree):
+        threads.within(_DELETING_TIME, lambda: files.remove_tree(doomed), None)
+        if os.path.lexists(doomed):
+            log.warning("%s is not fully deleted; `hermes-units gc` will try again", doomed)
+    return why
+
+
+def _unregister(launch: Launch, doomed: Path) -> None:
+    git, tree = _git(launch, 20), Path(launch.spec.tree)
+    tree.rename(doomed)
+    try:
+        git.run("worktree", "remove", str(tree))
+    except OSError:
+        doomed.rename(tree)
+        raise
+    git.run("branch", "-D", branch_of(launch.spec.id))
 
 
 def _other_user(launch: Launch) -> str | None:

@@ -114,6 +114,19 @@ def clean(root: WorkRoot, settings: Settings, sweep: Sweep) -> None:
                 with files.mutex(folder):
                     _mend_links(root, folder)
     _finish_deletions(root.path, sweep)
+    _finish_worktrees(root, sweep)
+
+
+def _finish_worktrees(root: WorkRoot, sweep: Sweep) -> None:
+    """Untouched worktrees whose deletion was cut short. A live run may yet rename its own back."""
+    folder = root.path / ".worktrees"
+    for name in files.names_in(folder) if is_own_directory(folder) else []:
+        if (
+            _is_doomed(name)
+            and is_own_directory(folder / name)
+            and not os.path.lexists(root.path / ".live" / name[1:-3])
+        ):
+            sweep.remove("leftover", folder / name)
 
 
 def _finished(root: WorkRoot, folders: list[Path]) -> Iterator[tuple[Run, Summary]]:

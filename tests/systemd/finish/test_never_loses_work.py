@@ -154,6 +154,15 @@ def test_unreadable_work_is_kept_and_named(user):
     assert "+++ b/n\n" in Path(user.summary()["diff"]).read_text()
 
 
+def test_gc_finishes_deleting_an_untouched_worktree_and_no_other(root):
+    root.init_git()
+    root.run("echo work >n", "--worktree")
+    kept = Path(root.summary()["worktree"]["path"])
+    root.write(kept.with_name(f".{kept.name}.gc") / "rest", "")
+    root.cli("gc")
+    assert list(kept.parent.iterdir()) == [kept]
+
+
 def test_gc_keeps_a_diff_until_its_work_is_in_the_repo(root):
     root.init_git()
     root.configure("keep_logs = 0.001\nkeep_summaries = 0.001")
