@@ -223,7 +223,8 @@ def table(head: list[str], rows: list[list[str]]) -> None:
 def print_scores(parts: Parts, runners: list[str], results: Results) -> None:
     def cells(scenarios: list[Scenario], runner: str) -> list[str]:
         (spared, healthy), (ended, stuck) = (tally(scenarios, kind, runner, results) for kind in (True, False))
-        lives = [results[each, runner].seconds for each in scenarios if each.scored and not each.healthy]
+        endings = (results[each, runner] for each in scenarios if each.scored and not each.healthy)
+        lives = [result.seconds for result in endings if not result.broken]
         median = f"{statistics.median(lives):.0f} s" if lives else ""
         return [f"{healthy - spared} of {healthy}", f"{ended} of {stuck}", median]
 
