@@ -14,14 +14,20 @@ import pytest
 from tests.support.repos import GIT_CONFIG, SUBMODULE, contents
 
 # Each writes $W, a word of its own, and fails only before it has done so.
-WRITES = [
-    "echo $W >$W",
-    "echo $W >>a",
+UNSEEN_BY_GIT = [
     "mkdir -p out; echo $W >out/$W",
     "echo $W >>$(git rev-parse --git-path info/exclude); echo $W >$W",
-    "ln -s $W $W",
     "mkdir $W",
     "mkfifo $W",
+    "git commit -q --allow-empty --only -m $W",
+    "commit; git reset -q --soft HEAD~; git rm -qf $W",
+    "git update-ref refs/worktree/$W $(git commit-tree -m $W HEAD^{tree})",
+]
+WRITES = [
+    *UNSEEN_BY_GIT,
+    "echo $W >$W",
+    "echo $W >>a",
+    "ln -s $W $W",
     r"printf '\0\377%s' $W >$W",
     r"printf '%s\r\n' $W >$W.bat",
     "echo $W >\"$(printf '%s\\n\\377 *' $W)\"",
@@ -32,12 +38,9 @@ WRITES = [
     "git update-index --skip-worktree c; echo $W >>c",
     "echo $W >$W; git add $W; rm $W",
     "commit",
-    "git commit -q --allow-empty --only -m $W",
     "git checkout -qb $W; commit",
     "here=$(git branch --show-current); git checkout -qb $W; commit; git checkout -q $here",
     "here=$(git branch --show-current); git checkout -q --detach; commit; git checkout -q $here",
-    "commit; git reset -q --soft HEAD~; git rm -qf $W",
-    "git update-ref refs/worktree/$W $(git commit-tree -m $W HEAD^{tree})",
     "git tag $W $(git commit-tree -m $W HEAD^{tree})",
     "echo $W >$W; git add $W; git stash -q -- $W",
     "git init -q $W; cd $W; commit",
@@ -65,10 +68,16 @@ ENDINGS = {
 PRELUDE = "commit() { echo $W >$W; git add $W; git commit -qm work $W; }"
 
 
-def script_for(seed):
+def steps_for(seed):
+    """One write that git sees keeps the worktree for all the others, so half of the seeds have none."""
     chance = random.Random(seed)
-    steps = chance.sample(NO_WRITES, 2) + chance.sample(WRITES, chance.choice([0, 1, 1, 1, 3, 6, 10]))
+    writes, counts = (WRITES, [1, 3, 6, 10]) if seed % 2 else (UNSEEN_BY_GIT, [0, 1, 1, 2])
+    steps = chance.sample(NO_WRITES, 2) + chance.sample(writes, chance.choice(counts))
     chance.shuffle(steps)
+    return steps
+
+
+def script_of(steps):
     lines = [PRELUDE]
     for number, step in enumerate(steps):
         word = f"WORD{number:02}"
@@ -105,7 +114,7 @@ def test_whatever_the_worker_wrote_can_be_found(make_host, seed):
     host.call("sh", "-ec", f"{SUBMODULE}; git commit -qm lib", check=True)
     base, (last_step, flags) = host.git("rev-parse", "HEAD").strip(), ENDINGS[ending]
 
-    run_id = host.detach(f"{script_for(seed)}\n{last_step}", "--worktree", *flags)
+    run_id = host.detach(f"{script_of(steps_for(seed))}\n{last_step}", "--worktree", *flags)
     if ending in ("stopped", "unknown"):
         host.await_output("finished")
         if ending == "stopped":
@@ -120,7 +129,7 @@ def test_whatever_the_worker_wrote_can_be_found(make_host, seed):
     written = re.findall(r"(?m)^WORD\d+$", host.log())
     found = findable(host, tree if tree.exists() else host.repo)
     assert [word for word in written if word not in found] == []
-    if not any(step in script_for(seed) for step in WRITES if step != "commit") and not written:
+    if set(steps_for(seed)).isdisjoint(WRITES):
         assert (tree.exists(), host.git("branch", "--list", "hermes/*")) == (False, "")
     if summary["diff"]:
         check_diff(host, summary, tree)
