@@ -98,6 +98,9 @@ class ProcessWorker(Worker):
     def kill(self) -> None:
         procs.kill_with_groups(self.members())
 
+    def move_deadline(self, timeout: float) -> None:
+        self._warden.order(f"timeout {timeout}")
+
     def outside(self, patience: float) -> Outside | None:
         return None
 
@@ -128,6 +131,7 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
             if control is not None:
                 os.write(control, message.encode() + b"\n")
 
+    timeout = settings.timeout or math.inf
     deadline, silent_at, result = math.inf, time.monotonic() + max(settings.watchdog_sec, HOUSEKEEPING), "signal"
     while True:
         now = time.monotonic()
@@ -135,13 +139,15 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
         ready = select.select([orders, signals, *starting], [], [], patience)[0]
         procs.read_ready(signals)
         if starting and starting[0] in ready:
-            deadline, starting = time.monotonic() + (settings.timeout or math.inf) + _BACKSTOP, []
+            deadline, starting = time.monotonic() + timeout + _BACKSTOP, []
         if orders in ready:
             if not (data := procs.read_ready(orders)):
                 break
             for verb, _, value in (line.partition(" ") for line in data.decode().splitlines()):
                 if verb == "ping":
                     silent_at = time.monotonic() + max(float(value), settings.watchdog_sec)
+                elif verb == "timeout":
+                    deadline, timeout = deadline + float(value) - timeout, float(value)
                 elif verb == "ended":
                     deadline, starting = math.inf, []
                 else:

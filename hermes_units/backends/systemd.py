@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from hermes_units.backends import sandbox, units
+from hermes_units.backends import deadline, restarts, sandbox, units
 from hermes_units.backends.properties import is_on
 from hermes_units.backends.scopes import Scopes
-from hermes_units.backends.worker import Outside, Worker
+from hermes_units.backends.worker import HOUSEKEEPING, Adopted, Outside, Worker
 from hermes_units.core import names
 from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Exit
@@ -45,7 +45,9 @@ class SystemdWorker(Worker):
         self._events: int | None = None
         self._cgroup_fd: int | None = None
         self._ending = self._failure = ""
-        self._asked = False
+        self._asked = self._stop_taken = False
+        self._timeout = spec.settings.timeout
+        self.outlives_us = restarts.is_possible(spec)
         self._seen: dict[str, Any] = {}  # The worker's unit, at our last look.
         self._fate = ["Unit.LoadState", "Unit.ActiveState", "Service.ExecMainCode", "Service.ExecMainStatus"]
         self._fate += [f"{self._interface}.{name}" for name in ("Result", "CPUUsageNSec", "MemoryPeak")]
@@ -71,6 +73,21 @@ class SystemdWorker(Worker):
                 bus.Manager(self._kind).start_transient(self._unit, units.worker(self._spec, self._step), {})
             except bus.BusError as error:
                 self._failure = str(error)
+
+    def adopt(self) -> Adopted | None:
+        unit = self._read(60, "Service.ExecMainPID", "Service.ExecMainCode", "Unit.ActiveEnterTimestampMonotonic")
+        if not unit["ActiveEnterTimestampMonotonic"]:
+            return None
+        self._asked = True
+        return Adopted(unit["ExecMainPID"], unit["ActiveEnterTimestampMonotonic"] / 1e6, bool(unit["ExecMainCode"]))
+
+    def move_deadline(self, timeout: float) -> None:
+        self.ping("moving the deadline", HOUSEKEEPING)
+        try:
+            deadline.move(self._kind, self._unit, timeout)
+        except bus.BusError as error:
+            raise OSError(str(error)) from None
+        self._timeout = timeout
 
     def has_failed_to_start(self) -> str | None:
         try:
@@ -132,13 +149,20 @@ class SystemdWorker(Worker):
             log.warning("systemd cannot enforce %s of a drop-in here; the worker runs without", ", ".join(skipped))
 
     def terminate(self, *, unhealthy: bool) -> None:
-        # Either one takes the watchdog's unit out of `active`, and BindsTo= then stops the worker.
+        # Either one takes the watchdog's unit out of `active`, at which BindsTo= stops a worker that has it.
         self._ending = self._ending or ("WATCHDOG=trigger" if unhealthy else "STOPPING=1")
         notify(self._ending)
+        self._stop_unit()
         self._scopes.look(now=True)
         procs.send(self._scopes.members(), signal.SIGTERM)
 
+    def _stop_unit(self) -> None:
+        if self.outlives_us and not self._stop_taken:
+            self._stop_taken = restarts.stop_worker(self._spec.id, patience=0.5)
+
     def remind(self) -> None:
+        if self._ending:
+            self._stop_unit()
         # Not the trigger again: a manager with its service watchdogs turned off ignores that.
         if self._ending and not self.outside(0.1):
             notify("STOPPING=1")
@@ -167,7 +191,7 @@ class SystemdWorker(Worker):
     def _scope_was_ended_at_its_deadline(self) -> bool:
         """A reload forgets a scope's Result=, but not its times. One that empties by itself is inactive at once."""
         began, left, over = (self._seen.get(name) or 0 for name in _MOMENTS)
-        return 0 < self._spec.settings.timeout <= (left - began) / 1e6 and left != over
+        return 0 < self._timeout <= (left - began) / 1e6 and left != over
 
     def awaits_report(self) -> bool:
         return self._interface == "Scope" and not self.reported

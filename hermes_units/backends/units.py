@@ -1,5 +1,6 @@
 """The transient units of a run. They hold no user's text: a reload would parse it again, and anybody can read it."""
 
+from hermes_units.backends import restarts
 from hermes_units.backends.properties import for_user_manager, parse_property
 from hermes_units.backends.worker import HOUSEKEEPING
 from hermes_units.core import names
@@ -50,7 +51,8 @@ def _bounded(spec: Spec, step: str) -> list[Property]:
     settings, watchdog = spec.settings, names.watchdog_unit(spec.id)
     return [
         *_common(f"hermes-units {step} {spec.id}", _account(spec)),
-        Property("BindsTo", "as", [watchdog]),
+        # BindsTo= would end the worker at every death of a watchdog, even one that is started again.
+        Property("Wants" if restarts.is_possible(spec) else "BindsTo", "as", [watchdog]),
         Property("After", "as", [watchdog]),
         Property("RuntimeMaxUSec", "t", _microseconds(settings.timeout) if settings.timeout else INFINITY),
         Property("TimeoutStopUSec", "t", _microseconds(settings.kill_after)),
@@ -84,6 +86,11 @@ def watchdog(spec: Spec) -> list[Property]:
     settings, directory = spec.settings, str(Runtime.of(spec).path)
     watched = [str(spec.unit), *([names.verify_unit(spec.id)] if settings.verify else [])]
     recover = " ".join(code.command(spec.code, "boot", "recover", directory))
+    again = _restart() if restarts.is_possible(spec) else []
+    if again:  # Should even that fail, the worker must not go on unwatched.
+        recover += f" || exec systemctl --{spec.manager} stop --no-block {' '.join(watched)}"
+    else:
+        recover = f"exec {recover}"
     hooks = sum(hook["timeout"] for hook in settings.hooks)
     # EXTEND_TIMEOUT_USEC= alone would not do: a daemon-reload forgets it.
     gates = settings.preflight_limit() if spec.queued and settings.preflight else 0
@@ -94,7 +101,7 @@ def watchdog(spec: Spec) -> list[Property]:
         *_common(f"hermes-units watchdog {spec.id}", _account(spec)),
         _command("ExecStart", code.command(spec.code, "boot", *early, "watch", directory)),
         # A watchdog that finished its work has removed the directory, which saves starting Python again.
-        _command("ExecStopPost", ["/bin/sh", "-c", f"test ! -d {directory} || exec {recover}"]),
+        _command("ExecStopPost", ["/bin/sh", "-c", f"test ! -d {directory} || {recover}"]),
         Property("Type", "s", "notify"),
         Property("NotifyAccess", "s", "main"),
         Property("SyslogIdentifier", "s", "hermes-units"),
@@ -108,6 +115,20 @@ def watchdog(spec: Spec) -> list[Property]:
         Property("TimeoutStopUSec", "t", _microseconds(settings.kill_after + HOUSEKEEPING + 3 * hooks)),
         Property("KillMode", "s", "mixed"),
         Property("OOMPolicy", "s", "continue"),
+        *again,
+    ]
+
+
+def _restart() -> list[Property]:
+    return [
+        Property("Restart", "s", "on-failure"),
+        Property("RestartUSec", "t", 100_000),
+        # After a stall the unit has failed too, but its watchdog has finished the run.
+        Property("RestartPreventExitStatus", "(aiai)", ([0], [])),
+        # ExecStopPost= counts the deaths, since nothing of ours would run when systemd's limit was hit.
+        Property("StartLimitIntervalUSec", "t", 0),
+        # The worker's pipes, which keep what it writes meanwhile.
+        Property("FileDescriptorStoreMax", "u", 2),
     ]
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import Enum, auto
+from typing import NamedTuple
 
 from hermes_units.core.outcomes import Exit
 
@@ -19,6 +20,14 @@ class Outside(Enum):
     WATCHDOG_TIMEOUT = auto()
 
 
+class Adopted(NamedTuple):
+    """A command that an earlier watchdog of the run has started."""
+
+    pid: int
+    started: float  # Monotonic.
+    has_exited: bool
+
+
 class Worker(ABC):
     """One contained command: the worker itself, or --verify."""
 
@@ -27,6 +36,8 @@ class Worker(ABC):
     # The exit status, where it arrives as a message from the worker's parent.
     reported: Exit | None = None
     report_limit = 3.0
+    # Whether the command goes on when the watchdog dies, for the next one to adopt.
+    outlives_us = False
 
     @abstractmethod
     def start(self) -> None:
@@ -55,6 +66,14 @@ class Worker(ABC):
 
     @abstractmethod
     def kill(self) -> None: ...
+
+    @abstractmethod
+    def move_deadline(self, timeout: float) -> None:
+        """`timeout` counts from the command's start. Raises OSError."""
+
+    def adopt(self) -> Adopted | None:
+        """None if the command has not been started."""
+        return None
 
     def check_tools(self) -> None:  # noqa: B027
         """Raises Refusal if something that supervision needs has gone while the run was queued."""

@@ -22,6 +22,7 @@ COMMANDS = {
     "logs": "logs.logs",
     "wait": "operate.wait",
     "stop": "operate.stop",
+    "extend": "extend.extend",
     "rerun": "operate.rerun",
     "postmortem": "postmortem.postmortem",
     "pause": "pause.pause",

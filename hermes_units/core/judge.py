@@ -30,7 +30,7 @@ class Judge:
     def __init__(self, settings: Settings, started: float, phase: Phase = Phase.RUNNING) -> None:
         self._settings = settings
         self.started = started
-        self.deadline = started + (settings.timeout or math.inf)
+        self.timeout = settings.timeout
         self.last_progress = started
         self.doing = PhaseChange(phase)
         self._usage = Usage(0, 0, None)
@@ -72,6 +72,14 @@ class Judge:
         self._excused += lost
         self.last_progress = min(self.last_progress + lost, now)
         self._first_ghost = min(self._first_ghost + lost, now)
+
+    @property
+    def deadline(self) -> float:
+        return self.started + (self.timeout or math.inf)
+
+    def take_over(self, last_progress: float | None, now: float) -> None:
+        """From the judge of a watchdog that has died. Our sources start afresh, so half of the limit is always left."""
+        self.last_progress = max(last_progress or self.started, now - self.idle_limit / 2)
 
     @property
     def idle_limit(self) -> float:
@@ -126,12 +134,12 @@ class Judge:
         phase = self.doing.phase
         known = "before_first_llm_call" if phase in _BEFORE_FIRST_CALL else "after_llm_calls"
         facts: dict[str, float | str] = {
-            "timeout_seconds": self._settings.timeout,
+            "timeout_seconds": self.timeout,
             "timed_out_after_seconds": round(now - self.started, 3),
             "timeout_phase": "running" if phase in (Phase.RUNNING, Phase.UNREADABLE) else known,
         }
         where = "it had answered" if phase is Phase.ANSWERED else self._where()
-        reason = f"hard-timeout {seconds(self._settings.timeout)}" + (f" ({where})" if where else "")
+        reason = f"hard-timeout {seconds(self.timeout)}" + (f" ({where})" if where else "")
         return Verdict(Outcome.TIMED_OUT, reason, "deadline", facts)
 
     def _where(self) -> str:

@@ -47,6 +47,11 @@ class Spec(NamedTuple):
         return Settings(self.given, for_hermes=self.hermes)
 
     @property
+    def is_lent(self) -> bool:
+        """Whether root has started it, with --uid, as another account under the system manager."""
+        return self.manager == "system" and self.uid != 0
+
+    @property
     def unit(self) -> str | None:
         return worker_unit(self.id, self.settings.scope) if self.manager else None
 
@@ -110,6 +115,8 @@ class State(codec.Record):
     tool: str | None = None
     iteration: list[int] | None = None
     verifying: bool = False
+    extended_s: float = 0.0
+    watchdog_restarts: int = 0
     verdict: Verdict | None = None
     killed: bool = False
     needed_sigkill: bool = False

@@ -63,6 +63,8 @@ class Summary(codec.Record):
     memory_peak_bytes: int | None = None
     oom_kills: int | None = None
     log_skipped_bytes: int = 0
+    extended_s: float = 0.0
+    watchdog_restarts: int = 0
     job: str | None = None
     pool: str = "default"
     batch: str | None = None
@@ -163,7 +165,7 @@ def summarise(spec: Spec, state: State, now: float | None) -> Summary:
         log=f"{spec.work_root}/{spec.name}/{spec.id}/worker.log",
         created_at=timestamp(created_at(spec.id)),
         limits={
-            "timeout_s": settings.timeout or None,
+            "timeout_s": settings.timeout + state.extended_s if settings.timeout else None,
             "idle_s": state.idle_limit or settings.idle or None,
             "kill_after_s": settings.kill_after,
             "memory_max_bytes": settings.memory_max or None,
@@ -180,6 +182,8 @@ def summarise(spec: Spec, state: State, now: float | None) -> Summary:
         needed_sigkill=state.needed_sigkill,
         leftovers_killed=state.leftovers_killed,
         log_skipped_bytes=state.log_skipped_bytes,
+        extended_s=state.extended_s,
+        watchdog_restarts=state.watchdog_restarts,
         last_progress_source=state.last_source,
         hermes=state.hermes,
         cause=(state.hermes or {}).get("cause"),

@@ -10,6 +10,7 @@ from functools import partial
 
 from hermes_units.core.names import is_id
 from hermes_units.core.outcomes import Verdict
+from hermes_units.core.records import Spec
 from hermes_units.core.summary import Summary
 from hermes_units.finish import queueing, recover
 from hermes_units.store.run import Run
@@ -56,23 +57,25 @@ def has_answered(run: Run) -> bool:
         return not run.is_alive() or run.state().verdict is not None
 
 
+def is_the_owners_unit(run: Run, spec: Spec) -> bool:
+    """An account's record could name anybody's unit of the system manager. Raises BusError."""
+    return not spec.is_lent or bus.Manager("system", 5).read(spec.unit, ["Service.User"])["User"] == str(run.uid)
+
+
 def insist(run: Run) -> None:
     """Stop a run whose watchdog does not answer. Both ways also wake a watchdog that was merely stopped."""
     try:
         with run.as_owner():
             spec, pid = run.spec, run.state().watchdog_pid
             if spec and spec.manager and spec.unit:
-                manager = bus.Manager(spec.manager, patience=5)
-                # The record is the account's own, and could name anybody's unit.
-                lent = spec.manager == "system" and run.uid != 0
-                if not lent or manager.read(spec.unit, ["Service.User"])["User"] == str(run.uid):
-                    manager.stop(spec.unit)
+                if is_the_owners_unit(run, spec):
+                    bus.Manager(spec.manager, patience=5).stop(spec.unit)
             elif pid and os.stat(f"/proc/{pid}").st_uid == run.uid:
                 stat = procs.stat_of(pid)
                 if stat and stat.name == procs.WATCHDOG:
                     procs.send([pid], signal.SIGTERM)
     except (OSError, bus.BusError) as error:
-        log.warning("the watchdog of %s does not answer, and cannot be made to: %s", run.id, error)
+        log.info("the watchdog of %s does not answer, and cannot be made to: %s", run.id, error)
 
 
 def stop(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -> None:

@@ -6,11 +6,12 @@ import signal
 import time
 from pathlib import Path
 
+from hermes_units.backends import restarts
 from hermes_units.core.outcomes import Outcome, Verdict, natural_verdict
 from hermes_units.core.records import State
 from hermes_units.finish import changes, ledger
 from hermes_units.finish.conclude import conclude, release, stop_children
-from hermes_units.store import places
+from hermes_units.store import places, relay
 from hermes_units.store.launch import Launch, Runtime
 from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
@@ -18,26 +19,29 @@ from hermes_units.system import files, procs
 
 log = logging.getLogger(__name__)
 
-_HOW = {
-    "watchdog": "the watchdog stopped answering",
-    "timeout": "the watchdog stopped answering",
-    "signal": "the watchdog was killed",
-    "oom-kill": "the watchdog was killed for lack of memory",
-    "core-dump": "the watchdog crashed",
-    "exit-code": "the watchdog crashed",
-}
-
 
 def main(directory: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if not (launch := Runtime(Path(directory)).load()):
         return
-    run = Run.of(launch.spec)
-    Logbook(launch.spec, launch.masker()).take_log_records(debug=launch.debug)
+    spec, run, result = launch.spec, Run.of(launch.spec), os.environ.get("SERVICE_RESULT", "")
+    Logbook(spec, launch.masker()).take_log_records(debug=launch.debug)
     run.hold()
+    how = restarts.HOW_IT_DIED.get(result, "")
+    if how and restarts.can_go_on(spec, run.state()) and not run.summary() and not restarts.is_called_off(spec):
+        if restarts.note_death(run.runtime, result):
+            return
+        how += f", and had been restarted {restarts.MOST_RESTARTS} times within the hour"
+    give_up(run, launch, how)
+
+
+def give_up(run: Run, launch: Launch, how: str) -> None:
+    """Ends the worker of a watchdog that has died for good, and writes the summary."""
+    if restarts.is_possible(launch.spec):
+        restarts.stop_worker(run.id)
     # A run that is still queued, or that somebody else has taken from the queue, is not ours to end.
     if not launch.spec.queued or run.state().watchdog_pid:
-        _finish(run, launch, _HOW.get(os.environ.get("SERVICE_RESULT", ""), ""))
+        _finish(run, launch, how)
 
 
 def settle(run: Run, detail: str = "") -> None:
@@ -104,6 +108,7 @@ def _finish(run: Run, launch: Launch | None, detail: str) -> None:
         launch = Launch.of(run.spec, procs.original_environment(), 0o077, None)
     elif state.launched or not launch.spec.manager:
         _await_worker(run, launch, state)
+        _save_unread_output(run, launch)
     if not decided and state.death and state.death.oom_killer:
         state.verdict = natural_verdict(state.death)
     if not decided and state.verdict.rule:
@@ -121,7 +126,7 @@ def _await_worker(run: Run, launch: Launch, state: State) -> None:
 
         steps = [SystemdWorker(launch.spec, step) for step in ("worker", "verify")]
         procs.end_all(steps[0].escapees, grace)
-        # BindsTo= is ending the rest.
+        # systemd is ending the rest.
         files.wait_until(lambda: not any(step.members() for step in steps), grace + 10)
         state.death = state.death or steps[0].collect(patience=5)
     else:
@@ -129,6 +134,20 @@ def _await_worker(run: Run, launch: Launch, state: State) -> None:
     if state.duration_s is None:
         state.killed = state.pid is not None
         state.duration_s = round(time.monotonic() - state.started, 3) if state.started else None
+
+
+def _save_unread_output(run: Run, launch: Launch) -> None:
+    """What is still in the pipes, where systemd has held them open."""
+    client = relay.Sender(launch.spec)
+    try:
+        with open(files.open_regular(run.log, os.O_WRONLY | os.O_APPEND), "wb") as file:
+            for stream, path in zip((relay.STDOUT, relay.STDERR), run.runtime.streams.values(), strict=True):
+                with open(files.open_fifo(path), "rb", buffering=0) as pipe:
+                    file.write(data := pipe.read(files.MIB) or b"")
+                if data and not launch.spec.settings.quiet:
+                    client.send(stream, data)
+    except OSError as error:
+        log.info("the worker's last output cannot be saved: %s", error.strerror)
 
 
 def _end_strays(run: Run, state: State, grace: float) -> None:

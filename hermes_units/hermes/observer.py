@@ -16,10 +16,11 @@ from hermes_units.hermes.ending import Ending, weigh
 from hermes_units.hermes.output import Output
 from hermes_units.hermes.plan import Plan
 from hermes_units.hermes.report import describe
+from hermes_units.hermes.rows import Counters
 from hermes_units.hermes.sessions import Sessions
 from hermes_units.hermes.state_db import Unreadable
 from hermes_units.system import procs
-from hermes_units.system.files import names_in
+from hermes_units.system.files import names_in, read_json, write_json
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +40,16 @@ def _runs_a_command(session: str) -> bool:
 
 
 class Observer:
-    def __init__(self, plan: Plan) -> None:
-        self._since = time.time()
+    def __init__(self, plan: Plan, memo: Path | None = None) -> None:
+        """`memo` keeps how things stood at the run's start, for the observer of a restarted watchdog."""
+        earlier = (read_json(memo) if memo else None) or {}
+        self._since: float = earlier.get("since", time.time())
         self._output = Output()
         self._sessions = Sessions(plan, self._since)
+        if earlier:
+            self._sessions.before = {session: Counters(*counts) for session, counts in earlier["before"].items()}
+        elif memo:
+            write_json(memo, {"since": self._since, "before": self._sessions.before})
         self._log = AgentLog(Path(plan.home))
         self._seeking = plan.wrapper
         self._phase = PhaseChange(Phase.STARTING)

@@ -39,10 +39,10 @@ class Sessions:
         self._db = StateDb(Path(plan.home))
         self._seen: object = None
         self._by_session: dict[str, Agent] = {}
-        self._before: dict[str, Counters] = {}
+        self.before: dict[str, Counters] = {}
         if plan.resume or plan.wrapper:
             try:
-                self._before = self._db.read(lambda db: finder.counters_before(db, plan)) or {}
+                self.before = self._db.read(lambda db: finder.counters_before(db, plan)) or {}
             except (Unreadable, TypeError, ValueError) as error:
                 log.info("cannot read the resumed session, so its earlier usage counts as this run's: %s", error)
 
@@ -69,7 +69,7 @@ class Sessions:
     def _read(self, db: Snapshot, announced: str | None) -> tuple[list[_News], list[Background]]:
         # At the end Hermes names the session that it has moved on to, which is no news.
         announced = next(iter(agent.rows)) if (agent := self._by_session.get(announced or "")) else announced
-        roots = finder.roots(db, self.plan, self._since, announced, list(self._before))
+        roots = finder.roots(db, self.plan, self._since, announced, list(self.before))
         news = []
         enough = time.monotonic() + _BATCH_S
         for row in finder.with_descendants(db, roots, self._since):
@@ -112,7 +112,7 @@ class Sessions:
             agent.rows[row.id] = row
         else:
             # Where we missed a resumed session's starting point, counting from now never overstates a budget.
-            before = self._before.get(row.id, row.counters) if row.started_at < self._since else None
+            before = self.before.get(row.id, row.counters) if row.started_at < self._since else None
             agent = Agent(row, before, earlier_calls)
             self.agents.append(agent)
             # A wrapper may run one Hermes after another. One that starts during a tool call is that tool's.

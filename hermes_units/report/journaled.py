@@ -21,12 +21,12 @@ from hermes_units.core.records import Moment
 from hermes_units.core.summary import Summary, timestamp
 from hermes_units.core.text import nearest
 from hermes_units.report.lookup import NoSuchRun
-from hermes_units.store.logbook import FINISH, START, VERDICT
+from hermes_units.store.logbook import EXTEND, FINISH, START, VERDICT
 from hermes_units.system import accounts, journal, procs
 
 Entry = dict[str, Any]
 
-_OURS = [f"MESSAGE_ID={each}" for each in (START, VERDICT, FINISH)]
+_OURS = [f"MESSAGE_ID={each}" for each in (START, EXTEND, VERDICT, FINISH)]
 _INDEX = "--output-fields=MESSAGE_ID,HERMES_RUN,HERMES_NAME,_UID,_MACHINE_ID,_HOSTNAME"
 # The only subdirectories that journalctl reads.
 _MACHINE_FOLDER = r"/[0-9a-f]{32}/[^/]+$"
@@ -131,7 +131,9 @@ class Journal:
         summary = _decode(last.get(FINISH, {}).get("HERMES_SUMMARY"))
         if not summary or summary.live:
             rebooted = bool(entries) and self._latest_boot(claim.machine) not in (None, entries[-1].get("_BOOT_ID"))
-            summary = unfinished(last.get(START), last.get(VERDICT), time.time(), rebooted=rebooted)
+            summary = unfinished(
+                last.get(START), last.get(VERDICT), time.time(), rebooted=rebooted, extension=last.get(EXTEND)
+            )
         summary.id, summary.name, summary.host, summary.uid = claim.id, claim.name, claim.host, claim.uid
         summary.warnings += [f"ignored entries in which {self.whose(rival)} claims this id" for rival in claim.rivals]
         return summary
@@ -183,11 +185,15 @@ def _decode(text: object) -> Summary | None:
     return summary
 
 
-def unfinished(start: Entry | None, verdict: Entry | None, now: float, *, rebooted: bool) -> Summary:
+def unfinished(
+    start: Entry | None, verdict: Entry | None, now: float, *, rebooted: bool, extension: Entry | None = None
+) -> Summary:
     """A run with no finish entry. As in a run directory, a verdict that had been reached still stands."""
     summary = _decode((start or {}).get("HERMES_START"))
     silent_after = 0.0
     if start and summary:
+        if extension and re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", str(extension.get("HERMES_TIMEOUT"))):
+            summary.limits["timeout_s"] = float(extension["HERMES_TIMEOUT"])
         began, timeout = _when(start) - (summary.duration_s or 0), summary.limits.get("timeout_s")
         silent_after = began + timeout + _LATENESS if timeout else float("inf")
         summary.outcome, summary.duration_s = Outcome.RUNNING, round(max(now - began, 0), 3)

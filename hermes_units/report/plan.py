@@ -21,6 +21,8 @@ def _as_in_a_unit_file(each: Property) -> tuple[str, str]:
         value = seconds(value / 1e6)
     elif each.signature == "a(sasb)":
         value = command_line(value[0][1])
+    elif isinstance(value, tuple):
+        value = " ".join(str(item) for part in value for item in part)
     elif isinstance(value, list):
         value = " ".join(map(str, value))
     elif isinstance(value, bool):

@@ -41,13 +41,14 @@ class Launch(NamedTuple):
     limits: inherited.Limits | None = None  # The caller's.
     mark: str = ""  # A random value that only the run's processes know.
     debug: bool = False
+    extendable: bool = False  # The watchdog of 0.1.0 cannot move a deadline.
 
     @staticmethod
     def of(spec: Spec, env: dict[str, str], umask: int, brief: str | None) -> "Launch":
         secrets = find_secrets(env, (hook["secret_env"] for hook in spec.settings.hooks))
         limits = None if spec.settings.uid else inherited.limits()  # Root's are not for another account.
         mark, debug = os.urandom(12).hex(), is_debugging()
-        return Launch(spec, env, umask, brief, [], {}, secrets, None, None, [], limits, mark, debug)
+        return Launch(spec, env, umask, brief, [], {}, secrets, None, None, [], limits, mark, debug, extendable=True)
 
     def masker(self) -> Masker:
         """For all that may leave the run directory."""
@@ -78,6 +79,8 @@ class Runtime:
         self.launch = path / "launch"
         self.taken = path / "taken"
         self.defaults = path / "defaults"
+        self.deaths = path / "deaths"
+        self.streams = {name: path / name for name in ("stdout", "stderr")}
 
     @staticmethod
     def of(spec: Spec) -> "Runtime":
@@ -140,6 +143,31 @@ class Runtime:
 
     def kill_requested(self) -> bool:
         return (self.path / "kill").exists()
+
+    def request_extension(self, seconds: float, by: str) -> None:
+        """Raises OSError."""
+        with open(self.path / "extensions", "a") as requests:
+            requests.write(f"{seconds!r} {by}\n")
+        self.tell("extend")
+
+    def extensions(self) -> list[tuple[float, str]]:
+        """Each request so far: the seconds, and who asked."""
+        try:
+            lines = read_bytes(self.path / "extensions").decode().splitlines()
+            return [(float(seconds), by) for seconds, _, by in (line.partition(" ") for line in lines)]
+        except (FileNotFoundError, ValueError):
+            return []
+
+    def extension(self) -> float:
+        return sum(seconds for seconds, _ in self.extensions())
+
+    def pipes_are_open(self) -> bool:
+        """systemd holds them between a watchdog's death and the start of the next."""
+        try:
+            os.close(os.open(self.streams["stdout"], os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY))
+        except OSError:
+            return False
+        return True
 
 
 def ancestors_of(spec: Spec) -> dict[str, Runtime]:

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from hermes_units.core import quantities
 from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import Spec, State
@@ -22,6 +23,7 @@ START = "6d1f0c7e5b8a4c52a3e94f1b7c20d8a1"
 VERDICT = "b47a92e3c6d54f0d8e15a7c3902f6be2"
 FINISH = "2c8e5f41a9b3476f9d60e2b8f1a47c53"
 REFUSAL = "f0936ab2d7e14c8bb52c4e9a60d3f174"
+EXTEND = "5b7c1e90d3a84f26b1c8e47a20f9d6c3"
 HOLD = "8a5d3e96f2c047b1a7f8b0c4d61e9235"
 
 
@@ -85,6 +87,20 @@ class Logbook:
         message = f"Ending {self._spec.id} as {verdict.outcome}: {verdict.reason}"
         reason = self.masker.text(verdict.reason)
         self.say(message, journal.WARNING, MESSAGE_ID=VERDICT, HERMES_VERDICT=verdict.outcome, HERMES_REASON=reason)
+
+    def extended(self, seconds: float, by: str, timeout: float, elapsed: float) -> None:
+        detail = f"{by} moved the deadline by {quantities.seconds(seconds)}, to {quantities.seconds(timeout)}"
+        figures = {"elapsed_s": round(elapsed, 3), "extended_s": seconds, "timeout_s": timeout}
+        audit(
+            Path(self._spec.work_root),
+            self.masker,
+            "extend",
+            self._spec.id,
+            name=self._spec.name,
+            detail=detail,
+            **figures,
+        )
+        self.say(f"Extended {self._spec.id}: {detail}", MESSAGE_ID=EXTEND, HERMES_TIMEOUT=timeout)
 
     def finish(self, summary: Summary) -> None:
         self.say(

@@ -4,10 +4,11 @@ The watchdog appends frames to a spool file and the client reads them at its own
 nothing and never holds the worker up. A FIFO wakes the client, and tells the watchdog whether it is still there.
 """
 
+import logging
 import os
 import select
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,8 +16,11 @@ from hermes_units.core.records import Spec
 from hermes_units.system import files, kernel
 from hermes_units.system.procs import read_ready
 
+log = logging.getLogger(__name__)
+
 STDOUT, STDERR, NOTE = 1, 2, 3
 _HEADER = struct.Struct("<BI")
+_POSITION = struct.Struct("<BQQ")
 _LARGEST_BACKLOG = 1 << 30
 
 
@@ -29,6 +33,7 @@ class Sender:
         self._paths = _paths(spec)
         self._spool = self._bell = -1
         self.dropped = 0
+        self._position_path, self._position = Path(spec.runtime, "runs", spec.id, "position"), -1
         if spec.relay:
             try:
                 self._bell = os.open(self._paths[1], os.O_WRONLY | os.O_NONBLOCK)
@@ -49,6 +54,27 @@ class Sender:
         except OSError:
             self.dropped += len(data)
         self.ring()
+
+    def expect(self, stream: int, log_size: int) -> None:
+        """Notes what is about to be logged and sent, so that the next watchdog can tell if we died in between."""
+        if self._spool < 0:
+            return
+        try:
+            if self._position < 0:
+                self._position = os.open(self._position_path, os.O_WRONLY | os.O_CREAT, 0o600)
+            os.pwrite(self._position, _POSITION.pack(stream, log_size, os.fstat(self._spool).st_size), 0)
+        except OSError as error:
+            log.debug("cannot note the client's position: %s", error.strerror)
+
+    def catch_up(self, logged_since: Callable[[int], bytes]) -> None:
+        """Sends what a dead watchdog has logged and not sent."""
+        if self._spool < 0 or not self._position_path.exists():
+            return
+        stream, log_size, spool_size = _POSITION.unpack(self._position_path.read_bytes().ljust(_POSITION.size, b"\0"))
+        data = logged_since(log_size) if stream else b""
+        if data and os.fstat(self._spool).st_size < spool_size + _HEADER.size + len(data):
+            os.ftruncate(self._spool, spool_size)
+            self.send(stream, data)
 
     def ring(self) -> None:
         try:

@@ -161,7 +161,9 @@ class Run:
 
     def has_units(self) -> bool:
         units = (self.spec.unit or "", names.verify_unit(self.id), names.watchdog_unit(self.id)) if self.spec else ()
-        return self.is_of_this_boot() and any(path and os.path.exists(path) for path in map(self.cgroup, units))
+        if not self.is_of_this_boot() or not self.spec or not self.spec.manager:
+            return False
+        return any(path and os.path.exists(path) for path in map(self.cgroup, units)) or self.runtime.pipes_are_open()
 
     def is_alive(self) -> bool:
         # The ticket and the lock hand over in both directions, so the ticket is read on both sides of the lock.
@@ -258,6 +260,8 @@ class Run:
                 )
             if not alive:
                 state.verdict = self.lost_verdict(state)
+            elif not state.launched:
+                state.extended_s = self.runtime.extension()
             return summarise(self.spec, state, time.monotonic() if alive else None)
 
     def lost_verdict(self, state: State, detail: str = "") -> Verdict:

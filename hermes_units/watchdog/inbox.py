@@ -35,7 +35,7 @@ class Inbox:
             self._poller.register(fd, select.POLLIN)
         self._watched: set[int] = set()
         self.signalled: int | None = None
-        self._given_up = False
+        self.given_up = False  # systemd has found the watchdog silent, or has taken its WATCHDOG=trigger.
         self.stop: Verdict | None = None
         self.kill_now = False
         self.reads = 0  # Of the worker's output.
@@ -50,6 +50,7 @@ class Inbox:
         self.unconfined: list[str] = []  # The namespaces and filters of which the worker has none of its own.
         self.exit: Exit | None = None
         self.deadline_enforced = False
+        self.extension_asked = True  # Perhaps before this step began.
 
     def watch(self, fd: int, events: int) -> None:
         self._poller.register(fd, events)
@@ -76,7 +77,7 @@ class Inbox:
                         log.info("a malformed message on the control FIFO was ignored")
             elif fd == self._signals:
                 caught = procs.read_ready(fd)
-                self._given_up = self._given_up or signal.SIGUSR1 in caught
+                self.given_up = self.given_up or signal.SIGUSR1 in caught
                 self.signalled = next((each for each in caught if each in _STOP_SIGNALS), self.signalled)
                 self._read_stop()
             elif fd == self.bell:
@@ -103,6 +104,8 @@ class Inbox:
             log.warning("%s", rest)
         elif verb == "unconfined":
             self.unconfined = words
+        elif verb == "extend":
+            self.extension_asked = True
         elif verb == "deadline":
             self.deadline_enforced = True
         elif verb == "stop":
@@ -112,7 +115,7 @@ class Inbox:
 
     def _read_stop(self) -> None:
         self.stop = self.stop or self._runtime.stop_request()
-        if self.signalled and self._given_up and not self.stop:  # That SIGTERM is systemd's, and nobody's request.
+        if self.signalled and self.given_up and not self.stop:  # That SIGTERM is systemd's, and nobody's request.
             self.stop = _LOST
         if self.signalled and not self.stop:
             self.stop = Verdict(Outcome.STOPPED, f"the watchdog was sent {signal_name(self.signalled)}", "stop")

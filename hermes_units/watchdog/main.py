@@ -3,47 +3,78 @@
 import os
 from pathlib import Path
 
-from hermes_units.backends import sandbox
+from hermes_units.backends import restarts, sandbox
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import State
 from hermes_units.finish import recover
 from hermes_units.finish.changes import Changes
-from hermes_units.store.launch import Runtime
+from hermes_units.finish.conclude import conclude
+from hermes_units.store.launch import Launch, Runtime
 from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
-from hermes_units.system import procs
+from hermes_units.system import notify, procs
 from hermes_units.watchdog.setup import Setup
+from hermes_units.watchdog.supervisor import Supervisor
 
 
 def main(directory: str) -> None:
     procs.set_name(procs.WATCHDOG)
-    if not (launch := Runtime(Path(directory)).load()):
-        return
-    run = Run.of(launch.spec)
+    notify.close_stored()
+    runtime = Runtime(Path(directory))
+    launch = runtime.load()
+    try:
+        has_begun = launch is not None and _watch(Run.of(launch.spec), launch)
+    except restarts.StartAgain:
+        os._exit(os.EX_TEMPFAIL)
+    # Without BindsTo=, the worker's unit would wait for us, or go on unwatched.
+    if not has_begun and "NOTIFY_SOCKET" in os.environ and (not launch or restarts.is_possible(launch.spec)):
+        restarts.stop_worker(runtime.path.name)
+
+
+def _watch(run: Run, launch: Launch) -> bool:
+    """Returns whether we have seen a worker to its end."""
     Logbook(launch.spec, launch.masker()).take_log_records(debug=launch.debug)
+    state, is_held = run.state(), run.hold() is not None
+    if state.watchdog_pid:
+        return _take_over(run, launch, state)
     # The run may have been stopped or given up while we started. No worker passes a gate that we never open.
-    if run.hold() is None:
+    if not is_held:
         recover.end_if_deleted(run.runtime)
-        return
-    if run.state().watchdog_pid or (launch.spec.queued and not run.take_from_queue()):
-        return
+        return False
+    if launch.spec.queued and not run.take_from_queue():
+        return False
     state = State(watchdog_pid=os.getpid(), warnings=list(launch.warnings))
     run.save_state(state, launch.masker())
     try:
         sandbox.save_defaults(launch.spec)
         setup = Setup(run, launch, state)
     except OSError as error:
-        from hermes_units.finish.conclude import conclude
-
-        state.verdict = Verdict(Outcome.NOT_STARTED, f"the watchdog could not set the run up: {error}")
+        state.verdict = _cannot_set_up(error)
         conclude(run, launch, state, Changes())
-        return
+        return False
     setup.reporter.take_log_records()
     try:
         refusal = setup.start_worker()
     except OSError as error:
-        refusal = Verdict(Outcome.NOT_STARTED, f"the watchdog could not set the run up: {error}")
-    # Loaded while the worker starts, so that it delays nothing.
-    from hermes_units.watchdog.supervisor import Supervisor
-
+        refusal = _cannot_set_up(error)
     Supervisor(setup).supervise(refusal)
+    return state.pid is not None
+
+
+def _cannot_set_up(error: OSError) -> Verdict:
+    return Verdict(Outcome.NOT_STARTED, f"the watchdog could not set the run up: {error}")
+
+
+def _take_over(run: Run, launch: Launch, state: State) -> bool:
+    """From a watchdog that has died."""
+    if not restarts.is_possible(launch.spec):  # The queue has started us twice, and the first is in charge.
+        return False
+    if not restarts.can_go_on(launch.spec, state) or run.summary():
+        recover.give_up(run, launch, restarts.last_death(run.runtime))
+        return True
+    state.watchdog_pid, state.watchdog_restarts = os.getpid(), state.watchdog_restarts + 1
+    setup = Setup(run, launch, state)
+    setup.reporter.take_log_records()
+    setup.take_over(restarts.last_death(run.runtime))
+    Supervisor(setup).supervise(None)
+    return True

@@ -1,7 +1,6 @@
 """Reads the worker's pipes, and hands what comes to the log, the client, the journal and the judge."""
 
 import fcntl
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -57,14 +56,16 @@ class Output:
         return events
 
     def _record(self, fd: int, now: float) -> memoryview | None:
+        stream = relay.STDERR if self.streams[fd] == "stderr" else relay.STDOUT
         try:
-            data = self._buffer[: os.readv(fd, [self._buffer])]
+            if not self._quiet:
+                self.client.expect(stream, self.recorder.size)
+            data = self.recorder.take(fd, self._buffer)
         except BlockingIOError:
             return None
         name = self.streams[fd]
-        self.recorder.write(data)
         if not self._quiet:
-            self.client.send(relay.STDERR if name == "stderr" else relay.STDOUT, data)
+            self.client.send(stream, data)
         self._mirror.feed(name, data, now)
         return data
 

@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.quantities import span
 from hermes_units.core.records import Moment, State
 from hermes_units.core.summary import summarise
 from hermes_units.store import relay
@@ -59,6 +60,16 @@ class Reporter:
         self.save(keep=True)
         self.book.start(summarise(self.launch.spec, self.state, time.monotonic()))
         self._fire("start", None)
+
+    def extended(self, timeout: float) -> None:
+        """Records each request that this deadline newly covers."""
+        state, total, given = self.state, 0.0, self.launch.spec.settings.timeout
+        for seconds, by in self.run.runtime.extensions():
+            if state.extended_s < (total := total + seconds) and given + total <= timeout:
+                state.extended_s = total
+                self.mark(f"extended by {span(seconds)}")
+                self.book.extended(seconds, by, given + total, time.monotonic() - (state.started or 0))
+        self.save(keep=True)
 
     def decided(self, verdict: Verdict) -> None:
         """Before the kill: the unit's own result will not say why."""

@@ -13,7 +13,7 @@ from hermes_units.finish import changes
 from hermes_units.store.launch import Launch
 from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
-from hermes_units.system import files
+from hermes_units.system import files, notify
 from hermes_units.watchdog.inbox import Inbox
 from hermes_units.watchdog.output import Output
 from hermes_units.watchdog.reporter import Reporter
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def _workers(spec: Spec) -> tuple[Worker, Worker]:
     """For the worker and for --verify. Under --uid we may not ask the system manager for a second unit."""
-    lent = spec.manager == "system" and spec.uid != 0
+    lent = spec.is_lent
     if not spec.manager or (lent and spec.settings.verify):
         from hermes_units.backends.process import ProcessWorker, Warden
 
@@ -78,8 +78,21 @@ class Setup:
             files.open_fifo(self._run.runtime.gate)  # The exec step passes for as long as we live.
         except OSError as error:
             return Verdict(Outcome.NOT_STARTED, f"the watchdog could not let the worker start: {error}")
+        if self.worker.outlives_us:
+            notify.store(list(self.output.streams))
         self.worker.start()
         return None
+
+    def take_over(self, how: str) -> None:
+        """In place of `start_worker`, from a watchdog that has died as `how` says."""
+        self.output.client.catch_up(self.output.recorder.since)
+        files.open_fifo(self._run.runtime.gate)  # For --verify.
+        self.worker.start()
+        self.reporter.mark("watchdog restarted")
+        self.reporter.warn(f"{how}, and systemd started it again; the worker went on")
+        self.reporter.save(keep=True)
+        self._watch_files()
+        self._watch_hermes()
 
     def _pass_gates(self) -> None:
         if self.reporter.launch.spec.queued:
@@ -111,7 +124,7 @@ class Setup:
     def _watch_files(self) -> None:
         settings, launch = self._settings, self.reporter.launch
         try:
-            baseline = changes.record_baseline(launch)
+            baseline = (self._state.launched and changes.stored_baseline(launch)) or changes.record_baseline(launch)
         except OSError as error:
             self.reporter.warn(f"changes to files cannot be seen: {error}")
         else:
@@ -131,6 +144,6 @@ class Setup:
             from hermes_units.hermes.observer import Observer
             from hermes_units.hermes.plan import Plan
 
-            self.observer = Observer(Plan(**plan))
+            self.observer = Observer(Plan(**plan), self._run.runtime.path / "observer.json")
             self.output.listener, self._state.hermes = self.observer.feed, self.observer.report()
             self.sources.append(Sampled(self.observer.sample, self._settings.poll))

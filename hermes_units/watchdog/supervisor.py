@@ -2,7 +2,7 @@
 
 import time
 
-from hermes_units.core.outcomes import Cause, Outcome, Verdict
+from hermes_units.core.outcomes import Cause, Outcome, Verdict, natural_verdict
 from hermes_units.core.phases import Phase, Source
 from hermes_units.finish import changes
 from hermes_units.finish.conclude import conclude, stop_children
@@ -42,7 +42,10 @@ class Supervisor:
         state, sources, observer = self._state, self._setup.sources, self._observer
         phase = Phase.STARTING if observer and Source.HERMES in self._settings.progress else Phase.RUNNING
         tracker = Tracker(self._reporter, observer.report if observer else None)
-        verdict = Watch(self._setup.worker, self._inbox, tracker, self._settings, sources, phase).run()
+        if state.death:  # An earlier watchdog has seen the worker to its end.
+            verdict = natural_verdict(state.death)
+        else:
+            verdict = Watch(self._setup.worker, self._inbox, tracker, self._settings, sources, phase).run()
         self._output.drain()
         self._output.listener = None
         if verdict.outcome is not Outcome.SUCCEEDED:

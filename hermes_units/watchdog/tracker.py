@@ -30,7 +30,8 @@ class Tracker:
         self._settings = reporter.launch.spec.settings
         self.state = reporter.state
         self.env, self.masker = reporter.launch.worker_env, reporter.book.masker
-        self.mark, self.warn = reporter.mark, reporter.warn
+        self.mark, self.warn, self.save = reporter.mark, reporter.warn, reporter.save
+        self.is_restarted = reporter.state.watchdog_restarts > 0
         self.stop_request = reporter.run.runtime.stop_request
         self._judge: Judge | None = None
         self._warn_at = self._save_at = math.inf
@@ -43,6 +44,23 @@ class Tracker:
         state.phase, state.idle_limit = judge.doing.phase, _finite(judge.idle_limit)
         self._warn_at = judge.started + _WARN_AT * (self._settings.timeout or math.inf)
         self._reporter.started()
+
+    def adopted(self, judge: Judge) -> None:
+        """The worker was started by an earlier watchdog."""
+        state, self._judge = self.state, judge
+        judge.started, judge.doing = state.started or judge.started, PhaseChange(state.phase, state.tool)
+        judge.take_over(state.last_progress, time.monotonic())
+        self._warn_at = judge.started + _WARN_AT * (judge.timeout or math.inf)
+        if self._warn_at < time.monotonic():
+            self._warn_at = math.inf
+
+    def asked_timeout(self) -> float:
+        """The run's own, with all that `extend` has added."""
+        return self._settings.timeout + self._reporter.run.runtime.extension()
+
+    def extended(self, judge: Judge) -> None:
+        self._warn_at = judge.started + _WARN_AT * judge.timeout if self._judge else math.inf
+        self._reporter.extended(judge.timeout)
 
     def counts(self, event: Event) -> bool:
         """Budgets and loops need Hermes to be followed even when --progress leaves it out."""
@@ -98,7 +116,7 @@ class Tracker:
             self._warn_at = math.inf
             if not self.state.verdict and self.state.duration_s is None:
                 self.mark("80% of the deadline")
-                self.warn(f"80% of the {seconds(self._settings.timeout)} deadline has passed")
+                self.warn(f"80% of the {seconds(self._settings.timeout + self.state.extended_s)} deadline has passed")
         if now >= self._save_at:
             self._save_at = math.inf
             self._reporter.save()
@@ -133,6 +151,9 @@ class VerifyTracker(Tracker):
         self._reporter.state.verifying = True
         self.mark("--verify started")
         self._reporter.save()
+
+    def adopted(self, judge: Judge) -> None:
+        self._reporter.state.verifying = True
 
     def status_line(self) -> str:
         return "verifying"

@@ -7,7 +7,9 @@ import select
 import signal
 import time
 from collections.abc import Iterable
+from typing import NoReturn
 
+from hermes_units.backends.restarts import StartAgain
 from hermes_units.backends.worker import Outside, Worker
 from hermes_units.core.events import Event, Progress
 from hermes_units.core.judge import Judge
@@ -54,9 +56,13 @@ class Watch:
         self._now = time.monotonic()
 
     def run(self) -> Verdict:
-        if failure := self._start():
+        if not self._adopt() and (failure := self._start()):
             return failure
         while not self._main_ended and not self._verdict:
+            if self._inbox.given_up and self._worker.outlives_us:
+                self._hand_over()
+            if self._inbox.extension_asked:
+                self._extend()
             self._wait(self._next_wake() - time.monotonic())
             if not self._main_ended and (verdict := self._due_verdict(self._now)) and not self._has_just_exited():
                 self._intervene(verdict)
@@ -68,6 +74,41 @@ class Watch:
         if self._state.killed and death.signal == signal.SIGKILL and not self._inbox.kill_now:
             self._state.needed_sigkill = self._settings.kill_after > 0
         return self._verdict or natural_verdict(death, self._inbox.exec_error)
+
+    def _adopt(self) -> bool:
+        if not self._tracker.is_restarted or not (found := self._worker.adopt()):
+            return False
+        self._judge = Judge(self._settings, found.started, self._phase)
+        self._main_ended, self._early = found.has_exited, None
+        self._follow(found.pid)
+        self._tracker.adopted(self._judge)
+        return True
+
+    def _hand_over(self) -> NoReturn:
+        """We were frozen or starved for so long that systemd has failed our unit."""
+        self._tracker.save()
+        raise StartAgain
+
+    def _extend(self) -> None:
+        self._inbox.extension_asked = False
+        if self._judge.timeout and (timeout := self._tracker.asked_timeout()) > self._judge.timeout:
+            try:
+                self._worker.move_deadline(timeout)
+            except OSError as error:
+                log.warning("the deadline could not be moved: %s", error)
+                return
+            self._judge.timeout, self._next_ping = timeout, 0
+            self._tracker.extended(self._judge)
+
+    def _follow(self, pid: int) -> None:
+        try:
+            if not self._main_ended:
+                self._pidfd = procs.exit_notice(pid)
+                self._inbox.watch(self._pidfd, select.POLLIN)
+        except ProcessLookupError:
+            self._main_ended = True
+        for fd in self._worker.begun(pid):
+            self._inbox.watch(fd, select.POLLPRI)
 
     def _has_just_exited(self) -> bool:
         """We may have been frozen since the last poll. The next turn then finds out why it ended."""
@@ -94,15 +135,9 @@ class Watch:
         log.debug("pid %d has begun, with an idle limit of %g s", pid, self._settings.idle)
         # We may have been frozen since then, and the next turn excuses that.
         self._judge, self._now = Judge(self._settings, started, self._phase), started
-        try:
-            self._pidfd = procs.exit_notice(pid)
-            self._inbox.watch(self._pidfd, select.POLLIN)
-        except ProcessLookupError:
-            self._main_ended = True
-        self._worker.check_sandbox(self._inbox.unconfined)
-        for fd in self._worker.begun(pid):
-            self._inbox.watch(fd, select.POLLPRI)
+        self._follow(pid)
         self._tracker.started(pid, self._judge)
+        self._worker.check_sandbox(self._inbox.unconfined)
         early, self._early, self._next_ping = self._early or [], None, 0
         self._observe(early, time.monotonic())
         return None
@@ -186,6 +221,8 @@ class Watch:
         outside = Outside.DEADLINE if self._inbox.deadline_enforced else self._worker.outside(patience)
         if outside is Outside.DEADLINE:
             return self._judge.deadline_verdict(time.monotonic())
+        if outside is Outside.WATCHDOG_TIMEOUT and self._worker.outlives_us:
+            self._hand_over()
         if outside is Outside.WATCHDOG_TIMEOUT:
             silent = f"the watchdog was frozen or starved for over {seconds(self._settings.watchdog_sec)}"
             return Verdict(Outcome.UNKNOWN, f"supervision was lost: {silent}; side effects are unknown", "lost")

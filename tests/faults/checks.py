@@ -163,11 +163,19 @@ def _records(trial, summary):
         yield "watchdog: it crashed: " + "\n".join(crash[-12:])
 
 
+def _must_outlive_its_watchdog(trial, summary):
+    """Once the worker's start is on record, wherever systemd restarts the watchdog."""
+    plan = trial.plan
+    restarted = plan.mode != "process" and plan.manner != "scope" and plan.fault != "power-cut"
+    return restarted and plan.fault in _WATCHDOG_GOES and summary["pid"] is not None
+
+
 def _truth(trial, summary):
     plan, outcome, notes = trial.plan, summary["outcome"], trial.notes()
     exited = next((int(text.split()[1]) for _, text in trial.notes("exit")), None)
     if outcome in CAUSES:
         true = plan.fault in CAUSES[outcome] and (outcome != "not-started" or not notes)
+        true = true and not _must_outlive_its_watchdog(trial, summary)
         # The proof that a worker never began is in the runtime directory, which may be gone or not yet made.
         true = true or (outcome == "unknown" and not notes and plan.fault in (*_CLIENT_GOES, *_MANAGER_GOES))
         # Only its client can learn a scope's exit status.
@@ -237,13 +245,10 @@ def _output(trial, summary):
     if not (trial.payload + b"".join(steps)).startswith(log):
         yield "output: the log is not what the worker wrote"
     # What a dead watchdog left in the pipe was never read, and a log deleted after its run is not ours to keep.
-    excused = fault in _WATCHDOG_GOES or ("worker.log" in trial.deleted and trial.notes("ending"))
+    lost_with_the_watchdog = fault in _WATCHDOG_GOES and not _must_outlive_its_watchdog(trial, summary)
+    excused = lost_with_the_watchdog or ("worker.log" in trial.deleted and trial.notes("ending"))
     if len(log) < written and not excused:
         yield f"output: the log has {len(log)} of {written} bytes"
-    whole = (
-        trial.client
-        and trial.plan.manner != "detach"
-        and fault not in (*_CLIENT_GOES, *_WATCHDOG_GOES, "disk-read-only")
-    )
+    whole = trial.client and trial.plan.manner != "detach" and fault not in (*_CLIENT_GOES, "disk-read-only")
     if whole and not excused and (passed_on := (trial.host.base / "client.out").read_bytes()) != log:
         yield f"output: the client passed on {len(passed_on)} of {len(log)} bytes"

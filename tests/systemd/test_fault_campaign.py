@@ -39,7 +39,7 @@ BROKEN = {
     ),
     "loses-output": (
         "watchdog/recorder.py",
-        "_all = Recorder.write; Recorder.write = lambda self, data: _all(self, data[:4096])",
+        "Recorder.take = lambda self, fd, room: (self.write((got := room[: os.readv(fd, [room])])[:4096]), got)[1]",
         Plan(worker="binary"),
         "output: ",
     ),

@@ -1,0 +1,76 @@
+"""Whether systemd starts a run's watchdog again when it dies, and how the worker is ended when it does not."""
+
+import logging
+import os
+import time
+
+from hermes_units.core import names
+from hermes_units.core.records import Spec, State
+from hermes_units.store.launch import Runtime
+from hermes_units.system import bus, files
+
+log = logging.getLogger(__name__)
+
+MOST_RESTARTS = 4
+_WITHIN = 3600.0
+HOW_IT_DIED = {
+    "watchdog": "the watchdog stopped answering",
+    "timeout": "the watchdog stopped answering",
+    "signal": "the watchdog was killed",
+    "oom-kill": "the watchdog was killed for lack of memory",
+    "core-dump": "the watchdog crashed",
+    "exit-code": "the watchdog crashed",
+}
+
+
+class StartAgain(Exception):
+    """systemd has given this watchdog up. It exits, so that the next can take over."""
+
+
+def is_possible(spec: Spec) -> bool:
+    """Under --uid a watchdog may not stop a unit, and a scope's exit status is a message that could be missed."""
+    return bool(spec.manager) and not spec.is_lent and not spec.settings.scope
+
+
+def can_go_on(spec: Spec, state: State) -> bool:
+    """Whether a new watchdog would find a worker to watch, and no verdict that is being carried out."""
+    return is_possible(spec) and state.pid is not None and state.verdict is None
+
+
+def note_death(runtime: Runtime, result: str) -> bool:
+    """False once the watchdog has died too often."""
+    now = time.monotonic()
+    deaths = [at for at in (files.read_json(runtime.deaths) or {}).get("at", []) if at > now - _WITHIN]
+    try:
+        files.write_json(runtime.deaths, {"at": [*deaths, now], "result": result})
+    except OSError as error:
+        log.warning("cannot count the watchdog's deaths, so it is not started again: %s", error.strerror)
+        return False
+    return len(deaths) < MOST_RESTARTS
+
+
+def last_death(runtime: Runtime) -> str:
+    return HOW_IT_DIED.get((files.read_json(runtime.deaths) or {}).get("result", ""), "the watchdog died")
+
+
+def is_called_off(spec: Spec) -> bool:
+    """systemd does not start a unit again that it has been asked to stop."""
+    assert spec.manager
+    try:
+        return bool(bus.Manager(spec.manager, 10).read(names.watchdog_unit(spec.id), ["Unit.Job"])["Job"][0])
+    except bus.BusError as error:
+        log.info("cannot ask systemd whether the watchdog will start again: %s", error)
+        return False
+
+
+def stop_worker(run_id: str, patience: float = 10) -> bool:
+    """What BindsTo= does for a watchdog that is not restarted. False if systemd did not take the request."""
+    manager = bus.Manager("user" if os.geteuid() else "system", patience)
+    for unit in (names.worker_unit(run_id), names.verify_unit(run_id)):
+        try:
+            manager.stop(unit)
+        except bus.BusError as error:
+            log.log(logging.DEBUG if error.answered else logging.INFO, "cannot stop %s: %s", unit, error)
+            if not error.answered:
+                return False
+    return True

@@ -1,0 +1,60 @@
+"""Gives a live run more time."""
+
+import os
+
+from hermes_units.backends import deadline
+from hermes_units.core.errors import Refusal, Unavailable
+from hermes_units.core.records import Spec
+from hermes_units.core.summary import Summary
+from hermes_units.dispatch import control
+from hermes_units.store.run import Run
+from hermes_units.system import accounts, bus, files
+
+_PATIENCE = 60.0
+
+
+def extend(run: Run, seconds: float) -> Summary:
+    """Returns once the new deadline is in force or, for a queued run, will be. Raises Refusal."""
+    spec = _extendable(run)
+    with run.as_owner():
+        total = run.runtime.extension() + seconds
+    if spec.is_lent:
+        _move_for_the_account(run, spec, total)
+    by = accounts.name_of(os.getuid())
+    accounts.run_as(run.uid, lambda: run.runtime.request_extension(seconds, by))
+
+    def is_in_force() -> bool:
+        with run.as_owner():
+            return run.state().extended_s >= total - 1e-6 or (run.is_queued() and run.runtime.extension() >= total)
+
+    files.wait_until(lambda: is_in_force() or control.has_answered(run), _PATIENCE)
+    summary = run.view()
+    if (summary.limits.get("timeout_s") or 0) < spec.settings.timeout + total - 1e-3:
+        why = "its watchdog has not confirmed it" if summary.live else f"it has ended as {summary.outcome}"
+        raise Unavailable(f"{run.id} was not extended: {why}", f"see `hermes-units show {run.id}`")
+    return summary
+
+
+def _extendable(run: Run) -> Spec:
+    summary = run.view()
+    with run.as_owner():
+        spec, launch = run.spec, run.runtime.load()
+        if not spec or not launch or not summary.live or run.state().verdict:
+            state = "is ending" if summary.live else f"has ended as {summary.outcome}"
+            raise Refusal(f"{run.id} {state}", "only a live run can be extended; see `hermes-units rerun`")
+    if not spec.settings.timeout:
+        raise Refusal(f"{run.id} has no deadline", "it needs no more time")
+    if not launch.extendable:
+        raise Refusal(f"{run.id} was started by a version that cannot move a deadline", "stop it, and run it again")
+    return spec
+
+
+def _move_for_the_account(run: Run, spec: Spec, extension: float) -> None:
+    """Under --uid the watchdog may not reload the system manager."""
+    if os.geteuid():
+        raise Refusal(f"root started {run.id} with --uid, so only root can extend it", "use sudo")
+    try:
+        if spec.unit and control.is_the_owners_unit(run, spec):
+            deadline.move("system", spec.unit, spec.settings.timeout + extension)
+    except (OSError, bus.BusError) as error:
+        raise Unavailable(f"{run.id} was not extended: {error}", f"see `hermes-units show {run.id}`") from None

@@ -1,0 +1,126 @@
+"""A run outlives its watchdog."""
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests.harness import is_alive, journal, wait_for
+
+HOLD = "echo up; until [ -e go ]; do sleep 0.05; done"
+FINISH = "MESSAGE_ID=2c8e5f41a9b3476f9d60e2b8f1a47c53"
+
+
+def watching(host, restarts):
+    """The pid of the watchdog that has taken the run up after so many restarts."""
+    shown = wait_for(lambda: (now := host.json("show", "job"))["pid"] and now["watchdog_restarts"] == restarts and now)
+    return host.watchdog_pid(shown["id"])
+
+
+def test_output_is_whole_and_single_through_two_restarts(systemd):
+    script = "import itertools, os\nfor n in itertools.count():\n os.write(1 + (n % 7 == 0), b'%d\\n' % n)\n"
+    systemd.write("count.py", script + " if n % 50 == 0 and os.path.exists('go'): exit(3)\n os.sched_yield()")
+    out, err = (open(systemd.base / name, "w+") for name in ("out", "err"))  # noqa: SIM115
+    client = systemd.spawn("run", "--name", "job", "--", "python3", "count.py", stdout=out, stderr=err)
+    systemd.await_output("100\n")
+    for restarts in (0, 1):
+        os.kill(watching(systemd, restarts), signal.SIGKILL)
+    watching(systemd, 2)
+    systemd.write("go", "")
+    assert client.wait(120) == 3
+    logged = sorted(map(int, systemd.log().split()))
+    assert logged == list(range(len(logged)))
+    passed_on = [[line for line in open(file.name).read().splitlines() if line.isdigit()] for file in (out, err)]  # noqa: SIM115
+    assert passed_on == [[str(n) for n in logged if n % 7], [str(n) for n in logged if not n % 7]]
+    summary = systemd.summary()
+    assert (summary["outcome"], summary["watchdog_restarts"]) == ("failed", 2)
+    assert "the watchdog was killed, and systemd started it again" in summary["warnings"][0]
+    assert [moment["what"] for moment in summary["timeline"]].count("watchdog restarted") == 2
+    assert len(wait_for(lambda: journal(FINISH, f"HERMES_RUN={summary['id']}"))) == 1
+
+
+def test_a_worker_that_ends_while_it_has_no_watchdog_keeps_its_status_output_and_changes(systemd):
+    systemd.init_git()
+    run_id = systemd.detach(f"{HOLD}; echo last words; touch made", "--verify", "echo verified")
+    watchdog, worker = watching(systemd, 0), systemd.json("show", run_id)["pid"]
+    os.kill(watchdog, signal.SIGSTOP)
+    systemd.write("go", "")
+    wait_for(lambda: not is_alive(worker))
+    os.kill(watchdog, signal.SIGKILL)
+    assert systemd.cli("wait", run_id).returncode == 0
+    assert systemd.log() == "up\nlast words\nverified\n"
+    assert systemd.summary()["changed_files"] == ["go", "made"]
+
+
+def test_verify_is_not_run_twice(systemd):
+    run_id = systemd.detach("true", "--verify", f"{HOLD}; exit 4")
+    systemd.await_output("up")
+    wait_for(lambda: systemd.json("show", run_id)["phase"] == "verifying")
+    os.kill(watching(systemd, 0), signal.SIGKILL)
+    watching(systemd, 1)
+    systemd.write("go", "")
+    systemd.cli("wait", run_id)
+    assert (systemd.log(), systemd.summary()["reason"]) == ("up\n", "--verify failed: exited with status 4")
+
+
+def test_the_new_watchdog_still_judges_and_a_stall_is_still_a_watchdog_failure(systemd):
+    script = "n=0; until [ -e go ]; do echo item $((n += 1)); sleep 0.1; done; exec sleep 1000"
+    run_id = systemd.detach(script, "--idle", "4")
+    os.kill(watching(systemd, 0), signal.SIGKILL)
+    watching(systemd, 1)
+    systemd.write("go", "")
+    assert systemd.cli("wait", run_id).returncode == 124
+    assert (systemd.summary()["outcome"], systemd.summary()["watchdog_restarts"]) == ("stalled", 1)
+    unit = f"{'USER_' * (systemd.mode == 'user')}UNIT=hermes-watchdog-{run_id}.service"
+    wait_for(lambda: journal(unit, "UNIT_RESULT=watchdog"), "the watchdog's failure")
+
+
+def test_a_frozen_watchdog_is_replaced(systemd):
+    systemd.configure("watchdog_sec = 5")
+    run_id = systemd.detach(HOLD)
+    os.kill(watching(systemd, 0), signal.SIGSTOP)
+    wait_for(lambda: systemd.json("show", run_id)["watchdog_restarts"])
+    systemd.write("go", "")
+    assert systemd.cli("wait", run_id).returncode == 0
+    assert "the watchdog stopped answering" in systemd.summary()["warnings"][0]
+
+
+def test_a_watchdog_that_keeps_dying_ends_the_run_as_unknown(systemd):
+    run_id = systemd.detach("trap 'echo bye; exit' TERM; echo up; sleep 1000 & wait")
+    for restarts in range(5):
+        os.kill(watching(systemd, restarts), signal.SIGKILL)
+    assert systemd.cli("wait", run_id).returncode == 125
+    assert "had been restarted 4 times" in systemd.summary()["reason"]
+    assert systemd.log() == "up\nbye\n"
+
+
+def test_a_stop_reaches_the_new_watchdog(systemd):
+    run_id = systemd.detach(HOLD)
+    os.kill(watching(systemd, 0), signal.SIGKILL)
+    assert systemd.json("stop", run_id)["runs"][0]["outcome"] == "stopped"
+
+
+def test_a_worker_is_ended_when_its_runtime_directory_has_gone_with_its_watchdog(root):
+    run_id = root.detach(HOLD)
+    watchdog, worker = watching(root, 0), root.json("show", run_id)["pid"]
+    os.kill(watchdog, signal.SIGSTOP)
+    subprocess.run(["rm", "-r", f"/run/hermes-units/runs/{run_id}"], check=True)
+    with suppress(ProcessLookupError):
+        os.kill(watchdog, signal.SIGKILL)
+    wait_for(lambda: not is_alive(worker))
+    assert root.cli("wait", run_id).returncode == 125
+
+
+@pytest.mark.exclusive
+def test_the_pipes_and_the_restart_outlast_a_reexec(systemd):
+    run_id = systemd.detach(f"{HOLD}; echo after")
+    watchdog = watching(systemd, 0)
+    systemd.reexec()
+    os.kill(watchdog, signal.SIGSTOP)
+    systemd.write("go", "")
+    worker = systemd.json("show", run_id)["pid"]
+    wait_for(lambda: not is_alive(worker))
+    os.kill(watchdog, signal.SIGKILL)
+    assert (systemd.cli("wait", run_id).returncode, systemd.log()) == (0, "up\nafter\n")
