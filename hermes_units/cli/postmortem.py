@@ -47,6 +47,7 @@ def postmortem(
         diagnoses = [{"kind": each.kind, "text": each.text} for each in report.diagnoses]
         source = "directory" if report.origin.stored else "journal"
         found = {"verdict": report.verdict, "diagnoses": diagnoses, "next": codec.dump(report.steps), "source": source}
+        found["remedies"] = report.remedies
         print_json({"id": report.summary.id, **found, "summary": report.summary.to_json()})
     elif markdown:
         print_lines(document.as_markdown(report.verdict, report.sections(), Masker(find_secrets(os.environ))))

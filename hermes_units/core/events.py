@@ -1,5 +1,6 @@
 """What progress sources tell the judge."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from hermes_units.core.phases import Phase, Source
@@ -10,10 +11,35 @@ class Progress(NamedTuple):
 
     source: Source
     age: float = 0.0
+    what: str = ""  # For the operator. It may name a file, a peer or a program, and never quotes the output.
+    weak: bool = False  # A retry would leave the same sign, so it does not count while the worker reports trouble.
+    lasting: bool = False  # A file has new content, so tool calls that repeat are no loop.
+
+
+class Discount(StrEnum):
+    """Why a sign of life is no progress."""
+
+    TIME = "only a clock or a spinner changed"
+    FAILURE = "the same failure again"
+    WAIT = "the same wait again"
+    METER = "a meter that stands still"
+    SHARE = "the same percentage again"
+    SAME_BYTES = "the same bytes written again"
+    POLL = "the same small exchange again"
+    SAME_COMMANDS = "the same commands again, with small replies"
+    PASSED_ON = "small messages that it only passed on"
+    KEEPALIVE = "keep-alive messages"
+    BUSY = "CPU time alone"
+    OVERRULED = "too little to outweigh the failure or wait that it kept reporting"
+    BEFORE_FIRST_CALL = "output before the first model call"
 
 
 class Heartbeat(NamedTuple):
-    """Output that says only that time has passed."""
+    """A sign of life that is no work."""
+
+    source: Source = Source.OUTPUT
+    why: Discount = Discount.TIME
+    where: str = ""  # A file or a peer.
 
 
 class GhostTurn(NamedTuple):
@@ -34,12 +60,13 @@ class PhaseChange(NamedTuple):
 
 
 class ToolResult(NamedTuple):
-    """A finished tool call. `result` is a digest that is equal for equal results."""
+    """A finished tool call. `result` and `counts` are its result's gist; see core/results.py."""
 
     session: str
     tool: str
     arguments: str
     result: str
+    counts: tuple[int, ...] = ()
 
 
 class Usage(NamedTuple):
@@ -54,6 +81,7 @@ class Notice(NamedTuple):
     """Something that the operator should hear, once."""
 
     text: str
+    source: Source | None = None  # The source that it blinds, in whole or in part.
 
 
 Event = Progress | Heartbeat | GhostTurn | Iteration | PhaseChange | ToolResult | Usage | Notice

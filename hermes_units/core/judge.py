@@ -2,7 +2,7 @@
 
 import math
 
-from hermes_units.core.events import Event, GhostTurn, PhaseChange, Progress, ToolResult, Usage
+from hermes_units.core.events import Discount, Event, GhostTurn, Heartbeat, PhaseChange, Progress, ToolResult, Usage
 from hermes_units.core.loops import Loop, LoopFinder
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.phases import Phase, Source
@@ -14,6 +14,8 @@ from hermes_units.core.text import shorten
 SUBAGENT_ALLOWANCE = 180.0
 # The gateway's period equals the default idle limit, so its second line would always come just too late.
 _SECOND_GHOST_ALLOWANCE = 1.05
+# For this share of the idle limit, a repeated failure or wait outweighs weak signs of progress.
+_TROUBLE_LASTS = 0.75
 
 _BEFORE_FIRST_CALL = (Phase.STARTING, Phase.FIRST_CALL)
 _WHERE = {
@@ -39,17 +41,23 @@ class Judge:
         self._finders: dict[str, LoopFinder] = {}
         self._loop: Loop | None = None
         self._excused = 0.0
+        self._trouble_at = -math.inf  # When it last repeated a failure or a wait.
+        self._shows_a_share = False  # Since its last progress, it has repeated a percentage.
 
-    def observe(self, event: Event, now: float) -> None:
-        match event:
-            case Progress(source=Source.OUTPUT) if self.doing.phase is Phase.FIRST_CALL:
-                pass  # Nothing that a session prints before its first model call is work.
+    def observe(self, event: Event, now: float) -> Event:
+        """Returns what the event came to, once weighed against the other sources."""
+        match event := self._weigh(event, now):
             case Progress(source, age):
                 self.last_progress = max(self.last_progress, now - age)
+                self._shows_a_share = False
                 self._ghosts.clear()
-                if source in (Source.FILES, Source.PROGRESS_FILE):
+                if source in (Source.FILES, Source.PROGRESS_FILE) or event.lasting:
                     self._finders.clear()
                     self._loop = None
+            case Heartbeat(why=Discount.FAILURE | Discount.WAIT):
+                self._trouble_at = now
+            case Heartbeat(why=Discount.SHARE):
+                self._shows_a_share = True
             case GhostTurn():
                 if not self._ghosts:
                     self._first_ghost = self.last_progress = now
@@ -66,6 +74,18 @@ class Judge:
                 self._loop = loop if loop and loop.lasted >= self._settings.loop_after else None
             case Usage():
                 self._usage = event
+        return event
+
+    def _weigh(self, event: Event, now: float) -> Event:
+        match event:
+            case Progress(source=Source.OUTPUT) if self.doing.phase is Phase.FIRST_CALL:
+                return Heartbeat(Source.OUTPUT, Discount.BEFORE_FIRST_CALL)
+            case Progress(source, age, weak=True) if now - age - self._trouble_at < self.idle_limit * _TROUBLE_LASTS:
+                return Heartbeat(source, Discount.OVERRULED)
+            case Heartbeat(source=Source.CPU) if self._shows_a_share:
+                # One per cent of a long computation may well outlast the idle limit.
+                return Progress(Source.OUTPUT, what="a percentage drawn again while it computes")
+        return event
 
     def excuse(self, lost: float, now: float) -> None:
         """We were frozen or starved for this long, and so, most likely, was the worker."""

@@ -19,6 +19,13 @@ class Loop(NamedTuple):
     lasted: float
 
 
+def _repeats(earlier: ToolResult, call: ToolResult) -> bool:
+    """A number in a failure that has risen by one has counted the calls, and nothing else."""
+    if earlier._replace(counts=()) != call._replace(counts=()) or len(earlier.counts) != len(call.counts):
+        return False
+    return all(now - before in (0, 1) for before, now in zip(earlier.counts, call.counts, strict=True))
+
+
 class LoopFinder:
     """Follows one session."""
 
@@ -36,7 +43,7 @@ class LoopFinder:
         for length in range(1, len(self._recent) + 1):
             earlier, at = self._recent[-length]
             matched, since = self._streaks.pop(length, (0, at))
-            if earlier == call:
+            if _repeats(earlier, call):
                 self._streaks[length] = matched + 1, since
         self._recent.append((call, now))
         for length, (matched, since) in sorted(self._streaks.items()):

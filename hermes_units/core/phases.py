@@ -9,6 +9,8 @@ class Source(StrEnum):
     FILES = "files"
     PROGRESS_FILE = "progress-file"
     HERMES = "hermes"
+    ACTIVITY = "activity"
+    CPU = "cpu"
 
 
 class Phase(StrEnum):

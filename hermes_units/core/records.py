@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from hermes_units.core import codec
+from hermes_units.core.evidence import Evidence
 from hermes_units.core.hooks import HookResult
 from hermes_units.core.names import worker_unit
 from hermes_units.core.outcomes import Exit, Verdict
@@ -128,6 +129,7 @@ class State(codec.Record):
     did_nothing: bool = False
     snapshot: Snapshot | None = None
     activity: Activity = Activity(0.25, {})
+    evidence: list[Evidence] = []
     timeline: list[Moment] = []
     warnings: list[str] = []
     hooks: list[HookResult] = []

@@ -83,12 +83,12 @@ class Settings:
     kill_after = Setting(
         p.grace, 30.0, "TIME", "From SIGTERM to SIGKILL.", env="HERMES_WORKER_KILL_AFTER", hermes=120.0
     )
-    poll = Setting(p.interval, 5.0, "TIME", "How often files and Hermes are sampled.", env="HERMES_WORKER_POLL")
+    poll = Setting(p.interval, 5.0, "TIME", "How often the sources are sampled.", env="HERMES_WORKER_POLL")
     progress = Setting(
         p.sources,
-        ["output", "files", "progress-file", "hermes"],
+        ["output", "files", "progress-file", "hermes", "activity"],
         "SOURCES",
-        "What counts as progress: output, files, progress-file, hermes; log is any output.",
+        "What counts as progress: output, files, progress-file, hermes, activity; also cpu, and log for any output.",
     )
     progress_file = _list("PATH", "A file or directory whose changes count as progress.")
     max_api_calls = Setting(p.count, 0, "N", "Hermes's budget of model calls.")

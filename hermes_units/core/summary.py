@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from hermes_units.core import codec
+from hermes_units.core.evidence import Evidence
 from hermes_units.core.hooks import HookResult
 from hermes_units.core.names import created_at
 from hermes_units.core.outcomes import LIVE, Outcome, signal_name
@@ -80,6 +81,7 @@ class Summary(codec.Record):
     hooks: list[HookResult] = []
     timeline: list[Moment] = []
     activity: Activity | None = None
+    evidence: list[Evidence] = []
     snapshot: Snapshot | None = None
     last_output: list[str] = []
     journal: list[str] | None = None
@@ -196,7 +198,7 @@ def summarise(spec: Spec, state: State, now: float | None) -> Summary:
     if state.started is not None and state.started_at is not None:
         summary.started_at = timestamp(state.started_at)
         summary.phase = "verifying" if state.verifying else str(state.phase)
-        summary.activity = state.activity
+        summary.activity, summary.evidence = state.activity, list(state.evidence)
         if now is not None and state.duration_s is None:
             summary.duration_s = round(now - state.started, 3)
         if summary.duration_s is not None:

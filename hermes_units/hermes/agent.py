@@ -66,7 +66,7 @@ class Agent:
         self.just_denied = message.denied
         if message.denied:
             self.denied = call.tool
-        return ToolResult(next(iter(self.rows)), call.tool, call.arguments, message.digest)
+        return ToolResult(next(iter(self.rows)), call.tool, call.arguments, *message.gist)
 
     def in_tool_at(self, moment: float) -> bool:
         return bool(self.pending) or self._last_result_at > moment

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from hermes_units.core.results import Gist, gist_of
 from hermes_units.hermes.plan import checksum
 from hermes_units.hermes.state_db import Snapshot
 
@@ -47,7 +48,7 @@ class Message(NamedTuple):
     role: str
     at: float
     head: str
-    digest: str
+    gist: Gist
     calls: list[Call]
     call_id: str
     tool: str | None
@@ -108,7 +109,7 @@ def messages(db: Snapshot, session: str, after: int, since: float) -> Iterator[M
             role=role,
             at=float(at),
             head=text.lstrip()[:80],
-            digest=f"{len(result)}:{checksum(result):08x}",
+            gist=gist_of(result, float(at)),
             calls=_calls(calls, float(at)),
             call_id=call_id or "",
             tool=tool,

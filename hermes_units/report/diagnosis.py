@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hermes_units.core.events import Discount
 from hermes_units.core.outcomes import Cause, Outcome
 from hermes_units.core.phases import Phase
 from hermes_units.core.quantities import byte_size, span
@@ -83,6 +84,9 @@ def _hang(summary: Summary) -> Iterator[Diagnosis]:
         yield Diagnosis("hung-tool", text)
         # Hermes's own sockets and pipes say nothing about its tool.
         yield from _obstacle(summary, but=summary.pid)
+    elif trouble := _repeated_trouble(summary):
+        yield Diagnosis("retrying", f"It got nowhere{quiet}: {trouble}. Its last output should say what it lacked.")
+        yield from _obstacle(summary)
     elif obstacles := list(_obstacle(summary)):
         yield from obstacles
     else:
@@ -92,6 +96,19 @@ def _hang(summary: Summary) -> Iterator[Diagnosis]:
         seen = "The snapshot shows nothing that blocked it." if _processes(summary) else "There is no snapshot of it."
         text = f"It showed no progress{quiet}. {seen} If it works in silence, raise {limit} or give --progress-file."
         yield Diagnosis("quiet", text)
+
+
+def _repeated_trouble(summary: Summary) -> str | None:
+    end = summary.snapshot.at_s if summary.snapshot else summary.duration_s or 0
+    words: dict[str, str] = {
+        Discount.FAILURE: "it kept reporting the same failure",
+        Discount.WAIT: "it kept reporting the same wait",
+        Discount.POLL: "it kept asking a peer and getting the same small reply",
+    }
+    recent = (each for each in summary.evidence if (each.discounted_at_s or -1) >= end - (summary.quiet_s or 0))
+    return next(
+        (words[each.discounted] for each in recent if each.discounted in words and each.discounted_times > 1), None
+    )
 
 
 def _was_healthy(summary: Summary) -> bool:
@@ -156,7 +173,7 @@ def _blocked(process: Process, summary: Summary) -> Diagnosis | None:
         return Diagnosis("blocked-on-disk", f"A disk or a network file system did not answer {who}.")
     if process.state == "R" and process.cpu_s >= (summary.quiet_s or 0) / 20:
         text = f"It was computing in silence: {who} had used {span(process.cpu_s)} of CPU."
-        return Diagnosis("busy", f"{text} Unless that is an endless loop, raise --idle or give --progress-file.")
+        return Diagnosis("busy", f"{text} Unless that is an endless loop, raise --idle or add cpu to --progress.")
     return None
 
 

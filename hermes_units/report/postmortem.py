@@ -10,7 +10,7 @@ from hermes_units.core.quantities import span
 from hermes_units.core.records import Activity, Process, Snapshot
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import plural, shorten
-from hermes_units.report import views
+from hermes_units.report import evidence, views
 from hermes_units.report.diagnosis import Diagnosis, Step, diagnose, hermes_text
 from hermes_units.report.document import Section
 from hermes_units.report.layout import command_line, fields, table
@@ -60,14 +60,21 @@ class Postmortem(NamedTuple):
         steps = [*(step for diagnosis in diagnoses for step in diagnosis.steps), *_usual_steps(summary, origin)]
         return Postmortem(summary, origin, verdict, diagnoses, steps)
 
+    @property
+    def remedies(self) -> list[str]:
+        """The settings that would have spared a run that stalled."""
+        return list(evidence.remedies(self.summary)) if self.summary.outcome is Outcome.STALLED else []
+
     def sections(self) -> list[Section]:
         summary, snapshot = self.summary, self.summary.snapshot
         steps = [line for step in self.steps for line in (f"# {step.why}", step.command)]
         found = [
             Section("Likely cause", [diagnosis.text for diagnosis in self.diagnoses], prose=True),
+            Section("If it was healthy", self.remedies, prose=True),
             Section(f"Next, as {self.origin.elsewhere}" if self.origin.elsewhere else "Next", steps),
             Section("Run", _facts(summary, self.origin)),
             Section("Timeline", table([(span(moment.at_s), moment.what) for moment in summary.timeline])),
+            Section("Evidence", table(evidence.by_source(summary))),
             Section("Activity", chart(summary.activity, summary.duration_s or 0) if summary.activity else []),
             Section(f"Snapshot at {span(snapshot.at_s)}" if snapshot else "", list(_snapshot(snapshot))),
             Section("Last output", summary.last_output),

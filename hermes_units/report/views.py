@@ -8,6 +8,7 @@ from hermes_units.core import names
 from hermes_units.core.quantities import byte_size, span
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import plural, printable, shorten
+from hermes_units.report import evidence
 from hermes_units.report.layout import command_line, fields, table
 
 
@@ -110,6 +111,7 @@ def details(summary: Summary, colour: bool) -> list[str]:
         ("reason", summary.reason),
         ("cause", summary.cause),
         ("now", f"{live_line(summary)} | quiet for {_span(summary.quiet_s)}" if summary.live and summary.pid else None),
+        *(evidence.by_source(summary) if summary.live else ()),
         ("exit", death(summary)),
         ("command", command_line(summary.command)),
         ("repo", summary.repo),

@@ -21,12 +21,12 @@ def describe(pid: int, inode: str) -> tuple[str, str]:
     paths = {row[6]: "".join(row[7:]) for row in rows if len(row) > 6}
     if inode not in paths:
         return f"socket {inode}", ""
-    peer = _unix_peer(int(inode))
+    peer = unix_peer(int(inode))
     where = f"on {paths[inode]}" if paths[inode] else f"to {paths[peer]}" if peer and paths.get(peer) else inode
     return f"Unix socket {where}", f"socket:[{peer}]" if peer else ""
 
 
-def _unix_peer(inode: int) -> str | None:
+def unix_peer(inode: int) -> str | None:
     """/proc does not say which Unix sockets are connected; sock_diag(7) does, if the kernel has it."""
     netlink_sock_diag, by_family, show_peer, peer_attribute, any_value = 4, 20, 4, 2, 0xFFFFFFFF
     request = struct.pack("BBxxIIIII", socket.AF_UNIX, 0, any_value, inode, show_peer, any_value, any_value)

@@ -1,24 +1,24 @@
 """Reads the worker's pipes, and hands what comes to the log, the client, the journal and the judge."""
 
 import fcntl
+import sys
+import termios
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hermes_units.core.events import Event, Progress
+from hermes_units.core.heartbeat import FLOOD, Classifier
 from hermes_units.core.phases import Source
 from hermes_units.core.records import Spec
+from hermes_units.core.retries import Retries
 from hermes_units.store import relay
 from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
 from hermes_units.system.files import open_fifo
 from hermes_units.watchdog.mirror import Mirror
 from hermes_units.watchdog.recorder import Recorder
-
-if TYPE_CHECKING:
-    from hermes_units.core.heartbeat import Classifier
 
 _PIPE, _LARGE_PIPE = 1 << 16, 1 << 20
 _MORE_READS = 31
@@ -32,7 +32,9 @@ class Output:
         tally = None if spec.manager == "system" else Path(spec.runtime, "mirrored")
         self._mirror = Mirror(book, lambda: _live_runs(run), tally)
         self.streams = {open_fifo(run.runtime.path / name): name for name in ("stdout", "stderr")}
-        self._classifiers: dict[int, Classifier] = {}
+        retries = Retries()
+        self._classifiers = {fd: Classifier(retries) for fd in self.streams}
+        self._received = 0
         self._buffer = memoryview(bytearray(2 * _PIPE))
         self._enlarged: set[int] = set()
         self.listener: Callable[[bytes, bool], list[Event]] | None = None
@@ -63,6 +65,7 @@ class Output:
             data = self.recorder.take(fd, self._buffer)
         except BlockingIOError:
             return None
+        self._received += len(data)
         name = self.streams[fd]
         if not self._quiet:
             self.client.send(stream, data)
@@ -80,12 +83,12 @@ class Output:
                 fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
 
     def _classify(self, fd: int, data: memoryview) -> list[Event]:
-        # Its patterns take milliseconds to compile, which need not delay the worker's start.
-        from hermes_units.core.heartbeat import FLOOD, Classifier
-
-        if fd not in self._classifiers:
-            self._classifiers[fd] = Classifier()
         return self._classifiers[fd].feed(bytes(data[: FLOOD + 1]), time.time())
+
+    def written(self) -> int:
+        """How many bytes the worker has put into our pipes, whether or not we have read them yet."""
+        waiting = (fcntl.ioctl(fd, termios.FIONREAD, bytes(4)) for fd in self.streams)
+        return sum(int.from_bytes(count, sys.byteorder) for count in waiting) + self._received
 
     def drain(self) -> None:
         """Bounded, since a process outside the run may have been handed a pipe and may never stop writing."""

@@ -1,5 +1,6 @@
 """All that must be in place before the worker may start: pipes, gates, the worktree and a first look at the repo."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,10 +15,12 @@ from hermes_units.store.launch import Launch
 from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
 from hermes_units.system import files, notify
+from hermes_units.system.procio import Paths
+from hermes_units.watchdog.activity import Activity
 from hermes_units.watchdog.inbox import Inbox
 from hermes_units.watchdog.output import Output
 from hermes_units.watchdog.reporter import Reporter
-from hermes_units.watchdog.sources import Files, ProgressFiles, Sampled
+from hermes_units.watchdog.sources import Files, Paced, ProgressFiles, Sampled
 
 if TYPE_CHECKING:
     from hermes_units.hermes.observer import Observer
@@ -68,6 +71,7 @@ class Setup:
         if not self.inbox.stop_now():
             self.allow("looking at the repo")
             self._watch_files()
+            self._watch_activity()
             self._watch_hermes()
         if stop := self.inbox.stop_now():  # The first look at the repo may have been slow.
             return stop
@@ -92,6 +96,7 @@ class Setup:
         self.reporter.warn(f"{how}, and systemd started it again; the worker went on")
         self.reporter.save(keep=True)
         self._watch_files()
+        self._watch_activity()
         self._watch_hermes()
 
     def _pass_gates(self) -> None:
@@ -138,6 +143,23 @@ class Setup:
             paths = list({Path(base, path) for path in settings.progress_file for base in bases})
             watched = ProgressFiles(paths, partial(changes.checkout_of, launch, settings.look_limit()))
             self.sources.append(Sampled(watched, settings.poll, costly=True))
+
+    def _watch_activity(self) -> None:
+        settings, launch = self._settings, self.reporter.launch
+        if Source.ACTIVITY not in settings.progress and Source.CPU not in settings.progress:
+            return
+        spec = launch.spec
+
+        def prefixes(*paths: str) -> tuple[str, ...]:
+            """Not one that holds the worker's own directory, as the work root does for a worktree."""
+            real = (f"{os.path.realpath(path)}/" for path in paths)
+            return tuple(prefix for prefix in real if not f"{spec.cwd}/".startswith(prefix))
+
+        ours = prefixes(spec.work_root, str(self._run.log), spec.runtime, *spec.own_files)
+        agents = prefixes(launch.plan["home"], f"{launch.plan['home']}/logs") if launch.plan else ()
+        paths, midway = Paths(ours, agents), self._state.launched
+        activity = Activity(self.worker.members, self.output.written, paths, settings.progress, midway=midway)
+        self.sources.append(Paced(activity, settings.poll))
 
     def _watch_hermes(self) -> None:
         if (plan := self.reporter.launch.plan) is not None:

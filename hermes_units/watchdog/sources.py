@@ -11,6 +11,7 @@ from hermes_units.core.events import Event, Notice, Progress
 from hermes_units.core.phases import Source
 from hermes_units.system import threads
 from hermes_units.system.checkout import Baseline, Checkout, stamp
+from hermes_units.watchdog.activity import Activity
 
 if TYPE_CHECKING:
     from threading import Thread
@@ -111,6 +112,28 @@ class Sampled:
         self.due = now + max(self._interval, rest)
         return events
 
+    def pace(self, last_progress: float, limit: float) -> None:
+        """Hear how the run stands, at each turn of the watchdog's loop."""
+
     def wait(self, timeout: float) -> None:
         if self._thread:
             self._thread.join(timeout)
+
+
+class Paced(Sampled):
+    """A source that compares each sample with the last, and so needs several within one idle limit."""
+
+    def __init__(self, activity: Activity, poll: float) -> None:
+        super().__init__(activity, poll)
+        self._activity = activity
+
+    def collect(self) -> list[Event] | None:
+        if (events := super().collect()) is not None:
+            # However many processes the run has, looking at them takes 0.04% of a core where the limit allows.
+            self.due = max(self.due, time.monotonic() + 2500 * self._activity.cost)
+        return events
+
+    def pace(self, last_progress: float, limit: float) -> None:
+        latest = self._activity.pace(last_progress, limit)
+        if not self._busy:
+            self.due = min(self.due, latest)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from hermes_units.core import evidence
 from hermes_units.core.errors import Refusal
 from hermes_units.core.events import Event, GhostTurn, Heartbeat, Iteration, Notice, PhaseChange, Progress, Usage
 from hermes_units.core.judge import Judge
@@ -15,7 +16,7 @@ from hermes_units.core.quantities import seconds, span
 from hermes_units.core.records import State
 from hermes_units.core.text import printable, shorten
 from hermes_units.store.pools import Pool
-from hermes_units.system import procs
+from hermes_units.system import journal, procs
 from hermes_units.watchdog.reporter import Reporter
 
 _WARN_AT = 0.8
@@ -36,6 +37,7 @@ class Tracker:
         self._judge: Judge | None = None
         self._warn_at = self._save_at = math.inf
         self._replied = False
+        self._warned_of = -math.inf  # The last progress, after which we have warned of the idle limit.
 
     def started(self, pid: int, judge: Judge) -> None:
         state, stat, self._judge = self.state, procs.stat_of(pid), judge
@@ -43,6 +45,7 @@ class Tracker:
         state.started, state.started_at = judge.started, time.time() - (time.monotonic() - judge.started)
         state.phase, state.idle_limit = judge.doing.phase, _finite(judge.idle_limit)
         self._warn_at = judge.started + _WARN_AT * (self._settings.timeout or math.inf)
+        state.evidence = state.evidence or [evidence.Evidence(source) for source in self._sources()]
         self._reporter.started()
 
     def adopted(self, judge: Judge) -> None:
@@ -62,6 +65,16 @@ class Tracker:
         self._warn_at = judge.started + _WARN_AT * judge.timeout if self._judge else math.inf
         self._reporter.extended(judge.timeout)
 
+    def _sources(self) -> list[str]:
+        """Those that can show progress in this run."""
+        settings = self._settings
+        unused = {
+            Source.HERMES.value: not self._report,
+            Source.PROGRESS_FILE.value: not settings.progress_file,
+            Source.OUTPUT.value: Source.LOG in settings.progress,
+        }
+        return [source for source in dict.fromkeys(settings.progress) if not unused.get(source)]
+
     def counts(self, event: Event) -> bool:
         """Budgets and loops need Hermes to be followed even when --progress leaves it out."""
         if isinstance(event, PhaseChange) or (isinstance(event, Progress) and event.source is Source.HERMES):
@@ -74,12 +87,16 @@ class Tracker:
         if not judge:
             return False
         self._save_at = min(self._save_at, now + _SAVE_EVERY)
+        if not state.verdict:
+            state.evidence = evidence.noting(state.evidence, event, now - judge.started)
         match event:
             case Progress(source, age):
                 state.activity = state.activity.noting(source, now - age - judge.started)
                 if state.last_progress != judge.last_progress:
+                    was_warned = self._warned_of == (state.last_progress or judge.started)
                     state.last_progress, state.last_source = judge.last_progress, source
-            case Heartbeat() | GhostTurn():
+                    return was_warned
+            case Heartbeat(source=Source.OUTPUT) | GhostTurn():
                 state.activity = state.activity.noting("heartbeat", now - judge.started)
             case Iteration(number, limit):
                 state.iteration = [number, limit]
@@ -109,9 +126,29 @@ class Tracker:
             self.state.hermes = self._report()
 
     def next_wake(self) -> float:
-        return min(self._warn_at, self._save_at)
+        return min(self._warn_at, self._save_at, self._idle_warning_at())
 
-    def save_soon(self, now: float) -> None:
+    def _idle_warning_at(self) -> float:
+        judge, state = self._judge, self.state
+        if not judge or state.verdict or state.duration_s is not None or self._warned_of == judge.last_progress:
+            return math.inf
+        stall_at = judge.last_progress + judge.idle_limit
+        return judge.last_progress + _WARN_AT * judge.idle_limit if stall_at < judge.deadline else math.inf
+
+    def _warn_of_idling(self, judge: Judge, now: float) -> None:
+        """Not among the summary's warnings, since a run that recovers has done nothing wrong."""
+        self._warned_of = judge.last_progress
+        quiet, since = now - judge.last_progress, judge.last_progress - judge.started
+        recent = (each for each in self.state.evidence if (each.discounted_at_s or -1) >= since)
+        discounted = "".join(f"; {each.source}: {each.discounted}" for each in recent)
+        text = f"no progress for {span(quiet)}, and the idle limit is {span(judge.idle_limit)}{discounted}"
+        self._reporter.book.say(text, journal.WARNING, patience=0.05)
+
+    def save_soon(self, now: float) -> bool:
+        """Save and warn as each falls due. True if the status line has changed."""
+        if idling := now >= self._idle_warning_at():
+            assert self._judge
+            self._warn_of_idling(self._judge, now)
         if now >= self._warn_at:
             self._warn_at = math.inf
             if not self.state.verdict and self.state.duration_s is None:
@@ -120,6 +157,7 @@ class Tracker:
         if now >= self._save_at:
             self._save_at = math.inf
             self._reporter.save()
+        return idling
 
     def status_line(self) -> str:
         state, judge, now = self.state, self._judge, time.monotonic()
@@ -131,6 +169,8 @@ class Tracker:
             return "starting"
         doing = printable(f"{state.phase} {state.tool}" if state.tool else state.phase)
         quiet = f"quiet {span(now - judge.last_progress)} of {span(judge.idle_limit)}"
+        if self._warned_of == judge.last_progress:
+            quiet += ", about to stall"
         return f"{doing}; elapsed {span(now - judge.started)} of {span(judge.deadline - judge.started)}; {quiet}"
 
     def decided(self, verdict: Verdict) -> None:

@@ -167,7 +167,9 @@ class Watch:
             if (sampled := source.collect()) is not None:
                 self._observe(sampled, now)
                 self._tracker.sampled()
-        self._tracker.save_soon(now)
+            source.pace(self._judge.last_progress, self._judge.idle_limit)
+        if self._tracker.save_soon(now):
+            self._next_ping = 0
 
     def _observe(self, events: Iterable[Event], now: float) -> None:
         if self._early is not None:
@@ -175,7 +177,7 @@ class Watch:
             return
         for event in events:
             if self._tracker.counts(event) and not self._verdict:
-                self._judge.observe(event, now)
+                event = self._judge.observe(event, now)
                 if isinstance(event, Progress):
                     self._asked_at = None
             if self._tracker.note(event, now):

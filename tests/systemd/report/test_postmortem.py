@@ -41,7 +41,7 @@ def test_a_fifo_is_named_with_the_run_directory_deleted(host):
         assert report["summary"] == stored["summary"]
     text = host.cli("postmortem", run_id).stdout
     for part in (f"opening FIFO {fifo}", "Last output\n  begun", "Changed files\n  new.txt", "output  |"):
-        assert part in text
+        assert " ".join(part.split()) in " ".join(text.split())
     assert "rerun" not in text
 
 

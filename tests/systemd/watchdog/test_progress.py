@@ -46,7 +46,7 @@ def test_file_changes_count_outside_git_and_in_nested_repos(host, layout):
     ("step", "flags"),
     [
         ('echo "$(date -Is) Still working... ($i s elapsed)"', []),
-        ("echo $i >> ignored.tmp", []),
+        ("echo $i >> ignored.tmp", ["--progress", "output,files"]),
         ("timeout 0.2 sh -c 'while :; do :; done'", []),
         ("echo $i >> hello.txt", ["--progress", "output"]),
         ('echo "waiting ${i}s"', ["--progress-file", ".."]),  # It holds the work root.

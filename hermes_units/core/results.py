@@ -1,0 +1,37 @@
+"""Reduces a tool's result to what matters, so that two results can be compared."""
+
+import re
+import zlib
+from typing import NamedTuple
+
+from hermes_units.core import wording
+
+# Timings and counts are at a result's two ends. What lies between is compared as it is.
+_END = 8192
+_MOST_COUNTS = 64
+_COUNT = r"(?<![\w./-])\d{1,9}(?![\w/]|\.\d| of \d)"
+
+
+class Gist(NamedTuple):
+    digest: str  # Equal for results that differ only in timings, or in the ids and counts of a failure.
+    counts: tuple[int, ...] = ()  # The numbers on its lines about a failure or a wait.
+
+
+def gist_of(result: str, wall: float) -> Gist:
+    """`result` may be JSON, whose escaped newlines end lines too."""
+    middle = result[_END:-_END]
+    ends = result[:_END] + "\n" + result[-_END:] if middle else result
+    lines, counts = [middle], list[int]()
+    for line in ends.replace("\\n", "\n").splitlines():
+        if not re.search(r"(?i)\b(?:eta|remaining|left)\b", line):  # A countdown is no timing.
+            line = wording.without_times(line, wall) if re.search(r"\d", line) else line.lower()
+        if wording.trouble_in(line):
+            line = wording.without_attempts(wording.without_ids(line))
+            counts += map(int, re.findall(_COUNT, line))
+            line = re.sub(_COUNT, "", line)
+        # An object's address differs from one run of a program to the next.
+        lines.append(" ".join(re.sub(r"\b0x[0-9a-f]{8,}|(?<=/tmp/)[^/\s]+|={3,}|-{3,}", "", line).split()))
+    if counts[_MOST_COUNTS:]:
+        lines.append(str(counts[_MOST_COUNTS:]))
+    text = "\n".join(lines).encode(errors="replace")
+    return Gist(f"{len(text)}:{zlib.crc32(text):08x}", tuple(counts[:_MOST_COUNTS]))

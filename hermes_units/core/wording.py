@@ -1,0 +1,105 @@
+"""What the words of a line say: that something failed, that it waits, or that an item is done.
+
+Words alone never end a run. They matter only for a line that comes again with nothing new in it.
+"""
+
+import re
+import time
+from enum import Enum, auto
+
+from hermes_units.core.clocks import DAY, ELAPSED, UNIT
+
+# A word that is part of a path or an identifier, such as error.log or test_timeout, says nothing.
+_WORD = r"\b(?<!/)(?<!\w[.-])(?:{})(?![\w/]|[.-]\w)"
+_FAILURE = _WORD.format(
+    r"fail(?:s|ed|ing|ures?)?|[a-z]*(?:error|exception)s?|\w+(?:\.\w+)+error|err|fatal|panic|refus(?:ed|ing)|denied|rejected|forbidden"
+    r"|unauthori[sz]ed|un(?:reachable|available|healthy|able)|cannot|can't|could ?n[o']t|did ?n[o']t|timed? ?out"
+    r"|not (?:found|known|responding|reachable|connected|running|permitted)|no (?:such|route|response|answer|reply)"
+    r"|does ?n[o']t exist|re-?tr(?:y|ying|ies)|try(?:ing)? again|attempts?|reconnect(?:ing)?"
+    r"|restarting|back(?:ing)? ?-?off|disconnected|connection (?:reset|lost|closed)|broken pipe"
+    r"|too many requests|rate[ -]limit(?:ed)?|throttled"
+    r"|bad gateway|(?:is|still) down|offline|deadlock|econn\w+|etimedout|enotfound|eai_again|crash(?:ed|loop\w*)"
+    r"|(?:http(?:/[\d.]+)?|status|code)\W{1,3}[45]\d\d|try\W{1,3}\d+"
+)
+_NO_FAILURE = (
+    r"\b(?:0|no|zero|without) (?:errors?|fail\w+|retries)"
+    r"|\b(?:errors?|err|fail\w+|retries)\W{1,4}(?:0|null|none|false)\b"
+)
+_WAIT = _WORD.format(
+    r"(?:a?wait|sleep|poll)(?:ing)?|pending|queued|idle|busy|locked|blocked|paused|stand(?:ing )?by"
+    r"|not (?:\w+ )?(?:ready|yet|up|available|done|finished|complete)|notready|nothing (?:to do|yet|new)"
+    r"|no (?:new )?(?:jobs?|work|messages?|tasks?|items?|changes?)|queue (?:is )?empty|held by|in use"
+    r"|(?:status|state|phase)\W{1,5}(?:running|starting|processing|in[ _-]progress)"
+)
+_ALIVE = _WORD.format(r"still \w+ing|still here|alive|heart-?beat|keep-?alive|ping|pong")
+_DONE = _WORD.format(
+    r"done|finished|completed?|succe(?:ss|eded)|pass(?:ed)?|saved|stored|wr(?:ote|itten)|sent|copied|moved|built"
+    r"|processed|(?:up|down)?loaded|(?:im|ex)ported|(?:con|in)[sv]erted|committed|created|updated|deleted|removed"
+    r"|added|synced|fetched|compiled|encoded|rendered|indexed|migrated|archived|restored|handled|skipp(?:ed|ing)"
+)
+_OK = _WORD.format("ok|okay") + "|[✓✔✅]"
+
+_CLOCK = r"(?:(?P<year>\d{4})[-/]\d\d[-/]\d\d[t ])?(?<![\d.:])\d{1,4}(?::[0-5]\d){1,3}(?:[.,]\d+)?(?!\d)"
+_SPAN = rf"(?<![\w.])(?:\d+(?:\.\d+)? ?(?:{UNIT}|[nuµ]s) ?){{1,3}}(?![\w/])"
+_TIMING = r"""((?:duration|latency|took|delay|timeout|backoff|time)\w{0,12}["\\]{0,2}[:= ]{1,3})\d+(?:\.\d+)?"""
+_EPOCH = r"(?<![\w.])\d{10}(?:(?:\d{3}){1,3}|\.\d+)?(?!\w)"
+_ID = (
+    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-f]{6,}\b|\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{6,}\b"
+    r"""|(?:\b|_)(?:(?:req|request|trace|span|session|conn|txn|correlation)(?:[_ -]?id)?|id)"""
+    r"""["\\:=# _-]{1,5}(?=[a-z]*\d)[\w-]{4,}"""
+    r"|\b(?:pid|process)\W{1,3}\d+|(?<=\w)\[\d+\]|(?:\bport |:)[3-6]\d{4}\b|(?<=/tmp/)[^/\s]+"
+)
+_ATTEMPT = (
+    r"(?:\b|_)(?:attempt|tr(?:y|ies)|retr(?:y|ies|ying)|reconnect|restart|failure|seq|beat|heartbeat|tick|poll|probe)s?"
+    r"""(?:[_ ]?(?:count|number|num|no))?["\\:=#(\[ .]{0,6}\d+(?: ?(?:/|of) ?\d+)?"""
+    r"|\b\d+(?:st|nd|rd|th)? (?:consecutive |failed )?(?:times?|attempts?|tr(?:y|ies)|retries|failures? in a row)\b"
+)
+# In a line about trouble, a number that no noun explains counts the tries.
+_BARE_NUMBER = r"[(\[] *#?\d+(?:\.\d+)? *[)\]]|^#?\d+(?=[:.] )|(?<=\.\.)\ ?\d+$|\b(?:check|round|cycle|loop) #?\d+"
+
+
+class Trouble(Enum):
+    FAILURE = auto()  # Also a refusal or a retry.
+    WAIT = auto()
+    ALIVE = auto()  # It says that the worker lives, and nothing about its work.
+
+
+def trouble_in(line: str) -> Trouble | None:
+    line = line.lower()
+    if re.search(_FAILURE, line) and re.search(_FAILURE, re.sub(_NO_FAILURE, "", line)):
+        # `attempt 2: ok` and `not found, skipping` go on to the next item.
+        return None if re.search(rf"[,:;] (?:{_DONE}|{_OK})\W*$", line) else Trouble.FAILURE
+    if wait := re.search(_WAIT, line):
+        return None if reports_work(line[: wait.start()]) else Trouble.WAIT
+    return Trouble.ALIVE if re.search(_ALIVE, line) else None
+
+
+def reports_work(line: str) -> bool:
+    """Whether it says that something was done, as `item saved` does, and `0 items saved` does not."""
+    line = line.lower()
+    return bool(re.search(_DONE, line)) and not re.search(r"\b(?:0|no|not|nothing|false)\b", line)
+
+
+def says_ok(line: str) -> bool:
+    return reports_work(line) or bool(re.search(_OK, line.lower()))
+
+
+def without_times(text: str, wall: float) -> str:
+    """In lower case, without stamps and durations. A date from another year is data, and stays."""
+    year = time.strftime("%Y", time.gmtime(wall))
+    text = re.sub(_CLOCK, lambda clock: "" if clock["year"] in (None, year) else clock[0], text.lower())
+    text = re.sub(_EPOCH, lambda epoch: "" if abs(int(epoch[0][:10]) - wall) < DAY else epoch[0], text)
+    return re.sub(_TIMING, r"\1", re.sub(ELAPSED, r"\1", re.sub(_SPAN, "", text)))
+
+
+def without_ids(text: str) -> str:
+    """Without what is drawn afresh for each try: request ids, pids, ports, addresses and temporary names."""
+    return re.sub(_ID, "", text)
+
+
+def without_attempts(text: str) -> str:
+    return re.sub(_ATTEMPT, "", text)
+
+
+def without_bare_numbers(text: str) -> str:
+    return re.sub(_BARE_NUMBER, "", text.strip())

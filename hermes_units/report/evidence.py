@@ -1,0 +1,78 @@
+"""What each source of progress saw, and which setting would have spared a run that stalled."""
+
+import shlex
+from collections.abc import Iterator
+
+from hermes_units.core.events import Discount
+from hermes_units.core.evidence import Evidence
+from hermes_units.core.phases import Source
+from hermes_units.core.quantities import span
+from hermes_units.core.summary import Summary
+from hermes_units.core.text import plural
+
+_MOST_SOURCES = 10
+_IN_A_FILE = (Discount.TIME, Discount.FAILURE, Discount.WAIT, Discount.METER, Discount.SHARE, Discount.SAME_BYTES)
+
+
+def by_source(summary: Summary) -> list[tuple[str, str]]:
+    """A line for each source, and another for what it discounted. Times count back from now, or from the verdict."""
+    end = summary.snapshot.at_s if summary.snapshot else summary.duration_s or 0
+    ago = "ago" if summary.live and not summary.snapshot else "before the end"
+    lines = []
+    for each in summary.evidence[:_MOST_SOURCES]:
+        if each.progress_at_s is None:
+            said = ["no progress" if each.counts else "not in --progress"]
+        else:
+            what = f": {each.progress}" if each.progress else ""
+            said = [f"last progress {span(end - each.progress_at_s)} {ago}{what}"]
+        if each.discounted_times and each.discounted_at_s is not None:
+            when = f"{plural(each.discounted_times, 'time')}, last {span(end - each.discounted_at_s)} {ago}"
+            said.append(f"discounted {when}: {_discounted(each)}")
+        if each.problem:
+            said.append(f"trouble: {each.problem}")
+        lines += [(each.source if index == 0 else "", text) for index, text in enumerate(said)]
+    return lines
+
+
+def _discounted(evidence: Evidence) -> str:
+    return evidence.discounted + (f" ({evidence.discounted_in})" if evidence.discounted_in else "")
+
+
+def remedies(summary: Summary) -> Iterator[str]:
+    """For each sign of life in the quiet time before a stall, the setting that would have counted it."""
+    end = summary.snapshot.at_s if summary.snapshot else summary.duration_s or 0
+    sources = [each.source for each in summary.evidence if each.counts]
+
+    def adding(source: str) -> str:
+        return f"--progress {','.join([*sources, source])}"
+
+    for each in summary.evidence[:_MOST_SOURCES]:
+        if each.discounted_at_s is None or each.discounted_at_s < end - (summary.quiet_s or 0):
+            continue
+        if each.source == Source.CPU:
+            yield f"It kept a CPU busy. If that is its work, {adding(Source.CPU)} would have spared it."
+        elif each.source == Source.OUTPUT:
+            yield f"Its output was discounted: {each.discounted}. {adding(Source.LOG)} would have spared it."
+        elif each.discounted in _IN_A_FILE and each.discounted_in:
+            flag = f"--progress-file {shlex.quote(each.discounted_in)}"
+            yield f"What it wrote to a file was discounted: {each.discounted}. {flag} would have spared it."
+        elif each.discounted != Discount.PASSED_ON:
+            yield f"Its activity was discounted: {_discounted(each)}. If it is meant to wait so long, raise --idle."
+    if summary.evidence and Source.ACTIVITY not in sources:
+        yield f"Data that it moved was not watched; {adding(Source.ACTIVITY)} counts that."
+    if summary.evidence and (stage := _buffering_stage(summary)):
+        yield (
+            f"A pipeline may have held its output back: {stage} was reading a pipe, and a program that writes to"
+            " one buffers. `stdbuf -oL` before each stage, or a flag such as `grep --line-buffered`, prevents that."
+        )
+
+
+def _buffering_stage(summary: Summary) -> str | None:
+    """A process that was reading a pipe from a sibling. A parent that reads from its child is no pipeline."""
+    processes = summary.snapshot.processes if summary.snapshot else []
+    parents = {str(process.pid): process.ppid for process in processes}
+    for process in processes:
+        writers = (holder.partition(" ")[0] for holder in process.held_by or [])
+        if (process.waits_on or "").startswith("reading pipe") and process.ppid in map(parents.get, writers):
+            return f"pid {process.pid} ({process.command.partition(' ')[0]})"
+    return None

@@ -1,0 +1,88 @@
+"""Looks for the files that a run writes without holding them open, in the places that it names."""
+
+import os
+import re
+import stat
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from hermes_units.core.traffic import Member
+from hermes_units.system import procs
+from hermes_units.system.files import link_of
+from hermes_units.system.procio import Paths
+
+_MOST_PROCESSES = 16
+_MOST_PLACES = 32
+_MOST_ENTRIES = 2000
+_LONGEST_SCRIPT = 32 * 1024
+_SYSTEM = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/", "/dev/", "/boot/")
+# Everybody writes here, so a change proves nothing unless the run names the file or the folder itself.
+_SHARED = ("/", "/tmp", "/var", "/var/tmp", "/var/log", "/var/lib", "/run", "/dev/shm", "/home")
+
+
+class Survey(NamedTuple):
+    changed: list[str]  # Files, the latest first.
+    listings: dict[str, int]  # For each directory that was read whole, a checksum of the names below it.
+
+
+def named_by(members: Iterable[Member], paths: Paths) -> list[str]:
+    """Their directories, and the paths in their arguments, in their scripts and in the variables that those use."""
+    found: dict[str, None] = {}
+    for member in list(members)[:_MOST_PROCESSES]:
+        cwd, argv = link_of(f"/proc/{member.pid}/cwd"), procs.argv_of(member.pid)
+        scripts = {os.path.join(cwd, word) for word in argv[1:3]} | {each.path for each in member.holds.inputs}
+        text = " ".join([*argv, *map(_script, sorted(scripts)[:4])])[: 2 * _LONGEST_SCRIPT]
+        env = procs.environment_of(member.pid)
+        variables = [env[name] for name in set(re.findall(r"\w+", text)) & env.keys() if env[name][:1] == "/"]
+        written_out = re.findall(r"(?<![\w/}):])(?:\.\.|~)?/[\w.+@/-]+", text)[:200]
+        for path in (*written_out, *sorted(variables), cwd):
+            path = os.path.join(cwd, env.get("HOME", "") + path[1:] if path[:1] == "~" else path)
+            found[os.path.realpath(path if os.path.exists(path) else os.path.dirname(path))] = None
+    wanted = (path for path in found if path not in _SHARED and not paths.exclude(path) and os.path.exists(path))
+    return [path for path in wanted if not f"{path}/".startswith(_SYSTEM) or path.startswith("/dev/shm/")][
+        :_MOST_PLACES
+    ]
+
+
+def _script(path: str) -> str:
+    try:
+        info = os.stat(path)
+        if not stat.S_ISREG(info.st_mode) or info.st_size > _LONGEST_SCRIPT or path.startswith(("/proc/", "/sys/")):
+            return ""
+    except (OSError, ValueError):  # Most arguments name no file.
+        return ""
+    return procs.read_proc(path)
+
+
+def survey(places: list[str], since: float, paths: Paths) -> Survey:
+    """The files that have changed since that wall-clock time. Each place gets an equal share of the effort."""
+    changed, listings = {}, {}
+    for place in places:
+        most, seen, checksum = _MOST_ENTRIES // len(places), 0, 0
+        for path, info in _walk(place, paths):
+            if stat.S_ISREG(info.st_mode) and info.st_ctime >= since:
+                changed[path] = info.st_ctime
+            checksum += zlib.crc32(os.fsencode(path))
+            if (seen := seen + 1) >= most:
+                break
+        listings[place] = checksum
+    return Survey(sorted(changed, key=changed.__getitem__, reverse=True), listings)
+
+
+def _walk(top: str, paths: Paths) -> Iterator[tuple[str, os.stat_result]]:
+    """Breadth first, within one file system."""
+    pending, device = deque([top]), None
+    while pending:
+        path = pending.popleft()
+        try:
+            info = os.lstat(path)
+            device = info.st_dev if device is None else device
+            if stat.S_ISDIR(info.st_mode) and info.st_dev == device and len(pending) < _MOST_ENTRIES:
+                with os.scandir(path) as entries:
+                    some = (entry for entry, _ in zip(entries, range(_MOST_ENTRIES), strict=False))
+                    pending += (entry.path for entry in some if entry.name != ".git" and not paths.exclude(entry.path))
+        except OSError:  # Gone meanwhile, or not ours to read. The search only ever explains, so it may miss.
+            continue
+        yield path, info
