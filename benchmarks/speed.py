@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -132,17 +133,47 @@ def recording(make):
     floor.communicate(b"\n")
 
 
+def with_many_files(host):
+    for folder in range(1000):
+        (host.repo / str(folder)).mkdir()
+        for file in range(100):
+            (host.repo / str(folder) / str(file)).write_text("x")
+    return host
+
+
+def memory(make):
+    """The most that a watchdog holds, sampled from its start to its end, for a worker that works and then hangs."""
+    work = "for i in $(seq 40); do echo item $i | tee -a notes; head -c 99 /dev/urandom > ../$i; sleep .25; done"
+    hang = 'while sleep 1; do echo "$(date -Is) waiting" >> notes; done'
+    for label in ("small checkout", "100,000 untracked files"):
+        host = make("root")
+        host.init_git()
+        if label != "small checkout":
+            with_many_files(host)
+        run_id, sizes = host.detach(f"{work}; {hang}", "--idle", 20), []
+        watchdog = host.watchdog_pid(run_id)
+        with suppress(OSError):  # It has ended.
+            while True:
+                sizes.append(private_memory(watchdog))
+                time.sleep(0.02)
+        host.cli("wait", run_id)
+        assert host.summary()["outcome"] == "stalled"
+        print(f"  {label}: median {statistics.median(sizes) / MB:.1f} MB, at most {max(sizes) / MB:.1f} MB")
+
+
 def quiet(make):
     """From the end of the first minute to just before the idle limit of a Hermes worker. The figure includes git."""
-    cases = {"small checkout": make("root"), "checkout of 100,000 files": make("root")}
-    cases["small checkout"].init_git()
-    large = cases["checkout of 100,000 files"]
-    for folder in range(1000):
-        (large.repo / str(folder)).mkdir()
-        for file in range(100):
-            (large.repo / str(folder) / str(file)).write_text("x")
-    large.init_git()
-    ids = {label: host.detach("sleep 2000", "--idle", 960, "--timeout", 7200) for label, host in cases.items()}
+    scripts = {
+        "small checkout": "sleep 2000",
+        "checkout of 100,000 files": "sleep 2000",
+        "50 sleeping processes": "for i in $(seq 50); do sleep 2000 & done; wait",
+        "a shell that wakes each second": "while sleep 1; do :; done",
+    }
+    cases = {label: make("root") for label in scripts}
+    with_many_files(cases["checkout of 100,000 files"])
+    for host in cases.values():
+        host.init_git()
+    ids = {label: host.detach(scripts[label], "--idle", 960, "--timeout", 7200) for label, host in cases.items()}
 
     def used(label):
         stat = Path("/sys/fs/cgroup/hermes.slice", names.watchdog_unit(ids[label]), "cpu.stat").read_text()
@@ -248,7 +279,9 @@ def queue(make):
     )
 
 
-BENCHMARKS = {each.__name__: each for each in (startup, profile, latency, recording, quiet, store, queue, scale)}
+BENCHMARKS = {
+    each.__name__: each for each in (startup, profile, latency, recording, memory, quiet, store, queue, scale)
+}
 
 
 def main():

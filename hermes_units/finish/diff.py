@@ -55,7 +55,9 @@ def _unseen(checkout: Checkout, git: Git, paths: list[str], baseline: Baseline) 
     found: dict[str, str] = {}
     try:
         if baseline.taken_at:
-            found.update(_written(checkout, git, {*paths, *baseline.dirty}, baseline.taken_at))
+            seen = {path for path, _, _ in baseline.dirty_paths()}
+            seen.update(paths)
+            found.update(_written(checkout, git, seen, baseline.taken_at))
     except OSError as error:
         found["."] = f"perhaps files that git ignores: {error}"
     return found
@@ -63,7 +65,7 @@ def _unseen(checkout: Checkout, git: Git, paths: list[str], baseline: Baseline) 
 
 def _written(checkout: Checkout, git: Git, seen: set[str], since: float) -> Iterator[tuple[str, str]]:
     index = git.index()
-    known = {*seen, *(entry.path for entry in index)}
+    tracked = {entry.path for entry in index}
     ignored = set(split_paths(git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")))
     folders = {path.rstrip("/"): _IGNORED for path in ignored if path.endswith("/")}
     folders |= {entry.path: patch.NESTED for entry in index if entry.mode == SUBMODULE}
@@ -77,7 +79,7 @@ def _written(checkout: Checkout, git: Git, seen: set[str], since: float) -> Iter
                 yield str(path), patch.UNREADABLE
             elif str(path) not in folders and not os.listdir(file):
                 yield _outermost(path, folders) or (str(path), "an empty directory")
-        elif str(path) not in known:
+        elif str(path) not in seen and str(path) not in tracked:
             why = _IGNORED if str(path) in ignored else "written after the worker ended"
             ordinary = stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
             yield _outermost(path, folders) or (str(path), why if ordinary else patch.SPECIAL)

@@ -1,11 +1,15 @@
 """What has changed in a directory, with git's help where it is a checkout."""
 
+import binascii
+import json
 import logging
 import os
+import re
 import stat
 import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +20,7 @@ from hermes_units.system.git import Git, GitError, Status, find_top, split_paths
 log = logging.getLogger(__name__)
 
 _HASHED_IN_ALL = 64 * MIB
+_IN_ONE_PACK = 2000
 _CLOCK_OF_FILES = 5  # CLOCK_REALTIME_COARSE: a file's time can lag behind the precise clock.
 
 
@@ -23,8 +28,6 @@ class Look(NamedTuple):
     """Equal digests mean that nothing changed between two looks."""
 
     digest: int | None
-    head: str | None
-    stamps: dict[str, str]  # In git, of each path that differs from the head.
     newest: float = 0  # Outside git, the wall-clock time of the latest change.
 
 
@@ -38,9 +41,17 @@ class Baseline(NamedTuple):
     git_said: str | None = None  # Why a checkout is treated as a plain directory.
     taken_at: float | None = None
     position: history.Position | None = None
+    packs: list[str] | None = None  # What does not fit into `dirty`, compressed: there may be 100,000 untracked files.
 
-    def as_look(self) -> Look:
-        return Look(self.digest, self.head, {path: marks[0] for path, marks in self.dirty.items()})
+    def dirty_paths(self) -> Iterator[tuple[str, str, str]]:
+        """Each path that differed from the head, with its stamp and its content's checksum."""
+        yield from ((path, marks[0], marks[1]) for path, marks in self.dirty.items())
+        for pack in self.packs or []:
+            yield from map(tuple, json.loads(zlib.decompress(binascii.a2b_base64(pack))))
+
+
+def _pack(entries: list[tuple[str, str, str]]) -> str:
+    return binascii.b2a_base64(zlib.compress(json.dumps(entries).encode(), 1)).decode()
 
 
 class Difference(NamedTuple):
@@ -51,16 +62,27 @@ class Difference(NamedTuple):
     head_name: str  # The branch that is checked out, or words for a detached HEAD.
 
 
-def stamp(path: Path) -> str:
+def stamp(path: Path | str) -> str:
     try:
-        info = path.lstat()
+        return _stamp_of(os.lstat(path))
     except OSError:
         return "absent"
+
+
+def _stamp_of(info: os.stat_result) -> str:
     return f"{info.st_mode}:{info.st_size}:{info.st_mtime_ns}:{info.st_ino}"
 
 
-def _checksum(*parts: object) -> int:
+def checksum(*parts: object) -> int:
     return zlib.crc32(os.fsencode(" ".join(map(str, parts))))
+
+
+def _entries_of(directory: str) -> Iterator[os.DirEntry[str]]:
+    try:
+        with os.scandir(directory) as entries:
+            yield from entries
+    except OSError as error:
+        log.debug("cannot list a directory: %s", error)
 
 
 class Checkout:
@@ -84,18 +106,25 @@ class Checkout:
         git_said = None
         try:
             if self.top and (self.top == self.directory or not self.git.ignores_itself()):
-                look, dirty, budget = self.look(), {}, _HASHED_IN_ALL
-                for path, its_stamp in look.stamps.items():
-                    content, size = self._content(self.top / path, min(budget, 4 * MIB))
-                    dirty[path], budget = [its_stamp, content], budget - max(size, 4096)
+                head, stamps = self.unclean()
+                entries = self._with_contents(self.top, stamps)
+                dirty = {path: marks for path, *marks in islice(entries, _IN_ONE_PACK)}
+                packs = [_pack(some) for some in iter(lambda: list(islice(entries, _IN_ONE_PACK)), [])]
                 now = time.clock_gettime(_CLOCK_OF_FILES)
-                return Baseline(True, look.head, dirty, look.digest, None, now, self._position(look.head))
+                return Baseline(True, head, dirty, None, None, now, self._position(head), packs)
         except GitError as error:  # Such as a repository that it will not trust.
             git_said = str(error)
         except FileNotFoundError:
             git_said = "git is not installed"
         self.top = None
         return Baseline(False, None, {}, self.look().digest if exact else None, git_said)
+
+    def _with_contents(self, top: Path, stamps: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str, str]]:
+        budget = _HASHED_IN_ALL
+        for path, its_stamp in stamps:
+            content, size = self._content(top / path, min(budget, 4 * MIB)) if budget > 0 else ("", 0)
+            budget -= max(size, 4096)
+            yield path, its_stamp, content
 
     def _position(self, head: str | None) -> history.Position | None:
         try:
@@ -106,40 +135,64 @@ class Checkout:
 
     def look(self) -> Look:
         if self.top:
-            status = self._status(self.top)
-            stamps = {path: self._stamp(self.top / path) for path in status.paths}
-            return Look(_checksum(status.head) + sum(_checksum(*each) for each in stamps.items()), status.head, stamps)
+            head, stamps = self.unclean()
+            return Look(checksum(head) + sum(checksum(*each) for each in stamps))
         return self.look_without_git()
+
+    def unclean(self) -> tuple[str | None, Iterator[tuple[str, str]]]:
+        """The head, and the stamp of each path that differs from it, relative to the top."""
+        # Without its own .git, git would answer for a repository further up.
+        if not (top := self.top) or not os.path.lexists(top / ".git"):
+            raise GitError(f"{self.directory} is no longer a git checkout")
+        status = self.git.status()
+        return status.head, self._stamps(top, status)
+
+    def _stamps(self, top: Path, status: Status) -> Iterator[tuple[str, str]]:
+        for index, path in enumerate(chain(status.paths, self._in_empty_submodules(top))):
+            if not self._ours(file := f"{top}/{path}"):
+                its_stamp = self._stamp(file)
+                if its_stamp != "absent" or index < status.tracked:  # Otherwise it came and went.
+                    yield path, its_stamp
+
+    def _in_empty_submodules(self, top: Path) -> Iterator[str]:
+        """git says nothing of files in the folder of a submodule that is not checked out."""
+        listed = read_bytes(top / ".gitmodules") if (top / ".gitmodules").is_file() else b""
+        for name in re.findall(rb"(?m)^\s*path\s*=\s*(.*\S)", listed):
+            folder = Path(os.path.realpath(top / os.fsdecode(name)))
+            if folder.is_relative_to(self.directory) and folder.is_dir() and not os.path.lexists(folder / ".git"):
+                files = (path for path, info in self._nested(folder).walk() if not stat.S_ISDIR(info.st_mode))
+                yield from (os.path.relpath(path, top) for path in files)
+
+    def everything(self) -> Iterator[tuple[str, str]]:
+        """Each absolute path with its stamp, ignored by git or not."""
+        yield str(self.directory), "directory"
+        yield from (
+            (path, "directory" if stat.S_ISDIR(info.st_mode) else _stamp_of(info)) for path, info in self.walk()
+        )
 
     def look_without_git(self) -> Look:
         digest, newest = 0, self.directory.stat().st_ctime  # A deletion shows in its directory's time.
         for path, info in self.walk():
             newest = max(newest, info.st_ctime)
-            digest += _checksum(path) if stat.S_ISDIR(info.st_mode) else _checksum(path, info.st_size, info.st_mtime_ns)
-        return Look(digest, None, {}, newest)
+            digest += checksum(path) if stat.S_ISDIR(info.st_mode) else checksum(path, info.st_size, info.st_mtime_ns)
+        return Look(digest, newest)
 
-    def date_of_change(self, before: Look, after: Look) -> float | None:
-        """Of the latest between two looks. A commit, a revert, a deletion or work in a nested repository has none."""
-        if not self.top:
-            return after.newest
-        if before.head != after.head or before.stamps.keys() - after.stamps.keys():
-            return None
+    def _nested(self, directory: Path) -> "Checkout":
+        return Checkout(directory, self.git.env, [each.rstrip("/") for each in self._excluded], self.git.timeout)
+
+    def _stamp(self, path: str) -> str:
+        """That of a nested repository stands for all the work in it."""
         try:
-            changed = [(self.top / path).lstat() for path, _ in after.stamps.items() - before.stamps.items()]
+            info = os.lstat(path)
         except OSError:
-            return None
-        if any(stat.S_ISDIR(info.st_mode) for info in changed):
-            return None
-        return max((info.st_ctime for info in changed), default=None)
-
-    def _stamp(self, path: Path) -> str:
-        if os.path.lexists(path / ".git") and not path.is_symlink() and path != self.top:
-            try:
-                excluded = [each.rstrip("/") for each in self._excluded]
-                return str(Checkout(path, self.git.env, excluded, self.git.timeout).look().digest)
-            except GitError as error:
-                log.debug("%s is watched as a plain entry: %s", path, error)
-        return stamp(path)
+            return "absent"
+        if not stat.S_ISDIR(info.st_mode) or not os.path.lexists(f"{path}/.git") or Path(path) == self.top:
+            return _stamp_of(info)
+        try:
+            return str(self._nested(Path(path)).look().digest)
+        except GitError as error:
+            log.debug("%s is watched as a plain directory: %s", path, error)
+            return str(self._nested(Path(path)).look_without_git().digest)
 
     @staticmethod
     def _content(path: Path, limit: int) -> tuple[str, int]:
@@ -160,12 +213,7 @@ class Checkout:
         while pending:
             if time.monotonic() > give_up:
                 raise TimeoutError(f"{self.directory} is too large to read within {self.git.timeout:g} s")
-            try:
-                entries = list(os.scandir(pending.pop()))
-            except OSError as error:
-                log.debug("cannot list a directory: %s", error)
-                continue
-            for entry in entries:
+            for entry in _entries_of(pending.pop()):
                 try:
                     info = entry.stat(follow_symlinks=False)
                 except OSError as error:
@@ -188,9 +236,10 @@ class Checkout:
             changed |= {path for path in split_paths(listing) if not self._ours(self.top / path)}
         if before.taken_at:
             changed.update(self._hidden_edits(self.top, changed, before.taken_at, scratch_index))
-        for path, (old_stamp, old_content) in before.dirty.items():
-            file = self.top / path
-            same = self._stamp(file) == old_stamp or (old_content and self._content(file, 4 * MIB)[0] == old_content)
+        for path, old_stamp, old_content in before.dirty_paths():
+            file = f"{self.top}/{path}"
+            same = self._stamp(file) == old_stamp
+            same = same or bool(old_content and self._content(Path(file), 4 * MIB)[0] == old_content)
             (changed.discard if same else changed.add)(path)
         aside = self._set_aside(before, now)
         changed |= {path for path in aside.paths if not self._ours(self.top / path)}

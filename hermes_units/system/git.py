@@ -1,6 +1,7 @@
 """Questions to git that leave the user's index and tree alone."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +26,7 @@ class Status(NamedTuple):
     head: str | None
     paths: list[str]  # Relative to the top; a nested repository is one path.
     branch: str | None = None
+    tracked: int = 0  # So many of the paths, the first ones, are known to git.
 
 
 class IndexEntry(NamedTuple):
@@ -108,16 +110,19 @@ class Git:
 
     def status(self) -> Status:
         options = "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all"
-        head, branch, paths = None, None, []
+        head, branch, paths, tracked = None, None, [], 0
         fields_before_path = {"1": 8, "u": 10, "?": 1}
-        for entry in split_paths(self.run("status", *options, "--ignore-submodules=none", "--", ".")):
+        listing = self.run("status", *options, "--ignore-submodules=none", "--", ".")
+        # One at a time, since there may be 100,000 of them.
+        for entry in (os.fsdecode(match[0]) for match in re.finditer(rb"[^\0]+", listing)):
             if entry.startswith("# branch.oid ") and not entry.endswith("(initial)"):
                 head = entry.split()[-1]
             elif entry.startswith("# branch.head ") and not entry.endswith(" (detached)"):
                 branch = entry.split(" ", 2)[2]
             elif entry[0] in fields_before_path:
                 paths.append(entry.split(" ", fields_before_path[entry[0]])[-1].rstrip("/"))
-        return Status(head, paths, branch)
+                tracked += entry[0] != "?"
+        return Status(head, paths, branch, tracked)
 
     def tree_of(self, head: str | None) -> str:
         """Before the first commit, the empty tree."""

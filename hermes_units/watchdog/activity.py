@@ -15,7 +15,7 @@ from hermes_units.core.phases import Source
 from hermes_units.core.traffic import Command, Member, Sample
 from hermes_units.system import places, procio
 from hermes_units.watchdog.connections import Connections
-from hermes_units.watchdog.contents import MOST_FILES, Contents
+from hermes_units.watchdog.contents import FLEETING, MOST_FILES, Contents
 from hermes_units.watchdog.trail import Trail
 
 T = TypeVar("T")
@@ -153,7 +153,8 @@ class Activity:
 def _event(change: Change) -> Event:
     if change.discount:
         return Heartbeat(Source.ACTIVITY, change.discount, change.path)
-    return Progress(Source.ACTIVITY, max(time.time() - change.at, 0), f"wrote to {change.path}", lasting=True)
+    age = max(time.time() - change.at, 0)
+    return Progress(Source.ACTIVITY, age, f"wrote to {change.path}", lasting=age > FLEETING)
 
 
 def _drain(queue: deque[T]) -> list[T]:

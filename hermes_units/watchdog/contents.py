@@ -13,6 +13,7 @@ from hermes_units.core.recent import Recent
 from hermes_units.system.files import MIB, open_regular
 
 MOST_FILES = 24
+FLEETING = 0.3  # Seconds within which a temporary file is usually gone again.
 _TAIL = 2048
 _LONGEST_ADDITION = 64 * 1024
 _LARGEST_COMPARED = 4 * MIB

@@ -17,10 +17,11 @@ from hermes_units.store.run import Run
 from hermes_units.system import files, notify
 from hermes_units.system.procio import Paths
 from hermes_units.watchdog.activity import Activity
+from hermes_units.watchdog.files import Files
 from hermes_units.watchdog.inbox import Inbox
 from hermes_units.watchdog.output import Output
 from hermes_units.watchdog.reporter import Reporter
-from hermes_units.watchdog.sources import Files, Paced, ProgressFiles, Sampled
+from hermes_units.watchdog.sources import Paced, ProgressFiles, Sampled
 
 if TYPE_CHECKING:
     from hermes_units.hermes.observer import Observer

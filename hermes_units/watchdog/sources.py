@@ -10,35 +10,11 @@ from typing import TYPE_CHECKING
 from hermes_units.core.events import Event, Notice, Progress
 from hermes_units.core.phases import Source
 from hermes_units.system import threads
-from hermes_units.system.checkout import Baseline, Checkout, stamp
+from hermes_units.system.checkout import Checkout, stamp
 from hermes_units.watchdog.activity import Activity
 
 if TYPE_CHECKING:
     from threading import Thread
-
-
-class Files:
-    def __init__(self, checkout: Checkout, baseline: Baseline) -> None:
-        self._checkout = checkout
-        if not baseline.in_git:
-            checkout.top = None
-        self._last = baseline.as_look()
-        self._looked = time.monotonic()
-
-    def __call__(self) -> list[Event]:
-        began = time.monotonic()
-        try:
-            look = self._checkout.look()
-        except OSError as error:
-            return [Notice(f"changes to files cannot be seen: {error}")]
-        before, since, self._last, self._looked = self._last, self._looked, look, began
-        if look.digest == before.digest:
-            return []
-        age = time.time() - (self._checkout.date_of_change(before, look) or 0)
-        if -1 < age < time.monotonic() - since:
-            return [Progress(Source.FILES, max(age, 0))]
-        # A change with no credible date counts from now. With no earlier look, only a date could show one.
-        return [] if before.digest is None else [Progress(Source.FILES)]
 
 
 class ProgressFiles:
@@ -54,7 +30,7 @@ class ProgressFiles:
         try:
             before, self._stamps = self._stamps, [self._stamp(os.path.realpath(path)) for path in self._paths]
         except OSError as error:
-            return [Notice(f"changes to a --progress-file cannot be seen: {error}")]
+            return [Notice(f"changes to a --progress-file cannot be seen: {error}", Source.PROGRESS_FILE)]
         return [Progress(Source.PROGRESS_FILE)] if before != self._stamps else []
 
 
@@ -104,11 +80,12 @@ class Sampled:
             return None
         now = time.monotonic()
         self._events, self._busy, self.as_of = None, False, self._began
+        found = any(isinstance(event, Progress) for event in events)
         if self._lazy:
-            self._interval = self._poll if events else min(self._interval * 2, 12 * self._poll)
+            self._interval = self._poll if found else min(self._interval * 2, 12 * self._poll)
         cost = max(now - self._began, _children_cpu() - self._cpu_before)  # git uses many cores at once.
         # However large the checkout, looking takes at most 0.5% of a core, and 0.05% while nothing changes.
-        rest = cost * (2000 if self._lazy and not events else 200) if self._costly else 0
+        rest = cost * (2000 if self._lazy and not found else 200) if self._costly else 0
         self.due = now + max(self._interval, rest)
         return events
 

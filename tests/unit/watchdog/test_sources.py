@@ -10,6 +10,7 @@ from hermes_units.core.events import Progress
 from hermes_units.core.phases import Source
 from hermes_units.system.checkout import Checkout
 from hermes_units.watchdog import sources
+from hermes_units.watchdog.files import Files
 from tests.harness import wait_for
 
 COMMIT = "git -c user.name=t -c user.email=t@example.invalid commit -qm x"
@@ -23,7 +24,7 @@ def repo(make_host):
 
 def watch(host):
     checkout = Checkout(host.repo, host.env, [])
-    look = sources.Files(checkout, checkout.baseline(exact=True))
+    look = Files(checkout, checkout.baseline(exact=True))
     change(host, "true")
     return look
 
