@@ -260,9 +260,9 @@ def queue(make):
     )
     timed(host, sys.executable, "-c", fill, host.env["PATH"].split(":")[0], total - 40, *flags, timeout=1800)
     last = cost("last")
-    (keeper,) = processes_with("cmdline", f"/queues/{key_of(host.root)}")
-    held, private = tmpfs() - before, private_memory(keeper)
-    print(f"  {total} queued: {held / MB:.1f} MB of tmpfs and {private / MB:.1f} MB in the keeper")
+    (service,) = processes_with("cmdline", f"/queues/{key_of(host.root)}")
+    held, private = tmpfs() - before, private_memory(service)
+    print(f"  {total} queued: {held / MB:.1f} MB of tmpfs and {private / MB:.1f} MB in the queue service")
     print(f"  the last 20 submissions: {last / first:.2f} times the first 20")
     gaps = []
     for number in range(10):

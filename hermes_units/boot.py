@@ -1,13 +1,13 @@
 """Starts one of our own processes from a run's private copy of the package: `python -I -S boot.py ROLE ARGS`."""
 
-import gc
 import os
 import sys
+from importlib import import_module
 
 ROLES = {
     "watch": "hermes_units.watchdog.main",
     "recover": "hermes_units.finish.recover",
-    "queue": "hermes_units.dispatch.keeper",
+    "queue": "hermes_units.dispatch.queue_service",
 }
 
 
@@ -33,14 +33,9 @@ if __name__ == "__main__":
     elif sys.argv[1] == "--early":
         del sys.argv[1]
         call_worker(sys.argv[2])
-    gc.disable()  # Imports make no garbage, and looking for it would slow them by a tenth.
-    from hermes_units.system.imports import Installed, load_pathlib
-
-    sys.meta_path.append(Installed)
-    load_pathlib()
-    role = __import__(ROLES[sys.argv[1]], fromlist=["main"])
-    gc.freeze()
-    gc.enable()
+    # These can be imported only now that the path is set.
+    sys.meta_path.append(import_module("hermes_units.system.imports").Installed)
+    role = import_module(ROLES[sys.argv[1]])
     role.main(*sys.argv[2:])
     # Nothing is buffered, and a helper thread stuck in the kernel must not keep us alive.
     os._exit(0)

@@ -1,7 +1,7 @@
-"""The process backend: a warden, forked from the watchdog, does what systemd would.
+"""The process backend: a reaper, forked from the watchdog, does what systemd would.
 
-The warden is the worker's parent and a child subreaper, so nothing escapes by forking. Each of the two covers for
-the other: if the watchdog dies or wedges, the warden ends the tree and writes the summary; if the warden dies, the
+The reaper is the worker's parent and a child subreaper, so nothing escapes by forking. Each of the two covers for
+the other: if the watchdog dies or wedges, the reaper ends the tree and writes the summary; if the reaper dies, the
 tree falls to the watchdog, which is a subreaper too.
 """
 
@@ -16,13 +16,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from hermes_units.backends.worker import HOUSEKEEPING, Outside, Worker
+from hermes_units.core.job import Spec
 from hermes_units.core.outcomes import Exit
-from hermes_units.core.records import Spec
 from hermes_units.store import code
-from hermes_units.store.launch import Runtime
+from hermes_units.store.runtime import Runtime
 from hermes_units.system import kernel, procs
 
-# The watchdog's own deadline comes first; the warden's is for a watchdog that is frozen.
+# The watchdog's own deadline comes first; the reaper's is for a watchdog that is frozen.
 _BACKSTOP = 2.0
 
 
@@ -30,7 +30,7 @@ def exit_message(status: int) -> str:
     return f"exit {os.waitstatus_to_exitcode(status)}"
 
 
-class Warden:
+class Reaper:
     """The watchdog's handle on it. Fork it before any thread starts."""
 
     def __init__(self, spec: Spec) -> None:
@@ -62,20 +62,20 @@ class Warden:
 
 
 class ProcessWorker(Worker):
-    report_limit = 60.0  # We can see whether the warden lives, so a starved one is worth waiting for.
+    report_limit = 60.0  # We can see whether the reaper lives, so a starved one is worth waiting for.
 
-    def __init__(self, warden: Warden, step: str = "worker") -> None:
-        self._warden, self._step = warden, step
+    def __init__(self, reaper: Reaper, step: str = "worker") -> None:
+        self._reaper, self._step = reaper, step
         self._asked = False
         self._pid = 0
 
     def start(self) -> None:
         if not self._asked:
             self._asked = True
-            self._warden.order(f"start {self._step}")
+            self._reaper.order(f"start {self._step}")
 
     def has_failed_to_start(self) -> str | None:
-        failed = self.reported or not (self._warden.alive or self.members())
+        failed = self.reported or not (self._reaper.alive or self.members())
         return "the worker's process could not be set up" if failed else None
 
     def begun(self, pid: int) -> Sequence[int]:
@@ -83,14 +83,14 @@ class ProcessWorker(Worker):
         return ()
 
     def awaits_report(self) -> bool:
-        return not self.reported and self._warden.alive
+        return not self.reported and self._reaper.alive
 
     def ping(self, status: str, allowance: float | None = None) -> None:
-        self._warden.order(f"ping {allowance or 0}")
-        procs.reap_strays(but=self._warden.pid)
+        self._reaper.order(f"ping {allowance or 0}")
+        procs.reap_strays(but=self._reaper.pid)
 
     def members(self) -> list[int]:
-        return procs.descendants(self._warden.pid if self._warden.alive else os.getpid())
+        return procs.descendants(self._reaper.pid if self._reaper.alive else os.getpid())
 
     def terminate(self, *, unhealthy: bool) -> None:
         procs.send(self.members(), signal.SIGTERM)
@@ -99,26 +99,26 @@ class ProcessWorker(Worker):
         procs.kill_with_groups(self.members())
 
     def move_deadline(self, timeout: float) -> None:
-        self._warden.order(f"timeout {timeout}")
+        self._reaper.order(f"timeout {timeout}")
 
     def outside(self, patience: float) -> Outside | None:
         return None
 
     def collect(self) -> Exit:
-        self._warden.order("ended")
+        self._reaper.order("ended")
         if not self.reported:
             # It is not our child, so its status is unknown.
-            with suppress(ChildProcessError):  # With the warden dead, the worker has become our own child.
+            with suppress(ChildProcessError):  # With the reaper dead, the worker has become our own child.
                 if child := os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG):
                     return Exit(child.si_status) if child.si_code == os.CLD_EXITED else Exit(signal=child.si_status)
         return self.reported or Exit()
 
     def close(self) -> None:
-        self._warden.dismiss()
+        self._reaper.dismiss()
 
 
 def _serve(spec: Spec, orders: int, watchdog: int) -> None:
-    procs.set_name("hermes-warden")
+    procs.set_name("hermes-warden")  # As released, since scripts may look for it.
     kernel.become_subreaper()
     signals = procs.signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     settings, runtime = spec.settings, Runtime.of(spec)
@@ -153,7 +153,7 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
                 else:
                     # Kept open, since a logout can take the runtime directory away.
                     control = control or runtime.open_control()
-                    argv = code.command(spec.code, "execstep", str(runtime.path), value)
+                    argv = code.command(spec.place.code, "execstep", str(runtime.path), value)
                     worker = subprocess.Popen(argv, env={}, stdout=subprocess.PIPE, start_new_session=True)
                     starting = [worker.stdout.fileno()] if worker.stdout else []
         _reap(worker, tell)
@@ -168,7 +168,7 @@ def _serve(spec: Spec, orders: int, watchdog: int) -> None:
                 procs.send([watchdog], signal.SIGKILL)
             break
     procs.end_descendants(settings.kill_after)
-    argv = code.command(spec.code, "boot", "recover", str(runtime.path))
+    argv = code.command(spec.place.code, "boot", "recover", str(runtime.path))
     # In a child, so that our share of the run's lock lasts until the summary is written.
     subprocess.run(argv, env={"SERVICE_RESULT": result, "PATH": os.defpath}, check=False)
     procs.end_descendants(grace=0)

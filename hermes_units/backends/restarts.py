@@ -5,8 +5,9 @@ import os
 import time
 
 from hermes_units.core import names
-from hermes_units.core.records import Spec, State
-from hermes_units.store.launch import Runtime
+from hermes_units.core.job import Spec
+from hermes_units.core.records import State
+from hermes_units.store.runtime import Runtime
 from hermes_units.system import bus, files
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class StartAgain(Exception):
 
 def is_possible(spec: Spec) -> bool:
     """Under --uid a watchdog may not stop a unit, and a scope's exit status is a message that could be missed."""
-    return bool(spec.manager) and not spec.is_lent and not spec.settings.scope
+    return bool(spec.place.manager) and not spec.place.is_lent and not spec.settings.scope
 
 
 def can_go_on(spec: Spec, state: State) -> bool:
@@ -55,9 +56,9 @@ def last_death(runtime: Runtime) -> str:
 
 def is_called_off(spec: Spec) -> bool:
     """systemd does not start a unit again that it has been asked to stop."""
-    assert spec.manager
+    assert spec.place.manager
     try:
-        return bool(bus.Manager(spec.manager, 10).read(names.watchdog_unit(spec.id), ["Unit.Job"])["Job"][0])
+        return bool(bus.Manager(spec.place.manager, 10).read(names.watchdog_unit(spec.id), ["Unit.Job"])["Job"][0])
     except bus.BusError as error:
         log.info("cannot ask systemd whether the watchdog will start again: %s", error)
         return False

@@ -4,8 +4,8 @@ import marshal
 import zlib
 
 from hermes_units.backends.properties import is_on, parse_property
-from hermes_units.core.records import Spec
-from hermes_units.store.launch import Runtime
+from hermes_units.core.job import Spec
+from hermes_units.store.runtime import Runtime
 from hermes_units.system import files, inherited
 
 _BY_MEANS = {

@@ -11,8 +11,9 @@ from functools import cached_property
 from pathlib import Path
 
 from hermes_units.core import names
-from hermes_units.core.records import Spec
-from hermes_units.store.launch import MARK, Runtime
+from hermes_units.core.job import Spec
+from hermes_units.store.launch import MARK
+from hermes_units.store.runtime import Runtime
 from hermes_units.system import cgroups, files, procs
 
 log = logging.getLogger(__name__)
@@ -39,9 +40,9 @@ class Scopes:
     """A scope is adopted if it is younger than the run, and its first process is provably the run's."""
 
     def __init__(self, spec: Spec, unit_cgroup: Path) -> None:
-        assert spec.manager
+        assert spec.place.manager
         self._spec, self._unit_cgroup = spec, unit_cgroup
-        self._top = cgroups.of_manager(spec.manager, spec.uid)
+        self._top = cgroups.of_manager(spec.place.manager, spec.place.uid)
         self._saved = Runtime.of(spec).path / "logins"
         self._following = False
         self._next_look = 0.0
@@ -52,7 +53,7 @@ class Scopes:
 
     def follow(self) -> None:
         """From now on, each login on the host wakes the watchdog with a signal."""
-        if self._spec.manager == "system" and not self._following:
+        if self._spec.place.manager == "system" and not self._following:
             self._following = True
             signal.signal(signal.SIGIO, lambda *_: setattr(self, "_next_look", 0.0))
             with suppress(FileNotFoundError):  # This host has no logind.
@@ -112,7 +113,7 @@ class Scopes:
         if env.get("HERMES_UNITS_RUN") != self._spec.id:
             return False
         launch = Runtime.of(self._spec).load()
-        return launch is not None and env.get(MARK, "") == launch.mark
+        return launch is not None and env.get(MARK, "") == launch.inputs.mark
 
     def scopes(self) -> list[Path]:
         found = []

@@ -13,8 +13,8 @@ from hermes_units.backends.scopes import Scopes
 from hermes_units.backends.worker import HOUSEKEEPING, Adopted, Outside, Worker
 from hermes_units.core import names
 from hermes_units.core.errors import Refusal
+from hermes_units.core.job import Spec
 from hermes_units.core.outcomes import Exit
-from hermes_units.core.records import Spec
 from hermes_units.system import bus, cgroups, journal, procs
 from hermes_units.system.files import wait_until
 from hermes_units.system.notify import notify
@@ -32,12 +32,12 @@ class SystemdWorker(Worker):
     lateness = 2.0
 
     def __init__(self, spec: Spec, step: str = "worker") -> None:
-        assert spec.manager and spec.unit
-        self._spec, self._step, self._kind = spec, step, spec.manager
+        assert spec.place.manager and spec.unit
+        self._spec, self._step, self._kind = spec, step, spec.place.manager
         self._unit = spec.unit if step == "worker" else names.verify_unit(spec.id)
-        self._in_journal = journal.about_unit(spec.manager, self._unit)
+        self._in_journal = journal.about_unit(spec.place.manager, self._unit)
         self._interface = self._unit.rpartition(".")[2].title()
-        self._slice = cgroups.of_manager(spec.manager, spec.uid) / names.SLICE
+        self._slice = cgroups.of_manager(spec.place.manager, spec.place.uid) / names.SLICE
         self._cgroup = self._slice / self._unit
         self._scopes = Scopes(spec, self._cgroup)
         self._measured = Exit()

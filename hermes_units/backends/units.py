@@ -4,10 +4,10 @@ from hermes_units.backends import restarts
 from hermes_units.backends.properties import for_user_manager, parse_property
 from hermes_units.backends.worker import HOUSEKEEPING
 from hermes_units.core import names
-from hermes_units.core.records import Spec
+from hermes_units.core.job import Spec
 from hermes_units.core.settings import Settings
 from hermes_units.store import code
-from hermes_units.store.launch import Runtime
+from hermes_units.store.runtime import Runtime
 from hermes_units.system.bus import INFINITY, Property
 
 _SIGUSR1 = 10
@@ -31,7 +31,7 @@ def _common(description: str, uid: int | None = None) -> list[Property]:
 
 
 def _account(spec: Spec) -> int | None:
-    return spec.uid if spec.manager == "system" else None
+    return spec.place.uid if spec.place.manager == "system" else None
 
 
 def limits(settings: Settings, manager: str | None) -> list[Property]:
@@ -57,7 +57,7 @@ def _bounded(spec: Spec, step: str) -> list[Property]:
         Property("RuntimeMaxUSec", "t", _microseconds(settings.timeout) if settings.timeout else INFINITY),
         Property("TimeoutStopUSec", "t", _microseconds(settings.kill_after)),
         Property("KillMode", "s", "control-group"),
-        *limits(settings, spec.manager),
+        *limits(settings, spec.place.manager),
     ]
 
 
@@ -65,7 +65,7 @@ def worker(spec: Spec, step: str = "worker") -> list[Property]:
     nice = spec.settings.nice
     return [
         *_bounded(spec, step),
-        _command("ExecStart", code.command(spec.code, "execstep", str(Runtime.of(spec).path), step)),
+        _command("ExecStart", code.command(spec.place.code, "execstep", str(Runtime.of(spec).path), step)),
         # The deadline counts from READY=1, which the exec step sends last. Until then the watchdog sets the limits.
         Property("Type", "s", "notify"),
         Property("NotifyAccess", "s", "main"),
@@ -85,10 +85,10 @@ def scope(spec: Spec, pid: int) -> list[Property]:
 def watchdog(spec: Spec) -> list[Property]:
     settings, directory = spec.settings, str(Runtime.of(spec).path)
     watched = [str(spec.unit), *([names.verify_unit(spec.id)] if settings.verify else [])]
-    recover = " ".join(code.command(spec.code, "boot", "recover", directory))
+    recover = " ".join(code.command(spec.place.code, "boot", "recover", directory))
     again = _restart() if restarts.is_possible(spec) else []
     if again:  # Should even that fail, the worker must not go on unwatched.
-        recover += f" || exec systemctl --{spec.manager} stop --no-block {' '.join(watched)}"
+        recover += f" || exec systemctl --{spec.place.manager} stop --no-block {' '.join(watched)}"
     else:
         recover = f"exec {recover}"
     hooks = sum(hook["timeout"] for hook in settings.hooks)
@@ -99,7 +99,7 @@ def watchdog(spec: Spec) -> list[Property]:
     early = [] if spec.queued or settings.worktree or settings.scope else ["--early"]
     return [
         *_common(f"hermes-units watchdog {spec.id}", _account(spec)),
-        _command("ExecStart", code.command(spec.code, "boot", *early, "watch", directory)),
+        _command("ExecStart", code.command(spec.place.code, "boot", *early, "watch", directory)),
         # A watchdog that finished its work has removed the directory, which saves starting Python again.
         _command("ExecStopPost", ["/bin/sh", "-c", f"test ! -d {directory} || {recover}"]),
         Property("Type", "s", "notify"),
@@ -132,7 +132,7 @@ def _restart() -> list[Property]:
     ]
 
 
-def keeper(argv: list[str]) -> list[Property]:
+def queue_service(argv: list[str]) -> list[Property]:
     return [
         *_common("hermes-units queue"),
         _command("ExecStart", argv),

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from hermes_units.cli.options import PATH, with_settings
-from hermes_units.cli.run import dispatch, manner_options
-from hermes_units.cli.start import Manner
+from hermes_units.cli.run import client_options, dispatch
+from hermes_units.cli.start import ClientOptions
 from hermes_units.core.errors import Refusal
 from hermes_units.system import files
 
@@ -23,7 +23,7 @@ from hermes_units.system import files
     type=PATH,
     help="A brief, or a directory of them.  [repeats]",
 )
-@manner_options
+@client_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- HERMES_ARGS]")
 def chat(briefs: tuple[str, ...], command: tuple[str, ...], **options: Any) -> int:
     """Run `hermes chat -Q` on a brief, or on many.
@@ -35,18 +35,18 @@ def chat(briefs: tuple[str, ...], command: tuple[str, ...], **options: Any) -> i
 
     Each run is named after its brief's file.
     """
-    manner = Manner(**{key: options.pop(key) for key in Manner._fields})
+    client = ClientOptions(**{key: options.pop(key) for key in ClientOptions._fields})
     # `--brief *.md` leaves all but the first file in front of the --.
     after = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
     split = max(len(command) - after, 0)
     paths = [path for given in (*briefs, *command[:split]) for path in _briefs_at(Path(given))]
     options |= {"chat": True, "command": command[split:]}
-    if len(paths) > 1 and (options["name"] or manner.save_job):
+    if len(paths) > 1 and (options["name"] or client.save_job):
         raise Refusal("--name and --save-job take one brief", "leave them out; each run is named after its file")
     if twice := {path.stem for path in paths if sum(other.stem == path.stem for other in paths) > 1}:
         raise Refusal(f"two briefs would give a run the name {min(twice)!r}", "rename one of the files")
     named = [options | {"brief": str(path), "name": options["name"] or path.stem} for path in paths]
-    return dispatch(named or [options], manner, None)
+    return dispatch(named or [options], client, None)
 
 
 def _briefs_at(path: Path) -> list[Path]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from hermes_units import agents
 from hermes_units.cli.console import print_json, print_lines
 from hermes_units.cli.options import display, json_option, with_settings
 from hermes_units.core.masking import Masker
@@ -22,10 +23,10 @@ from hermes_units.store import places
 def config(job: str | None, as_json: bool, **flags: Any) -> None:
     """Show each setting's value and where it came from.
 
-    It takes the flags of `run`. With --worker hermes it shows the defaults of a Hermes worker.
+    It takes the flags of `run`. With --worker it shows the defaults of that agent.
     """
     settings = layers.load(flags, layers.find_job(job) if job else None)
-    settings.for_hermes = settings.worker == "hermes" or settings.chat
+    settings.defaults = agents.choose(settings).defaults
     values = {key: getattr(settings, key) for key in DECLARED}
     values["work_root"] = settings.work_root or str(places.default_work_root())
     values["env"] = [item.partition("=")[0] for item in settings.env]

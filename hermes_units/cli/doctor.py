@@ -30,9 +30,9 @@ def doctor(
 
     Exits 1 if there is an error: something that stops a plain `run` or breaks the promise. Warnings exit 0.
     """
-    scene = pausing.look_around(work_root, profile, job)
+    caller = pausing.look_around(work_root, profile, job)
     findings = []
-    for finding in examination.examine(scene, deep=deep, test_hooks=test_hooks):
+    for finding in examination.examine(caller, deep=deep, test_hooks=test_hooks):
         findings.append(finding)
         if not as_json:
             print_lines(_lines(finding, wants_colour(1)))

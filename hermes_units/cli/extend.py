@@ -3,12 +3,10 @@
 import click
 
 from hermes_units.cli.browse import find_run, run_argument
-from hermes_units.cli.console import print_json, print_lines, screen
+from hermes_units.cli.console import print_json, print_lines
 from hermes_units.cli.options import json_option, with_settings
-from hermes_units.core import parsers
-from hermes_units.core.errors import Refusal
 from hermes_units.core.quantities import span
-from hermes_units.dispatch import extending
+from hermes_units.dispatch import extending, settling
 
 
 @with_settings("work_root")
@@ -18,13 +16,9 @@ from hermes_units.dispatch import extending
 @json_option
 def extend(wanted: str, time: str, as_json: bool, work_root: str | None) -> None:
     """Give a live run TIME more, such as 30m."""
-    try:
-        seconds = parsers.interval(time)
-    except ValueError as error:
-        raise Refusal(f"TIME: bad value {time!r}", str(error)) from None
-    summary = extending.extend(find_run(wanted, work_root), seconds)
-    if "--run-budget" in summary.command:
-        screen.say("warning: the agent was told the old deadline, and may still wrap up by then")
+    run = find_run(wanted, work_root)
+    settling.settle(run)
+    summary = extending.extend(run, time)
     if as_json:
         print_json(summary.to_json())
     else:

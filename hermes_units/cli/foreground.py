@@ -6,14 +6,15 @@ import time
 from pathlib import Path
 
 from hermes_units.cli.console import screen
+from hermes_units.core.job import Spec
 from hermes_units.core.outcomes import interrupted_verdict
-from hermes_units.core.records import Spec
 from hermes_units.core.summary import Summary
 from hermes_units.dispatch import control
 from hermes_units.report import views
-from hermes_units.store import relay, sentinels
+from hermes_units.store import lifecycle, relay, sentinels
 from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
+from hermes_units.store.view import view
 from hermes_units.system import procs
 
 
@@ -77,11 +78,11 @@ class Foreground:
             self._insist_at = float("inf")
             if not control.has_answered(run):
                 control.insist(run)
-        queued = run.is_queued()
+        queued = lifecycle.is_queued(run)
         if now >= self._next_look and (queued or screen.is_live):
             self._next_look = now + 0.5
             if not queued:
-                screen.live(views.live_line(run.view()))
+                screen.live(views.live_line(view(run)))
             elif (said := standing(run)) != self._standing:
                 self._standing = said
                 screen.say(said)

@@ -12,6 +12,7 @@ from hermes_units.core.errors import Refusal
 from hermes_units.core.quantities import byte_size
 from hermes_units.core.text import plural, printable
 from hermes_units.dispatch import config
+from hermes_units.finish import recover
 from hermes_units.report.layout import table
 from hermes_units.store import leftovers, retention
 from hermes_units.store.retention import Sweep
@@ -33,6 +34,8 @@ def gc(dry_run: bool, as_json: bool, work_root: str | None) -> int:
     Exits with 1 if something could not be removed.
     """
     settings, sweep = config.load({"work_root": work_root}), Sweep(time.time(), dry_run)
+    if not dry_run:
+        recover.end_deleted()
     for root in filter(lambda root: os.path.isdir(root.path), visible_roots(settings, own_only=True)):
         with sweep.trying(root.path):
             _check_owner(root)

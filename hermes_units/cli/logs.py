@@ -11,6 +11,8 @@ from hermes_units.cli.console import print_json, write
 from hermes_units.cli.options import json_option, with_settings
 from hermes_units.core.errors import Refusal
 from hermes_units.core.text import printable, valid_utf8
+from hermes_units.dispatch import settling
+from hermes_units.store import lifecycle
 from hermes_units.store.run import Run
 from hermes_units.system import files
 
@@ -40,6 +42,7 @@ def logs(wanted: str, follow: bool, tail: int | None, as_json: bool, work_root: 
     if follow and as_json:
         raise Refusal("--json prints one object, so it cannot --follow", "leave one of them out")
     run = find_run(wanted, work_root)
+    settling.settle(run)
     try:
         with run.as_owner():
             fd = files.open_regular(run.log)
@@ -57,7 +60,7 @@ def logs(wanted: str, follow: bool, tail: int | None, as_json: bool, work_root: 
 def _chunks(run: Run, fd: int, position: int, follow: bool) -> Iterator[bytes]:
     def alive() -> bool:
         with run.as_owner():
-            return follow and run.is_alive()
+            return follow and lifecycle.is_live(run)
 
     while True:
         more = alive()

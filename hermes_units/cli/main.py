@@ -11,7 +11,6 @@ from hermes_units import __version__
 from hermes_units.cli.console import log_to_screen, screen
 from hermes_units.core.errors import Refusal
 from hermes_units.system import inherited
-from hermes_units.system.imports import load_pathlib
 from hermes_units.system.log import DEBUG_VARIABLE
 
 COMMANDS = {
@@ -23,7 +22,7 @@ COMMANDS = {
     "wait": "operate.wait",
     "stop": "operate.stop",
     "extend": "extend.extend",
-    "rerun": "operate.rerun",
+    "rerun": "rerun.rerun",
     "postmortem": "postmortem.postmortem",
     "pause": "pause.pause",
     "resume": "pause.resume",
@@ -43,7 +42,6 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        load_pathlib()
         module, _, name = COMMANDS[cmd_name].partition(".")
         command: click.Command = getattr(import_module(f"hermes_units.cli.{module}"), name)
         return with_debug(command)

@@ -10,7 +10,7 @@ import click
 from hermes_units.cli.console import print_json, write
 from hermes_units.cli.options import PATH, json_option, roots_for, with_settings
 from hermes_units.core.errors import Refusal
-from hermes_units.report import census
+from hermes_units.report import counts
 from hermes_units.report.metrics import families
 from hermes_units.store import places, sentinels
 from hermes_units.system import accounts, files
@@ -25,7 +25,7 @@ def metrics(output: str | None, as_json: bool, work_root: str | None) -> None:
     if as_json and output is not None:
         raise Refusal("--output writes Prometheus's format, so it cannot be --json", "leave one of them out")
     roots = roots_for(work_root)
-    found = families([census.take(root) for root in roots], _paused({root.uid for root in roots}), time.time())
+    found = families([counts.take(root) for root in roots], _paused({root.uid for root in roots}), time.time())
     if as_json:
         print_json({"metrics": [family.to_json() for family in found]})
         return

@@ -1,13 +1,17 @@
 """Flags, made from the declarations of the settings."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, TypeVar
 
 import click
 
+from hermes_units import agents
+from hermes_units.core.errors import Refusal
 from hermes_units.core.quantities import byte_size, span
 from hermes_units.core.settings import DECLARED, Setting
 from hermes_units.dispatch import config
+from hermes_units.report.lookup import newest_first
 from hermes_units.store.workroot import WorkRoot, visible_roots
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,7 +35,8 @@ def display(setting: Setting[Any], value: Any) -> str:
 
 def _help(setting: Setting[Any]) -> str:
     notes = [f"default: {display(setting, setting.default)}"] if setting.default and setting.key != "progress" else []
-    notes += [f"Hermes: {display(setting, setting.hermes)}"] if setting.hermes else []
+    own = (agent for agent in agents.every() if setting.key in agent.defaults)
+    notes += [f"{agent.title}: {display(setting, agent.defaults[setting.key])}" for agent in own]
     notes += [f"${setting.env}"] if setting.env else []
     notes += ["repeats"] if isinstance(setting.default, list) else []
     return setting.help + (f"  [{'; '.join(notes)}]" if notes else "")
@@ -69,14 +74,10 @@ def roots_for(work_root: str | None, *, own_only: bool = False) -> list[WorkRoot
 
 
 def complete_run(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    from itertools import islice
-
-    from hermes_units.report.lookup import newest_first
-
     try:
         runs = islice(newest_first(roots_for(context.params.get("work_root"))), 500)
         return list(dict.fromkeys(word for run in runs for word in (run.id, run.name) if _completes(word, typed)))
-    except Exception:  # A broken config must not spill a message into the user's prompt.
+    except (Refusal, OSError):  # A broken config must not spill a message into the user's prompt.
         return []
 
 

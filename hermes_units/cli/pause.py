@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
+from hermes_units.agents.hermes.home import sentinel_paths
 from hermes_units.cli.console import print_json, print_lines, screen
 from hermes_units.cli.options import json_option, with_settings
 from hermes_units.core.errors import Paused, Refusal
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.text import plural, printable
 from hermes_units.dispatch import control, pausing
-from hermes_units.hermes.home import sentinel_paths
 from hermes_units.report import status_sentinels, views
 from hermes_units.report.status import headline
 from hermes_units.store import sentinels
@@ -39,16 +39,16 @@ def pause(
       hermes-units pause --reason "database migration"
       hermes-units pause --hermes --profile coder --stop-running
     """
-    scene = pausing.look_around(work_root, profile)
-    path = scene.home.path / "ESTOP" if hermes or profile else sentinels.own()
+    caller = pausing.look_around(work_root, profile)
+    path = caller.home.path / "ESTOP" if hermes or profile else sentinels.own()
     fresh = pausing.engage(path, reason)
-    if scene.problem:
-        screen.say(f"warning: {scene.problem}")
-    found = status_sentinels.candidates(scene)
+    if caller.problem:
+        screen.say(f"warning: {caller.problem}")
+    found = status_sentinels.candidates(caller)
     mine = next(each for each in found if pausing.place_of(each.path) == pausing.place_of(path))
     if not mine.engaged:
         raise Refusal(f"NOT paused: {path} was removed at once", "find out who resumed, and pause again")
-    running = pausing.running_behind(path, scene.settings)
+    running = pausing.running_behind(path, caller.settings)
     if not as_json:  # Before the stop, which may take the whole of a grace.
         real = os.path.realpath(path)
         lines = [f"{'Paused' if fresh else 'Already paused'} {mine.affects}: {mine.engaged}"]
@@ -81,20 +81,20 @@ def resume(hermes: bool, profile: str | None, shared: bool, as_json: bool, work_
     Exits 75 if a sentinel would still hold the next run from this shell, a Hermes worker included.
     --all without --hermes lifts both ours and Hermes's.
     """
-    scene = pausing.look_around(work_root, profile)
+    caller = pausing.look_around(work_root, profile)
     hermes = hermes or bool(profile)
     paths = [] if hermes else sentinels.ours()
-    paths += sentinel_paths(scene.home) if hermes or shared else []
-    removed, kept = _lift(paths, scene, shared)
+    paths += sentinel_paths(caller.home) if hermes or shared else []
+    removed, kept = _lift(paths, caller, shared)
     reset: list[str] = []
-    problem = scene.problem
+    problem = caller.problem
     try:
-        reset = pausing.release_queues(visible_roots(scene.settings, own_only=True))
+        reset = pausing.release_queues(visible_roots(caller.settings, own_only=True))
     except (OSError, Refusal) as error:
         problem = Refusal(f"cannot reset the breakers: {error}")
     if problem:
         screen.say(f"warning: {problem}")
-    found = status_sentinels.candidates(scene)
+    found = status_sentinels.candidates(caller)
     held = status_sentinels.holding(found)
     if as_json:
         holding = [each.to_json() | {"kept_because": kept.get(each.path)} for each in held]
@@ -111,12 +111,12 @@ def resume(hermes: bool, profile: str | None, shared: bool, as_json: bool, work_
     return Paused.status if held else 0
 
 
-def _lift(paths: list[Path], scene: pausing.Scene, shared: bool) -> tuple[list[Path], dict[Path, str]]:
+def _lift(paths: list[Path], caller: pausing.Caller, shared: bool) -> tuple[list[Path], dict[Path, str]]:
     removed, kept = [], {}
     for path in paths:
         if path == sentinels.HOST and os.geteuid():
             kept[path] = "only root can lift the host's pause"
-        elif not shared and path not in sentinels.ours() and scene.is_shared(path):
+        elif not shared and path not in sentinels.ours() and caller.is_shared(path):
             kept[path] = "other profiles share it, so it is lifted only with --all"
         else:
             try:

@@ -9,15 +9,16 @@ from hermes_units.cli.browse import find_run, journal_options, run_argument
 from hermes_units.cli.console import print_json, print_lines
 from hermes_units.cli.options import json_option, with_settings
 from hermes_units.core import codec
-from hermes_units.core.errors import Refusal, Unavailable
+from hermes_units.core.errors import NoSuchRun, Refusal, Unavailable
 from hermes_units.core.masking import Masker
 from hermes_units.core.secrets import find_secrets
+from hermes_units.dispatch import settling
 from hermes_units.report import document
 from hermes_units.report.journaled import Claim, Journal
 from hermes_units.report.layout import wants_colour
-from hermes_units.report.lookup import NoSuchRun
 from hermes_units.report.postmortem import Origin, Postmortem
 from hermes_units.store.run import Run
+from hermes_units.store.view import view
 from hermes_units.system import accounts
 
 log = logging.getLogger(__name__)
@@ -66,7 +67,8 @@ def _of_this_host(wanted: str, work_root: str | None) -> Postmortem:
             raise NoSuchRun(f"{missing.fact}, on disk or in the journal", missing.remedy) from None
         except Unavailable as error:
             raise NoSuchRun(f"{missing.fact} on disk, and we {error.fact}", missing.remedy) from None
-    summary = run.view()
+    settling.settle(run)
+    summary = view(run)
     with run.as_owner():
         intact, has_log = bool(run.spec or run.summary()), os.path.isfile(run.log)
     # A live run, and one that a reboot cut short, have their masked output only in the journal.

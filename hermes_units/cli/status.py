@@ -5,8 +5,9 @@ import click
 from hermes_units.cli.console import print_json, print_lines, screen
 from hermes_units.cli.options import json_option, with_settings
 from hermes_units.core.errors import Paused
-from hermes_units.dispatch import pausing
+from hermes_units.dispatch import pausing, settling
 from hermes_units.report import status as report
+from hermes_units.store.workroot import visible_roots
 
 
 @with_settings("work_root")
@@ -19,10 +20,11 @@ def status(profile: str | None, as_json: bool, work_root: str | None) -> int:
 
     Exits 75 if a sentinel would hold the next run from this shell, a Hermes worker included.
     """
-    scene = pausing.look_around(work_root, profile)
-    if scene.problem:
-        screen.say(f"warning: {scene.problem}")
-    view = report.overview(scene)
+    caller = pausing.look_around(work_root, profile)
+    if caller.problem:
+        screen.say(f"warning: {caller.problem}")
+    settling.settle_all(visible_roots(caller.settings))
+    view = report.overview(caller)
     if as_json:
         print_json(view.to_json())
     else:

@@ -1,34 +1,27 @@
-"""Typed records to and from JSON. What is read is never trusted to have the right shape."""
+"""Dataclasses and named tuples to and from JSON.
+
+A damaged record must still open, with defaults for its bad values. dacite and cattrs would reject the whole of it.
+"""
 
 import math
+from dataclasses import is_dataclass
 from enum import Enum
 from types import NoneType, UnionType
-from typing import Any, TypeVar, dataclass_transform, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 T = TypeVar("T")
 
 
-@dataclass_transform(kw_only_default=True)
-class Record:
-    """A mutable record whose list and dict defaults are copied. `dataclasses` would slow every run by a tenth."""
-
-    def __init__(self, **values: Any) -> None:
-        declared, defaults = type(self).__annotations__, vars(type(self))
-        if wrong := (values.keys() - declared.keys()) | (declared.keys() - defaults.keys() - values.keys()):
-            raise TypeError(f"{type(self).__name__} has unknown or missing fields: {', '.join(sorted(wrong))}")
-        for name in declared.keys() - values.keys():
-            if isinstance(defaults[name], list | dict):
-                values[name] = defaults[name].copy()
-        vars(self).update(values)
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and dump(self) == dump(other)
+def _is_record(kind: type) -> bool:
+    return hasattr(kind, "_fields") or is_dataclass(kind)
 
 
 def dump(value: Any) -> Any:
+    if value is None or type(value) in (str, int, float, bool):
+        return value
     if isinstance(value, Enum):
         return value.value
-    if hasattr(value, "_fields") or isinstance(value, Record):
+    if _is_record(type(value)):
         return {name: dump(getattr(value, name)) for name in type(value).__annotations__}
     if isinstance(value, dict):
         return {str(key): dump(item) for key, item in value.items()}
@@ -77,6 +70,6 @@ def _convert(kind: Any, value: Any) -> Any:
             return {key: _convert(item, each) for key, each in value.items()}
     elif issubclass(kind, Enum):
         return kind(value)
-    elif hasattr(kind, "_fields"):
+    elif _is_record(kind):
         return load(kind, value)
     raise ValueError(f"not a {kind}")

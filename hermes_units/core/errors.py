@@ -22,3 +22,7 @@ class Unavailable(Refusal):
     """The runner itself cannot work on this host just now."""
 
     status = 69
+
+
+class NoSuchRun(Refusal):
+    """No run has that id or name."""

@@ -1,4 +1,4 @@
-"""One result of a health check."""
+"""The result of a health check, and a step that a report suggests."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -16,3 +16,10 @@ class Finding(NamedTuple):
     check: str
     evidence: str
     remedy: str = ""
+
+
+class Step(NamedTuple):
+    """A command that a report suggests."""
+
+    command: str
+    why: str

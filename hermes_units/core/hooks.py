@@ -1,6 +1,7 @@
 """Notifications that the user asked for, as `[[hooks]]` tables."""
 
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from hermes_units.core import parsers
 from hermes_units.core.outcomes import LIVE, Outcome
@@ -39,8 +40,6 @@ def parse_hooks(value: object) -> list[dict[str, Any]]:
 
 def _address(value: object) -> str:
     """An error never quotes it, since a webhook's path is often its secret."""
-    from urllib.parse import urlsplit
-
     url = parsers.text(value).strip()
     try:
         parts = urlsplit(url)
@@ -53,8 +52,6 @@ def _address(value: object) -> str:
 
 
 def _host_of(url: str) -> str:
-    from urllib.parse import urlsplit
-
     return urlsplit(url).netloc.rpartition("@")[2]
 
 

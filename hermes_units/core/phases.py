@@ -8,16 +8,16 @@ class Source(StrEnum):
     LOG = "log"
     FILES = "files"
     PROGRESS_FILE = "progress-file"
-    HERMES = "hermes"
+    AGENT = "hermes"  # What the adapter of any agent sees. The name is that of the first.
     ACTIVITY = "activity"
     CPU = "cpu"
 
 
 class Phase(StrEnum):
     RUNNING = "running"  # A worker whose inside we do not follow.
-    STARTING = "starting"  # Hermes has not opened a session yet.
+    STARTING = "starting"  # The agent has not opened a session yet.
     FIRST_CALL = "first_call"  # It has, and no model call has come back.
     MODEL = "model"
     TOOL = "in_tool"
     ANSWERED = "answered"
-    UNREADABLE = "unreadable"  # Hermes's state cannot be read.
+    UNREADABLE = "unreadable"  # The agent's state cannot be read.

@@ -1,60 +1,27 @@
-"""What is known about a run: when it is accepted (Spec), and while it lives (State)."""
+"""What is known about a run while it waits (Ticket) and while it lives (State)."""
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hermes_units.core import codec
 from hermes_units.core.evidence import Evidence
 from hermes_units.core.hooks import HookResult
-from hermes_units.core.names import worker_unit
 from hermes_units.core.outcomes import Exit, Verdict
 from hermes_units.core.phases import Phase
-from hermes_units.core.settings import Settings
 
 FORMAT = 1
 
 
-class Spec(NamedTuple):
-    id: str
-    name: str
-    work_root: str
-    runtime: str  # The account's private tmpfs directory.
-    code: str  # The copy of this package that the run uses to its end.
-    backend: str
-    manager: str | None  # "system" or "user"
-    host: str
-    boot_id: str
-    uid: int
-    given: dict[str, Any]
-    hermes: bool
-    cwd: str  # The repo, or its place in the run's own worktree.
-    origin: str  # Where the caller was.
-    tree: str  # The top of that working tree.
-    own_files: list[str]  # Where the client's own output goes.
-    sentinels: list[str]  # Ours, as the caller saw them.
-    command: list[str]  # As it may be shown: no secret and no brief.
-    format: int = FORMAT
-    job: str | None = None
-    brief_sha256: str | None = None
-    parent: str | None = None
-    detached: bool = False
-    relay: str | None = None  # The id under which a foreground client reads the output.
-    queued: bool = False
-    attempt: int = 1
-    previous: str | None = None
-    base: str | None = None  # The commit for its worktree, fixed at submission.
+class Ticket(NamedTuple):
+    """All that the queue needs in order to decide on a run."""
 
-    @property
-    def settings(self) -> Settings:
-        return Settings(self.given, for_hermes=self.hermes)
-
-    @property
-    def is_lent(self) -> bool:
-        """Whether root has started it, with --uid, as another account under the system manager."""
-        return self.manager == "system" and self.uid != 0
-
-    @property
-    def unit(self) -> str | None:
-        return worker_unit(self.id, self.settings.scope) if self.manager else None
+    order: float  # Monotonic, as is not_before; a ticket does not outlive its boot.
+    cap: int
+    sentinels: list[str]
+    lock: str | None = None  # The marks of the working tree that it must have to itself.
+    not_before: float = 0.0
+    daily_max_cost: float = 0.0
+    daily_max_tokens: int = 0
+    nested: bool = False  # Its parent may hold the tree, and then it need not wait as those before it do.
 
 
 class Moment(NamedTuple):
@@ -100,7 +67,8 @@ class Activity(NamedTuple):
         return Activity(self.bucket_s, self.counts | {source: row})
 
 
-class State(codec.Record):
+@dataclass(kw_only=True)
+class State:
     """Saved as it changes, so that others can show a live run and finish one whose watchdog has died."""
 
     watchdog_pid: int | None = None
@@ -125,11 +93,11 @@ class State(codec.Record):
     duration_s: float | None = None
     leftovers_killed: int | None = None
     log_skipped_bytes: int = 0
-    hermes: dict[str, Any] | None = None
+    agent: dict[str, Any] | None = None
     did_nothing: bool = False
     snapshot: Snapshot | None = None
-    activity: Activity = Activity(0.25, {})
-    evidence: list[Evidence] = []
-    timeline: list[Moment] = []
-    warnings: list[str] = []
-    hooks: list[HookResult] = []
+    activity: Activity = field(default_factory=lambda: Activity(0.25, {}))
+    timeline: list[Moment] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    hooks: list[HookResult] = field(default_factory=list)
+    evidence: list[Evidence] = field(default_factory=list)

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from hermes_units.core import parsers as p
 from hermes_units.core.hooks import parse_hooks
+from hermes_units.core.registry import AGENTS
 
 T = TypeVar("T")
 
@@ -22,7 +23,6 @@ class Setting(Generic[T]):
         help: str,
         *,
         env: str | None = None,
-        hermes: T | None = None,
         one_run: bool = False,
     ) -> None:
         self.parse = parse
@@ -30,7 +30,6 @@ class Setting(Generic[T]):
         self.metavar = metavar
         self.help = help
         self.env = env
-        self.hermes = hermes
         self.one_run = one_run  # It describes a job, so it has no place in a config file.
 
     def __set_name__(self, owner: type, key: str) -> None:
@@ -39,8 +38,7 @@ class Setting(Generic[T]):
         DECLARED[key] = self
 
     def __get__(self, settings: "Settings", owner: type) -> T:
-        default = self.hermes if settings.for_hermes and self.hermes is not None else self.default
-        value: T = settings.given.get(self.key, default)
+        value: T = settings.given.get(self.key, settings.defaults.get(self.key, self.default))
         return value
 
 
@@ -57,10 +55,10 @@ class Settings:
 
     name = Setting(p.name, "", "NAME", "The run's name; one run of a name at a time.", one_run=True)
     command: Setting[list[str]] = Setting(p.argv, [], None, "The worker's command.", one_run=True)
-    chat = Setting(p.switch, False, None, "Run `hermes chat` on the brief; command holds its flags.", one_run=True)
+    chat = Setting(p.switch, False, None, "Have an agent work on the brief; command holds its flags.", one_run=True)
     repo = Setting(p.text, "", "DIR", "Where the worker runs; by default, here.")
     brief = Setting(p.text, "", "FILE", "The task's text, which must not be empty.", one_run=True)
-    worker = Setting(p.choice("auto", "hermes", "generic"), "auto", "KIND", "auto, hermes or generic.")
+    worker = Setting(p.choice("auto", *AGENTS), "auto", "KIND", f"auto, or one of {', '.join(AGENTS)}.")
     env = _list(
         "NAME[=VALUE]",
         "Set a variable for the worker, or require the caller's.",
@@ -73,16 +71,12 @@ class Settings:
         p.matching(r"[A-Za-z_][A-Za-z0-9_.-]*=.*", "KEY=VALUE, with a KEY of letters, digits and _.-"),
     )
 
-    timeout = Setting(p.duration, 900.0, "TIME", "The deadline.", env="HERMES_WORKER_TIMEOUT", hermes=7200.0)
-    idle = Setting(
-        p.duration, 180.0, "TIME", "The longest time without progress.", env="HERMES_WORKER_IDLE_TIMEOUT", hermes=960.0
-    )
-    tool_idle = Setting(p.duration, 1200.0, "TIME", "The same while Hermes is in a tool; never below --idle.")
+    timeout = Setting(p.duration, 900.0, "TIME", "The deadline.", env="HERMES_WORKER_TIMEOUT")
+    idle = Setting(p.duration, 180.0, "TIME", "The longest time without progress.", env="HERMES_WORKER_IDLE_TIMEOUT")
+    tool_idle = Setting(p.duration, 1200.0, "TIME", "The same while an agent is in a tool; never below --idle.")
     loop_after = Setting(p.duration, 90.0, "TIME", "How long a loop may go on.")
     loop_ignore = _list("TEXT", "A tool's name, or part of a command, that may repeat.")
-    kill_after = Setting(
-        p.grace, 30.0, "TIME", "From SIGTERM to SIGKILL.", env="HERMES_WORKER_KILL_AFTER", hermes=120.0
-    )
+    kill_after = Setting(p.grace, 30.0, "TIME", "From SIGTERM to SIGKILL.", env="HERMES_WORKER_KILL_AFTER")
     poll = Setting(p.interval, 5.0, "TIME", "How often the sources are sampled.", env="HERMES_WORKER_POLL")
     progress = Setting(
         p.sources,
@@ -91,15 +85,15 @@ class Settings:
         "What counts as progress: output, files, progress-file, hermes, activity; also cpu, and log for any output.",
     )
     progress_file = _list("PATH", "A file or directory whose changes count as progress.")
-    max_api_calls = Setting(p.count, 0, "N", "Hermes's budget of model calls.")
-    max_tokens = Setting(p.count, 0, "N", "Hermes's budget of tokens.")
-    max_cost = Setting(p.money, 0.0, "USD", "Hermes's budget in US dollars.")
+    max_api_calls = Setting(p.count, 0, "N", "The agent's budget of model calls.")
+    max_tokens = Setting(p.count, 0, "N", "The agent's budget of tokens.")
+    max_cost = Setting(p.money, 0.0, "USD", "The agent's budget in US dollars.")
 
     require_symbol = _list("WORD", "Refuse unless a source file has this word.")
     symbol_glob = _list("GLOB", "Look for symbols only in these files.")
     strict_brief = _switch("Refuse if the repo lacks an identifier that the brief has in backticks.")
     preflight = Setting(p.text, "", "CMD", "A bash command that must succeed first.")
-    allow_skipped_hooks = _switch("Run although Hermes would skip a guard hook.")
+    allow_skipped_hooks = _switch("Run although the agent would skip a guard hook.")
     require_changes = _switch("A success that changed no file is incomplete.")
     verify = Setting(p.text, "", "CMD", "A bash command that must succeed afterwards.")
 
@@ -133,14 +127,17 @@ class Settings:
     hooks: Setting[list[dict[str, Any]]] = Setting(parse_hooks, [], None, "Commands and webhooks to notify.")
 
     def __init__(
-        self, given: Mapping[str, Any], origins: Mapping[str, str] | None = None, for_hermes: bool = False
+        self,
+        given: Mapping[str, Any],
+        origins: Mapping[str, str] | None = None,
+        defaults: Mapping[str, Any] | None = None,
     ) -> None:
         self.given = dict(given)
         self.origins = dict(origins or {})
-        self.for_hermes = for_hermes
+        self.defaults = defaults or {}  # The agent's, which come before the usual ones.
 
     def changed(self, **values: Any) -> "Settings":
-        return Settings(self.given | values, self.origins, self.for_hermes)
+        return Settings(self.given | values, self.origins, self.defaults)
 
     def preflight_limit(self) -> float:
         return self.timeout or Settings({}).timeout

@@ -1,5 +1,6 @@
 """Other people's text, made safe to show."""
 
+import difflib
 import re
 from collections.abc import Iterable
 
@@ -42,6 +43,4 @@ def plural(count: int, noun: str) -> str:
 
 
 def nearest(word: str, known: Iterable[str], most: int = 3) -> list[str]:
-    import difflib
-
     return difflib.get_close_matches(word, list(known), n=most)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,8 +77,6 @@ class TomlFile:
             self._parse()
 
     def _parse(self) -> None:
-        import tomllib
-
         try:
             self._table = tomllib.loads(self._text)
         except (tomllib.TOMLDecodeError, RecursionError, ValueError) as error:

@@ -8,13 +8,16 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from hermes_units.core.job import Spec
 from hermes_units.core.names import is_id
-from hermes_units.core.outcomes import Verdict
-from hermes_units.core.records import Spec
+from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.summary import Summary
-from hermes_units.finish import queueing, recover
+from hermes_units.dispatch import settling
+from hermes_units.finish.conclude import end_if_queued
+from hermes_units.store import lifecycle
+from hermes_units.store.lifecycle import Stage
 from hermes_units.store.run import Run
-from hermes_units.store.workroot import WorkRoot
+from hermes_units.store.view import view
 from hermes_units.system import accounts, bus, files, procs
 
 log = logging.getLogger(__name__)
@@ -23,30 +26,14 @@ log = logging.getLogger(__name__)
 ANSWER_TIME = 3.0
 
 
-def settle(run: Run) -> None:
-    recover.settle(run)
-
-
-def tidy(root: WorkRoot) -> list[Run]:
-    """Give every run that has died its summary, restart a queue that has lost its keeper, and return the live runs."""
-    alive = []
-    for run in root.live():
-        with run.as_owner():
-            if run.is_alive():
-                alive.append(run)
-                continue
-        settle(run)
-    if root.uid == os.geteuid():
-        queueing.revive_queue(root.path)
-    return alive
+def stopped_by(how: str) -> Verdict:
+    return Verdict(Outcome.STOPPED, f"by `{how}` ({accounts.name_of(os.getuid())})", "stop")
 
 
 def request_stop(run: Run, verdict: Verdict, *, now: bool = False) -> None:
     def request() -> None:
         run.runtime.request_stop(verdict, now)
-        if run.is_queued():
-            from hermes_units.finish.conclude import end_if_queued
-
+        if lifecycle.is_queued(run):
             end_if_queued(run, run.runtime.stop_request() or verdict)
 
     accounts.run_as(run.uid, request)
@@ -54,12 +41,12 @@ def request_stop(run: Run, verdict: Verdict, *, now: bool = False) -> None:
 
 def has_answered(run: Run) -> bool:
     with run.as_owner():
-        return not run.is_alive() or run.state().verdict is not None
+        return lifecycle.stage_of(run) in (Stage.ENDING, Stage.LOST, Stage.OVER)
 
 
 def is_the_owners_unit(run: Run, spec: Spec) -> bool:
     """An account's record could name anybody's unit of the system manager. Raises BusError."""
-    return not spec.is_lent or bus.Manager("system", 5).read(spec.unit, ["Service.User"])["User"] == str(run.uid)
+    return not spec.place.is_lent or bus.Manager("system", 5).read(spec.unit, ["Service.User"])["User"] == str(run.uid)
 
 
 def insist(run: Run) -> None:
@@ -67,9 +54,9 @@ def insist(run: Run) -> None:
     try:
         with run.as_owner():
             spec, pid = run.spec, run.state().watchdog_pid
-            if spec and spec.manager and spec.unit:
+            if spec and spec.place.manager and spec.unit:
                 if is_the_owners_unit(run, spec):
-                    bus.Manager(spec.manager, patience=5).stop(spec.unit)
+                    bus.Manager(spec.place.manager, patience=5).stop(spec.unit)
             elif pid and os.stat(f"/proc/{pid}").st_uid == run.uid:
                 stat = procs.stat_of(pid)
                 if stat and stat.name == procs.WATCHDOG:
@@ -83,7 +70,7 @@ def stop(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -> None:
 
     def running(run: Run) -> bool:
         with run.as_owner():
-            return not run.is_queued()
+            return not lifecycle.is_queued(run)
 
     # The queued ones first, or they would take the slots that the others free.
     for run in sorted(runs, key=running):
@@ -109,7 +96,7 @@ def stop_and_wait(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -
 def next_attempt(run: Run, summary: Summary) -> Run | None:
     following = run.sibling(summary.next_attempt) if summary.next_attempt and is_id(summary.next_attempt) else None
     # By the count and not by the id, whose time a stepped clock can set back.
-    return following if following and following.view().attempt > summary.attempt else None
+    return following if following and view(following).attempt > summary.attempt else None
 
 
 def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None = None) -> Summary:
@@ -120,10 +107,10 @@ def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None 
         with run.as_owner():
             if watchdog is None:
                 watchdog = run.runtime.open_control()
-            over = watchdog is None and not run.is_alive() and not run.has_units()
+            over = watchdog is None and not lifecycle.is_live(run) and not lifecycle.has_units(run)
         if over:
-            settle(run)
-            if not (summary := run.view()).live:
+            settling.settle(run)
+            if not (summary := view(run)).live:
                 return summary
         poller = select.poll()
         if watchdog is not None:
@@ -137,9 +124,9 @@ def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None 
             assert watchdog is not None
             os.close(watchdog)
             watchdog, pause = None, 0.001
-        if watchdog is None and run.uid == os.geteuid() and time.monotonic() > queue_checked + 2:
+        if watchdog is None and time.monotonic() > queue_checked + 2:
             queue_checked = time.monotonic()
-            queueing.revive_queue(run.root)
+            settling.settle(run)
 
 
 def wait_for_last(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None = None) -> Summary:

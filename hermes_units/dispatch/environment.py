@@ -1,5 +1,6 @@
 """The environment that the caller asks for: its own, then --env-file, then --env."""
 
+import os
 import pwd
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from hermes_units.core.errors import Refusal
 from hermes_units.core.settings import Settings
 from hermes_units.dispatch.config import read_text
 from hermes_units.dispatch.env_file import parse_env_file
+from hermes_units.store import places
+from hermes_units.system import accounts, procs
 
 _LENT = ("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TERM", "TZ")
 
@@ -26,3 +29,25 @@ def additions(settings: Settings, caller: dict[str, str]) -> dict[str, str]:
             raise Refusal(f"the variable {name} is not set", "export it, or give it in an --env-file")
         env[name] = value if equals else env.get(name, caller.get(name, ""))
     return env
+
+
+def gather(settings: Settings) -> dict[str, str]:
+    """With --uid, this process goes on as that account, so that nothing of the account's is ever read as root."""
+    caller = procs.original_environment()
+    account = accounts.find(settings.uid) if settings.uid else None
+    if not account or account.pw_uid == os.geteuid():
+        return caller | additions(settings, caller)
+    if os.geteuid():
+        raise Refusal("only root can use --uid", "leave it out, or use sudo")
+    if settings.scope or settings.retries:
+        raise Refusal("--uid cannot be combined with --scope or --retries", "run the command as that account")
+    lent = places.lent_runtime(account.pw_uid)
+    if not lent.exists():
+        lent.parent.mkdir(exist_ok=True)
+        lent.parent.chmod(0o755)
+        lent.mkdir(0o700, exist_ok=True)
+    os.chown(lent, account.pw_uid, account.pw_gid)
+    accounts.become(account)
+    os.environ["HOME"] = account.pw_dir
+    os.environ.pop("XDG_STATE_HOME", None)
+    return for_account(account, caller) | additions(settings, caller)

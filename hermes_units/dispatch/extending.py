@@ -1,45 +1,60 @@
 """Gives a live run more time."""
 
+import logging
 import os
 
+from hermes_units import agents
 from hermes_units.backends import deadline
+from hermes_units.core import parsers
 from hermes_units.core.errors import Refusal, Unavailable
-from hermes_units.core.records import Spec
+from hermes_units.core.job import Spec
 from hermes_units.core.summary import Summary
 from hermes_units.dispatch import control
+from hermes_units.store import lifecycle
 from hermes_units.store.run import Run
+from hermes_units.store.view import view
 from hermes_units.system import accounts, bus, files
+
+log = logging.getLogger(__name__)
 
 _PATIENCE = 60.0
 
 
-def extend(run: Run, seconds: float) -> Summary:
+def extend(run: Run, time: object) -> Summary:
     """Returns once the new deadline is in force or, for a queued run, will be. Raises Refusal."""
+    try:
+        seconds = parsers.interval(time)
+    except ValueError as error:
+        raise Refusal(f"TIME: bad value {time!r}", str(error)) from None
     spec = _extendable(run)
     with run.as_owner():
         total = run.runtime.extension() + seconds
-    if spec.is_lent:
+    if spec.place.is_lent:
         _move_for_the_account(run, spec, total)
     by = accounts.name_of(os.getuid())
     accounts.run_as(run.uid, lambda: run.runtime.request_extension(seconds, by))
 
     def is_in_force() -> bool:
         with run.as_owner():
-            return run.state().extended_s >= total - 1e-6 or (run.is_queued() and run.runtime.extension() >= total)
+            return run.state().extended_s >= total - 1e-6 or (
+                lifecycle.is_queued(run) and run.runtime.extension() >= total
+            )
 
     files.wait_until(lambda: is_in_force() or control.has_answered(run), _PATIENCE)
-    summary = run.view()
+    summary = view(run)
     if (summary.limits.get("timeout_s") or 0) < spec.settings.timeout + total - 1e-3:
         why = "its watchdog has not confirmed it" if summary.live else f"it has ended as {summary.outcome}"
         raise Unavailable(f"{run.id} was not extended: {why}", f"see `hermes-units show {run.id}`")
+    if agents.load(spec.job.agent).knows_deadline(spec.command):
+        log.warning("the agent was told the old deadline, and may still wrap up by then")
     return summary
 
 
 def _extendable(run: Run) -> Spec:
-    summary = run.view()
+    summary = view(run)
     with run.as_owner():
         spec, launch = run.spec, run.runtime.load()
-        if not spec or not launch or not summary.live or run.state().verdict:
+        if not spec or not launch or control.has_answered(run):
             state = "is ending" if summary.live else f"has ended as {summary.outcome}"
             raise Refusal(f"{run.id} {state}", "only a live run can be extended; see `hermes-units rerun`")
     if not spec.settings.timeout:

@@ -11,14 +11,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_units.agents.hermes import home as homes
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.settings import Settings
-from hermes_units.dispatch import config, control, environment
-from hermes_units.gates import clearance
-from hermes_units.hermes import home as homes
-from hermes_units.store import logbook, places, pools, sentinels
+from hermes_units.dispatch import config, environment, settling
+from hermes_units.gates import checks
+from hermes_units.store import places, pools, run_log, sentinels
 from hermes_units.store.run import Run
+from hermes_units.store.view import view
 from hermes_units.store.workroot import WorkRoot, visible_roots
 from hermes_units.system import accounts, files, journal, procs
 
@@ -27,13 +28,19 @@ log = logging.getLogger(__name__)
 _LONGEST_REASON = 2000
 
 
-class Scene(NamedTuple):
+class Caller(NamedTuple):
     """What the next run from this shell would meet."""
 
     settings: Settings
     env: dict[str, str]
     home: homes.Home
+    cwd: Path
     problem: Refusal | None
+
+    @property
+    def agent_env(self) -> dict[str, str]:
+        """The environment in which an agent would use the profile that was asked about."""
+        return self.env | ({"HERMES_HOME": str(self.home.path)} if self.home.path.parent.name == "profiles" else {})
 
     def gate(self) -> list[Path]:
         return [*sentinels.ours(), *homes.sentinel_paths(self.home)]
@@ -45,7 +52,7 @@ class Scene(NamedTuple):
         return is_roots and (len(homes.sentinel_paths(self.home)) > 1 or bool(homes.profiles(root)))
 
 
-def look_around(work_root: str | None = None, profile: str | None = None, job: str | None = None) -> Scene:
+def look_around(work_root: str | None = None, profile: str | None = None, job: str | None = None) -> Caller:
     """A broken config must not stand between anybody and the emergency stop, so it is only noted."""
     env, problem = procs.original_environment(), None
     try:
@@ -61,7 +68,7 @@ def look_around(work_root: str | None = None, profile: str | None = None, job: s
     if profile and profile.lower() != "default" and (home.path.name != profile.lower() or not os.path.isdir(home.path)):
         known = ", ".join(["default", *(path.name for path in homes.profiles(home.root))])
         raise Refusal(f"{home.root} has no profile {profile!r}", f"choose from {known}")
-    return Scene(settings, env, home, problem)
+    return Caller(settings, env, home, cwd, problem)
 
 
 @contextmanager
@@ -123,14 +130,15 @@ def lift(path: Path) -> bool:
 
 def _log(verb: str, path: Path, reason: str | None) -> None:
     message = f"{verb} {path} by {accounts.name_of(os.getuid())}" + (f": {reason}" if reason else "")
-    logbook.announce(message, journal.NOTICE, HERMES_PAUSE=verb.lower(), HERMES_SENTINEL=path)
+    run_log.announce(message, journal.NOTICE, HERMES_PAUSE=verb.lower(), HERMES_SENTINEL=path)
 
 
 def running_behind(path: Path, settings: Settings) -> list[Run]:
     """The running runs that this sentinel would have held, in every work root: a pause knows none."""
     roots = {os.path.realpath(root.path): root for each in (Settings({}), settings) for root in visible_roots(each)}
-    runs = (run for root in roots.values() for run in control.tidy(root))
-    return [run for run in runs if run.view().outcome is Outcome.RUNNING and _honours(run, path)]
+    settling.settle_all(roots.values())
+    runs = (run for root in roots.values() for run in root.live())
+    return [run for run in runs if view(run).outcome is Outcome.RUNNING and _honours(run, path)]
 
 
 def _honours(run: Run, path: Path) -> bool:
@@ -139,8 +147,8 @@ def _honours(run: Run, path: Path) -> bool:
     with run.as_owner():
         if not run.spec:
             return False
-        launch = run.runtime.load() if run.spec.hermes and run.uid == os.geteuid() else None
-        theirs = clearance.sentinels_of(launch) if launch else map(Path, run.spec.sentinels)
+        launch = run.runtime.load() if run.uid == os.geteuid() else None
+        theirs = checks.sentinels_of(launch) if launch else map(Path, run.spec.place.sentinels)
         return place_of(path) in map(place_of, theirs)
 
 
@@ -154,6 +162,6 @@ def release_queues(roots: Iterable[WorkRoot]) -> list[str]:
     reset = []
     for root in roots:
         reset += [pool.name for pool in pools.pools_in(root.path) if pool.reset_breaker()]
-        control.tidy(root)
-        pools.wake_keeper(root.path)
+        settling.settle_all([root])
+        pools.wake_service(root.path)
     return reset

@@ -5,8 +5,8 @@ import threading
 
 from hermes_units.backends import starter
 from hermes_units.backends.process import exit_message
-from hermes_units.core.records import Spec
-from hermes_units.store import code
+from hermes_units.core.job import Spec
+from hermes_units.store import code, lifecycle
 from hermes_units.store.run import Run
 from hermes_units.system import files, procs
 
@@ -20,7 +20,7 @@ def start(run: Run, spec: Spec, hold: int) -> None:
             os.setsid()
             # Should the client die first, the read gives nothing, and nothing runs unwatched.
             if os.read(gate, 1):
-                argv = code.command(spec.code, "execstep", str(run.runtime.path), "worker")
+                argv = code.command(spec.place.code, "execstep", str(run.runtime.path), "worker")
                 os.execve(argv[0], argv, {})  # A NOTIFY_SOCKET here would be our caller's.
         finally:
             os._exit(125)
@@ -35,9 +35,9 @@ def start(run: Run, spec: Spec, hold: int) -> None:
             # systemd accepts a zombie, and keeps its empty scope active. The watchdog may not be listening yet.
             if (stat := procs.stat_of(child)) and not stat.alive:
                 run.runtime.tell("exec-error the worker's process died before its scope began")
-            return inside() or not run.has_units()
+            return inside() or not lifecycle.has_units(run)
 
-        files.wait_until(lambda: run.has_units() or not run.marker.exists(), 30)
+        files.wait_until(lambda: lifecycle.has_units(run) or not run.marker.exists(), 30)
         files.wait_until(settled, float("inf"))
         if inside():
             os.write(opener, b".")

@@ -11,11 +11,12 @@ from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.quantities import span
 from hermes_units.core.settings import Settings
 from hermes_units.core.summary import Summary
-from hermes_units.dispatch import control, request, submit
-from hermes_units.dispatch.pausing import Scene
+from hermes_units.dispatch import control, request, settling, submit
+from hermes_units.dispatch.pausing import Caller
 from hermes_units.doctor.host_systemd import reaches_journal
-from hermes_units.store import logbook, places
+from hermes_units.store import lifecycle, places, run_log
 from hermes_units.store.run import Run
+from hermes_units.store.view import view
 from hermes_units.system import files, journal, procs
 
 _PATIENCE = 40.0
@@ -27,16 +28,16 @@ _REMEDY = "look for drop-ins in hermes-run-.service.d and hermes-watchdog-.servi
 _STOP = Verdict(Outcome.STOPPED, "by `hermes-units doctor`", "stop")
 
 
-def fly(scene: Scene, failed_checks: Sequence[str]) -> Iterator[Finding]:
+def run_all(caller: Caller, failed_checks: Sequence[str]) -> Iterator[Finding]:
     if blockers := sorted(set(failed_checks) & set(_BLOCKERS)):
         evidence = f"nothing is proved: no run can start ({', '.join(blockers)})"
         yield Finding(Severity.WARNING, "canary", evidence, "mend that error first")
         return
     with ExitStack() as cleanup:
         scratch = cleanup.enter_context(_scratch())
-        deadline = cleanup.enter_context(_canary(scene, scratch, "deadline", _SLEEPER, timeout=2.0, idle=0.0))
-        stall = cleanup.enter_context(_canary(scene, scratch, "stall", _SLEEPER, timeout=30.0, idle=1.0))
-        tree = cleanup.enter_context(_canary(scene, scratch, "tree", _ESCAPER, timeout=50.0, idle=0.0))
+        deadline = cleanup.enter_context(_canary(caller, scratch, "deadline", _SLEEPER, timeout=2.0, idle=0.0))
+        stall = cleanup.enter_context(_canary(caller, scratch, "stall", _SLEEPER, timeout=30.0, idle=1.0))
+        tree = cleanup.enter_context(_canary(caller, scratch, "tree", _ESCAPER, timeout=50.0, idle=0.0))
         yield _whole_tree(tree, scratch / "repo/escaped")
         yield _deadline(_ending(deadline))
         yield _ended_as("canary-stall", _ending(stall), Outcome.STALLED, "a silent worker")
@@ -54,26 +55,25 @@ def _scratch() -> Iterator[Path]:
 
 
 @contextmanager
-def _canary(scene: Scene, scratch: Path, name: str, script: str, **limits: float) -> Iterator[Run]:
+def _canary(caller: Caller, scratch: Path, name: str, script: str, **limits: float) -> Iterator[Run]:
     """With the config's backend and properties, but none of its hooks, gates or queues."""
-    given = {key: value for key, value in scene.settings.given.items() if key in ("backend", "property")}
+    given = {key: value for key, value in caller.settings.given.items() if key in ("backend", "property")}
     given |= {"name": f"doctor-canary-{name}", "command": ["sh", "-c", script], "kill_after": 1.0, "min_free": 0}
     given |= {"repo": str(scratch / "repo"), "work_root": str(scratch / "runs"), "progress": ["output"]}
-    wanted = request.Request(Settings(given | limits), {"PATH": "/usr/bin:/bin"}, detach=True)
-    launch = submit.check(request.complete(wanted, request.draft(wanted)), replace=False, echo=len)
-    run = submit.accept(launch)
+    wanted = request.build(Settings(given | limits), {"PATH": "/usr/bin:/bin"}, detach=True)
+    run = submit.accept(wanted, submit.prepare(wanted))
     try:
         yield run
     finally:
-        if run.is_alive():
+        if lifecycle.is_live(run):
             control.stop([run], _STOP, now=True)
             _ending(run)
 
 
 def _ending(run: Run) -> Summary:
-    files.wait_until(lambda: not run.is_alive(), _PATIENCE)
-    control.settle(run)
-    return run.view()
+    files.wait_until(lambda: not lifecycle.is_live(run), _PATIENCE)
+    settling.settle(run)
+    return view(run)
 
 
 def _ended_as(check: str, summary: Summary, expected: Outcome, subject: str) -> Finding:
@@ -93,14 +93,14 @@ def _deadline(summary: Summary) -> Finding:
 
 def _whole_tree(run: Run, pid_file: Path) -> Finding:
     check, subject = "canary-tree", "a worker whose child left its session and ignored SIGTERM"
-    files.wait_until(lambda: pid_file.exists() or not run.is_alive(), _PATIENCE)
+    files.wait_until(lambda: pid_file.exists() or not lifecycle.is_live(run), _PATIENCE)
     child = None
     with suppress(FileNotFoundError, ValueError):  # The canary never got that far, which the finding says.
         child = procs.stat_of(int(pid_file.read_text()))
     control.stop([run], _STOP)
     finding = _ended_as(check, _ending(run), Outcome.STOPPED, subject)
     if not child:
-        evidence = f"the child of {run.id} never ran: {run.view().reason}"
+        evidence = f"the child of {run.id} never ran: {view(run).reason}"
         return Finding(Severity.ERROR, check, evidence, _REMEDY)
     if (after := procs.stat_of(child.pid)) and after.alive and after.started == child.started:
         procs.send([child.pid], signal.SIGKILL)
@@ -112,7 +112,7 @@ def _journal(run: Run) -> Finding:
     check = "canary-journal"
     if not Path(journal.SOCKET).exists():
         return Finding(Severity.INFO, check, "there is no journal to prove")
-    if reaches_journal(f"HERMES_RUN={run.id}", f"MESSAGE_ID={logbook.FINISH}"):
+    if reaches_journal(f"HERMES_RUN={run.id}", f"MESSAGE_ID={run_log.FINISH}"):
         return Finding(Severity.OK, check, f"the journal has the summary of {run.id}")
     evidence = f"the summary of {run.id} cannot be found in the journal"
     if not reaches_journal():  # It may well be there.

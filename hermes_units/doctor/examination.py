@@ -3,34 +3,38 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from hermes_units import agents
+from hermes_units.agents.base import Agent
 from hermes_units.core.errors import Refusal
 from hermes_units.core.findings import Finding, Severity
 from hermes_units.core.masking import Masker
 from hermes_units.core.secrets import find_secrets
+from hermes_units.core.settings import Settings
 from hermes_units.core.text import printable
-from hermes_units.dispatch.pausing import Scene
-from hermes_units.doctor import canaries, hermes, host_files, host_systemd, notifications
-from hermes_units.hermes.home import dotenv
+from hermes_units.dispatch.pausing import Caller
+from hermes_units.doctor import canaries, host_files, host_systemd, notifications
 from hermes_units.store import places
 
 
-def examine(scene: Scene, *, deep: bool, test_hooks: bool) -> Iterator[Finding]:
-    named = (hook["secret_env"] for hook in scene.settings.hooks)
-    masker = Masker(find_secrets(dotenv(scene.home)) | find_secrets(scene.env, named))
+def examine(caller: Caller, *, deep: bool, test_hooks: bool) -> Iterator[Finding]:
+    named = (hook["secret_env"] for hook in caller.settings.hooks)
+    surveys = (agent.survey(Settings({}), caller.agent_env, caller.cwd) for agent in agents.every())
+    secrets = {value: name for survey in surveys for value, name in survey.secrets.items()}
+    masker = Masker(secrets | find_secrets(caller.env, named))
     failed: list[str] = []
     checks: dict[str, Callable[[], Iterable[Finding]]] = {
-        "config": partial(host_files.config_files, scene),
-        "systemd": partial(host_systemd.manager, scene.settings),
+        "config": partial(host_files.config_files, caller),
+        "systemd": partial(host_systemd.manager, caller.settings),
         "journal": host_systemd.journal_access,
-        "work-root": partial(host_files.work_root, scene.settings),
-        "runtime": partial(host_files.runtime, scene.settings),
-        "pause": partial(host_files.pause, scene),
-        "path": partial(host_files.programs, scene.env),
-        "notify": partial(notifications.test if test_hooks else notifications.check, scene),
-        "hermes": partial(_hermes, scene, deep),
+        "work-root": partial(host_files.work_root, caller.settings),
+        "runtime": partial(host_files.runtime, caller.settings),
+        "pause": partial(host_files.pause, caller),
+        "path": partial(host_files.programs, caller.env),
+        "notify": partial(notifications.test if test_hooks else notifications.check, caller),
+        **{agent.name: partial(_check_agent, agent, caller, deep) for agent in agents.every()},
     }
     if deep:
-        checks["canary"] = partial(canaries.fly, scene, failed)
+        checks["canary"] = partial(canaries.run_all, caller, failed)
     for name, check in checks.items():
         for finding in _guarded(name, check):
             if finding.severity is Severity.ERROR:
@@ -39,9 +43,8 @@ def examine(scene: Scene, *, deep: bool, test_hooks: bool) -> Iterator[Finding]:
             yield finding._replace(evidence=evidence, remedy=remedy)
 
 
-def _hermes(scene: Scene, deep: bool) -> list[Finding]:
-    env = scene.env | ({"HERMES_HOME": str(scene.home.path)} if scene.home.path.parent.name == "profiles" else {})
-    return hermes.check(env, places.runtime() / "hermes", deep=deep)
+def _check_agent(agent: Agent, caller: Caller, deep: bool) -> Iterable[Finding]:
+    return agent.check(caller.agent_env, places.runtime() / agent.name, deep=deep)
 
 
 def _guarded(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:

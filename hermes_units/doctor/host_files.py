@@ -11,7 +11,7 @@ from hermes_units.core.findings import Finding, Severity
 from hermes_units.core.quantities import byte_size
 from hermes_units.core.settings import Settings
 from hermes_units.dispatch import config
-from hermes_units.dispatch.pausing import Scene
+from hermes_units.dispatch.pausing import Caller
 from hermes_units.report import status_sentinels
 from hermes_units.store import code, places, pools, sentinels
 from hermes_units.store.workroot import WorkRoot
@@ -20,9 +20,9 @@ from hermes_units.system import files, mounts
 _DROP_INS = ("hermes-worker-run", "hermes-worker-run.sh")
 
 
-def config_files(scene: Scene) -> Iterator[Finding]:
-    if scene.problem:
-        yield Finding(Severity.ERROR, "config", scene.problem.fact, scene.problem.remedy)
+def config_files(caller: Caller) -> Iterator[Finding]:
+    if caller.problem:
+        yield Finding(Severity.ERROR, "config", caller.problem.fact, caller.problem.remedy)
     else:
         present = " and ".join(str(path) for path in places.config_files() if os.path.exists(path))
         yield Finding(Severity.OK, "config", present or "no config file; the defaults apply")
@@ -54,7 +54,7 @@ def work_root(settings: Settings) -> Iterator[Finding]:
     yield _disk(root._replace(path=nearest), settings)
     for pool in pools.pools_in(root.path):
         if hold := pool.hold():
-            remedy = "mend the cause, then `hermes-units resume`" if pool.ledger().breaker.tripped else "wait a day"
+            remedy = "mend the cause, then `hermes-units resume`" if pool.state().breaker.tripped else "wait a day"
             yield Finding(Severity.WARNING, "pool", f"the pool {pool.name} holds its queue: {hold}", remedy)
 
 
@@ -86,8 +86,8 @@ def runtime(settings: Settings) -> Iterator[Finding]:
     yield Finding(Severity.OK, "runtime", str(path))
 
 
-def pause(scene: Scene) -> Iterator[Finding]:
-    found = status_sentinels.candidates(scene)
+def pause(caller: Caller) -> Iterator[Finding]:
+    found = status_sentinels.candidates(caller)
     for each in found:
         if each.engaged and each.applies:
             severity = Severity.WARNING if each.scope == "hermes" else Severity.ERROR
@@ -96,7 +96,7 @@ def pause(scene: Scene) -> Iterator[Finding]:
             yield Finding(Severity.INFO, "pause", f"{each.engaged} holds {each.affects}")
     if not status_sentinels.holding(found):
         yield Finding(Severity.OK, "pause", "not paused")
-    for stray in status_sentinels.strays(scene, found):
+    for stray in status_sentinels.strays(caller, found):
         evidence = f"{stray.path} pauses nothing, because {stray.why}"
         yield Finding(Severity.WARNING, "pause", evidence, "remove it; to pause, run `hermes-units pause`")
     if os.geteuid() == 0 and places.HOST_STATE.is_dir() and not places.HOST_STATE.stat().st_mode & 0o001:

@@ -12,7 +12,7 @@ from hermes_units.core.errors import Refusal
 from hermes_units.core.findings import Finding, Severity
 from hermes_units.core.settings import Settings
 from hermes_units.core.text import plural
-from hermes_units.store import logbook, places
+from hermes_units.store import places, run_log
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import accounts, bus, cgroups, files, journal, procs
 
@@ -122,7 +122,7 @@ def _is_known(run_id: str) -> bool:
 def journal_access() -> Iterator[Finding]:
     """Writes one entry and reads it back."""
     probe = os.urandom(8).hex()
-    if not logbook.announce("doctor: checking the journal", journal.INFO, HERMES_PROBE=probe):
+    if not run_log.announce("doctor: checking the journal", journal.INFO, HERMES_PROBE=probe):
         evidence = f"journald takes no entries at {journal.SOCKET}, so a run's directory is its only record"
         yield Finding(Severity.WARNING, "journal", evidence, "start systemd-journald, where the host has it")
         return

@@ -13,41 +13,41 @@ from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import EXIT_STATUS, Outcome
 from hermes_units.core.secrets import find_secrets
 from hermes_units.core.summary import Summary, timestamp
-from hermes_units.dispatch.pausing import Scene
+from hermes_units.dispatch.pausing import Caller
 from hermes_units.finish.hooks import fire, program_of
 
 _REASON = "a sample from `hermes-units doctor --test-hooks`"
 
 
-def check(scene: Scene) -> Iterator[Finding]:
+def check(caller: Caller) -> Iterator[Finding]:
     """Runs none of them."""
-    for hook in (Hook(**table) for table in scene.settings.hooks):
-        if hook.url and not scene.env.get(hook.secret_env):
+    for hook in (Hook(**table) for table in caller.settings.hooks):
+        if hook.url and not caller.env.get(hook.secret_env):
             evidence = f"the webhook {hook.name} would not be sent, because {hook.secret_env} is not set"
             yield Finding(Severity.WARNING, "notify", evidence, "set it where runs start, or in an env_file")
-        elif hook.command and not shutil.which(program_of(hook.command[0], scene.env), path=scene.env.get("PATH")):
+        elif hook.command and not shutil.which(program_of(hook.command[0], caller.env), path=caller.env.get("PATH")):
             evidence = f"the hook {hook.name} cannot run: {hook.command[0]} is missing or not executable"
             yield Finding(Severity.WARNING, "notify", evidence, "give the absolute path of an executable")
         else:
             yield Finding(Severity.OK, "notify", f"{hook.name}, on {', '.join(hook.events)}; not fired")
 
 
-def test(scene: Scene) -> Iterator[Finding]:
-    hooks = [Hook(**table) for table in scene.settings.hooks]
+def test(caller: Caller) -> Iterator[Finding]:
+    hooks = [Hook(**table) for table in caller.settings.hooks]
     if not hooks:
         yield Finding(
             Severity.INFO, "notify", "there are no hooks to test", "add [[hooks]] to the config, or give --job"
         )
-    masker = Masker(find_secrets(scene.env, (hook.secret_env for hook in hooks)))
+    masker = Masker(find_secrets(caller.env, (hook.secret_env for hook in hooks)))
     for hook in hooks:
         for event in hook.events:
             body = _sample(hook, event) | {"test": True}
-            result = fire(hook, event, body, scene.env, scene.settings.repo or os.curdir, masker)
+            result = fire(hook, event, body, caller.env, caller.settings.repo or os.curdir, masker)
             evidence = f"the {event} hook {hook.name} {'succeeded' if result.ok else 'failed'}: {result.detail}"
             if result.ok:
                 yield Finding(Severity.OK, "notify", evidence)
             else:
-                yield Finding(Severity.ERROR, "notify", evidence, f"mend it in {scene.settings.origins['hooks']}")
+                yield Finding(Severity.ERROR, "notify", evidence, f"mend it in {caller.settings.origins['hooks']}")
 
 
 def _sample(hook: Hook, event: str) -> dict[str, Any]:

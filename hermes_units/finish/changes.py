@@ -5,8 +5,10 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_units import agents
 from hermes_units.core import codec
-from hermes_units.store.launch import Launch, Runtime
+from hermes_units.store.launch import Launch
+from hermes_units.store.runtime import Runtime
 from hermes_units.system import files, threads
 from hermes_units.system.checkout import Baseline, Checkout
 
@@ -30,15 +32,20 @@ class Changes(NamedTuple):
         return [text for text in (self.problem, aside) if text]
 
 
+def agents_directories(launch: Launch) -> list[str]:
+    plan = launch.command.plan
+    return [] if plan is None else agents.load(launch.spec.job.agent).own_directories(plan)
+
+
 def checkout_of(launch: Launch, timeout: float = 30, directory: str | None = None) -> Checkout:
     """By default, of the directory in which the worker runs, or of the whole worktree if it has its own."""
     spec = launch.spec
-    directory = directory or (spec.tree if spec.settings.worktree else spec.cwd)
-    excluded = [spec.work_root, spec.runtime, *spec.own_files, *([launch.plan["home"]] if launch.plan else [])]
+    directory = directory or (spec.place.tree if spec.settings.worktree else spec.place.cwd)
+    excluded = [spec.place.work_root, spec.place.runtime, *spec.place.own_files, *agents_directories(launch)]
     excluded += ["/tmp", "/usr", "/var"]  # Matters only for a run in /, where our own journal would count as its work.
     real = [path for path in map(os.path.realpath, excluded) if path != directory]
     # The mark lets whoever finishes for a dead watchdog find a git that hangs.
-    return Checkout(Path(directory), launch.env | {"HERMES_UNITS_RUN": spec.id}, real, timeout)
+    return Checkout(Path(directory), launch.inputs.env | {"HERMES_UNITS_RUN": spec.id}, real, timeout)
 
 
 def record_baseline(launch: Launch) -> Baseline:
@@ -57,7 +64,7 @@ def stored_baseline(launch: Launch) -> Baseline | None:
 
 def measure(launch: Launch, since: float | None) -> Changes:
     """`since` is the wall-clock time of the start."""
-    silent = Changes(problem=f"the changed files could not be counted: {launch.spec.cwd} does not answer")
+    silent = Changes(problem=f"the changed files could not be counted: {launch.spec.place.cwd} does not answer")
     return threads.within(_PATIENCE, lambda: _measure(launch, since), silent)
 
 
@@ -75,7 +82,7 @@ def _measure(launch: Launch, since: float | None) -> Changes:
         checkout.top = None
         if baseline.digest is not None:
             return Changes(checkout.look().digest != baseline.digest)
-        # Only Hermes's honest endings ask, and for them a date is enough.
-        return Changes(checkout.look().newest > since) if launch.spec.hermes and since else Changes()
+        # Only an agent's honest endings ask, and for them a date is enough.
+        return Changes(checkout.look().newest > since) if launch.command.plan is not None and since else Changes()
     except OSError as error:
         return Changes(problem=f"the changed files could not be counted: {error}", base=baseline.head)

@@ -6,17 +6,21 @@ import time
 from pathlib import Path
 
 from hermes_units.core import names
+from hermes_units.core.job import Spec
 from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import Outcome, Verdict
-from hermes_units.core.records import Spec, State
-from hermes_units.core.summary import Summary, summarise, timestamp
+from hermes_units.core.records import State
+from hermes_units.core.summarise import summarise
+from hermes_units.core.summary import Summary, timestamp
 from hermes_units.core.text import printable, shorten
-from hermes_units.finish import diff, ledger
+from hermes_units.finish import accounting, diff, worktrees
 from hermes_units.finish.changes import Changes
-from hermes_units.store import relay, trees
+from hermes_units.finish.hooks import fire_for
+from hermes_units.finish.queueing import queue_retry
+from hermes_units.store import lifecycle, relay, trees
 from hermes_units.store.launch import Launch
-from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
+from hermes_units.store.run_log import RunLog
 from hermes_units.system import files, journal
 
 log = logging.getLogger(__name__)
@@ -41,23 +45,16 @@ def conclude(run: Run, launch: Launch, state: State, changes: Changes, *, may_re
     if run.runtime.launch.exists():
         summary.last_output = _last_output(run.log, masker)
     if spec.settings.worktree:
-        from hermes_units.finish import worktrees
-
         worktrees.settle(launch, changes, summary)
-    hold = ledger.account(spec, summary)
+    hold = accounting.account(spec, summary)
     if may_retry and spec.settings.retries:
-        from hermes_units.finish.queueing import queue_retry
-
         summary.next_attempt = queue_retry(run, launch, state, summary)
     summary = Summary.from_json(masker.deep(summary.to_json()))
     saved = run.save_summary(summary)
-    Logbook(spec, masker).finish(summary)
-    ledger.free_slot(spec)
-    results = ledger.announce_hold(launch, hold) if hold else []
-    if spec.settings.hooks:
-        from hermes_units.finish.hooks import fire_all
-
-        results += fire_all(launch, "finish", summary.to_json(), summary.outcome)
+    RunLog.of(spec, launch.inputs).finish(summary)
+    accounting.free_slot(spec)
+    results = accounting.announce_hold(launch, hold) if hold else []
+    results += fire_for(launch, "finish", summary.to_json(), summary.outcome)
     if results:
         summary.hooks += [result._replace(name=masker.text(result.name)) for result in results]
         saved = run.save_summary(summary)
@@ -68,7 +65,7 @@ def release(run: Run, spec: Spec, saved: bool) -> None:
     if spec.relay:
         relay.Sender(spec).ring()  # Clears up after a client that has gone.
     if saved:
-        run.release()
+        lifecycle.release(run)
     else:
         files.remove(run.runtime.launch)
 
@@ -91,15 +88,15 @@ def stop_children(run: Run) -> list[Run]:
 
 def end_if_queued(run: Run, verdict: Verdict | None = None) -> bool:
     """Take a run out of the queue, for the verdict or for its stop request. False if it has left already."""
-    launch = run.runtime.load() if run.is_queued() else None
-    if not launch or (hold := run.hold()) is None:
+    launch = run.runtime.load() if lifecycle.is_queued(run) else None
+    if not launch or (hold := lifecycle.hold(run)) is None:
         return False
     try:
-        if not run.take_from_queue():
+        if not lifecycle.leave_queue(run):
             return False
         state = State(verdict=verdict or run.runtime.stop_request(), warnings=launch.warnings)
         if state.verdict and state.verdict.rule:
-            Logbook(launch.spec, launch.masker()).verdict(state.verdict, state)
+            RunLog.of(launch.spec, launch.inputs).verdict(state.verdict, state)
         conclude(run, launch, state, Changes())
     finally:
         os.close(hold)
@@ -121,9 +118,9 @@ def _last_output(path: Path, masker: Masker) -> list[str]:
 
 def _journal_excerpt(spec: Spec) -> list[str] | None:
     """What the manager has said about the two units."""
-    if not spec.manager or not spec.unit:
+    if not spec.place.manager or not spec.unit:
         return None
-    matches = [journal.about_unit(spec.manager, unit) for unit in (spec.unit, names.watchdog_unit(spec.id))]
+    matches = [journal.about_unit(spec.place.manager, unit) for unit in (spec.unit, names.watchdog_unit(spec.id))]
     try:
         entries = journal.read([*matches, "SYSLOG_IDENTIFIER=systemd", "--lines=20"], timeout=3)
     except (OSError, ValueError) as error:

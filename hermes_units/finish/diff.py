@@ -32,7 +32,7 @@ def save(run: Run, launch: Launch, changes: Changes) -> Saved:
 
 
 def _failed(launch: Launch, why: object) -> Saved:
-    return Saved(warning=f"changes.diff could not be saved: {why}; the changes are still in {launch.spec.tree}")
+    return Saved(warning=f"changes.diff could not be saved: {why}; the changes are still in {launch.spec.place.tree}")
 
 
 def _save(run: Run, launch: Launch, changes: Changes) -> Saved:
@@ -47,7 +47,7 @@ def _save(run: Run, launch: Launch, changes: Changes) -> Saved:
             files.write_atomic(target, _heading(omitted, changes.elsewhere or []) + text, durable=True)
     except OSError as error:
         return _failed(launch, error)
-    return Saved(str(target) if text else None, _warning(omitted, launch.spec.tree, bool(text)))
+    return Saved(str(target) if text else None, _warning(omitted, launch.spec.place.tree, bool(text)))
 
 
 def _unseen(checkout: Checkout, git: Git, paths: list[str], baseline: Baseline) -> dict[str, str]:

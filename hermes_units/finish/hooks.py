@@ -12,11 +12,12 @@ from typing import Any
 from hermes_units.core.hooks import Hook, HookResult
 from hermes_units.core.masking import Masker, unmask
 from hermes_units.core.records import FORMAT
+from hermes_units.core.settings import Settings
 from hermes_units.core.summary import timestamp
 from hermes_units.core.text import printable, shorten, valid_utf8
-from hermes_units.gates.clearance import child_environment
+from hermes_units.gates.checks import child_environment
 from hermes_units.store.launch import Launch
-from hermes_units.store.logbook import Logbook
+from hermes_units.store.run_log import RunLog
 from hermes_units.system import contained, journal, threads
 
 # Tells a hook its event, and tells us when a hook is what called us.
@@ -71,19 +72,25 @@ def _post(hook: Hook, payload: str, env: dict[str, str], cwd: str) -> tuple[bool
     return not ended.problem, ended.last_line or ended.problem or ""
 
 
-def fire_all(launch: Launch, event: str, body: Mapping[str, Any], outcome: str | None = None) -> list[HookResult]:
-    """Side by side, so that one that hangs keeps nobody else from hearing."""
+def fire_all(
+    run_log: RunLog,
+    settings: Settings,
+    env: dict[str, str],
+    event: str,
+    body: Mapping[str, Any],
+    outcome: str | None = None,
+) -> list[HookResult]:
+    """Fires the hooks that want this event side by side, so that one that hangs keeps nobody else from hearing."""
     # A refusal hook that dispatches a run during a pause would be refused, and so fire itself, without end.
-    if event == "refusal" == launch.env.get(EVENT_VARIABLE):
+    if event == "refusal" == env.get(EVENT_VARIABLE):
         return []
-    masker = launch.masker()
-    hooks = [hook for table in launch.spec.settings.hooks if (hook := Hook(**table)).wants(event, outcome)]
+    hooks = [hook for table in settings.hooks if (hook := Hook(**table)).wants(event, outcome)]
     results: dict[int, HookResult] = {}
 
     def notify(number: int) -> None:
-        result = results[number] = fire(hooks[number], event, body, launch.env, launch.spec.settings.repo, masker)
+        result = results[number] = fire(hooks[number], event, body, env, settings.repo, run_log.masker)
         message = f"The {event} hook {result.name} {'succeeded' if result.ok else 'failed'}: {result.detail}"
-        Logbook(launch.spec, masker).say(message, journal.INFO if result.ok else journal.WARNING, HERMES_HOOK=event)
+        run_log.say(message, journal.INFO if result.ok else journal.WARNING, HERMES_HOOK=event)
 
     for number, thread in enumerate([threads.start(partial(notify, each)) for each in range(len(hooks))]):
         if thread:
@@ -91,3 +98,9 @@ def fire_all(launch: Launch, event: str, body: Mapping[str, Any], outcome: str |
         else:
             notify(number)
     return [results[number] for number in sorted(results)]
+
+
+def fire_for(launch: Launch, event: str, body: Mapping[str, Any], outcome: str | None = None) -> list[HookResult]:
+    """`fire_all`, for a run that has been accepted."""
+    spec, inputs = launch.spec, launch.inputs
+    return fire_all(RunLog.of(spec, inputs), spec.settings, inputs.env, event, body, outcome)

@@ -7,14 +7,18 @@ import time
 from pathlib import Path
 
 from hermes_units.backends import restarts
+from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.core.outcomes import Outcome, Verdict, natural_verdict
 from hermes_units.core.records import State
-from hermes_units.finish import changes, ledger
+from hermes_units.finish import accounting, changes
 from hermes_units.finish.conclude import conclude, release, stop_children
-from hermes_units.store import places, relay
-from hermes_units.store.launch import Launch, Runtime
-from hermes_units.store.logbook import Logbook
+from hermes_units.store import lifecycle, places, relay
+from hermes_units.store.launch import Launch
+from hermes_units.store.lifecycle import Stage
 from hermes_units.store.run import Run
+from hermes_units.store.run_log import RunLog
+from hermes_units.store.runtime import Runtime
+from hermes_units.store.view import lost_verdict
 from hermes_units.system import files, procs
 
 log = logging.getLogger(__name__)
@@ -25,8 +29,8 @@ def main(directory: str) -> None:
     if not (launch := Runtime(Path(directory)).load()):
         return
     spec, run, result = launch.spec, Run.of(launch.spec), os.environ.get("SERVICE_RESULT", "")
-    Logbook(spec, launch.masker()).take_log_records(debug=launch.debug)
-    run.hold()
+    RunLog.of(spec, launch.inputs).take_log_records(debug=launch.inputs.debug)
+    lifecycle.hold(run)
     how = restarts.HOW_IT_DIED.get(result, "")
     if how and restarts.can_go_on(spec, run.state()) and not run.summary() and not restarts.is_called_off(spec):
         if restarts.note_death(run.runtime, result):
@@ -45,23 +49,15 @@ def give_up(run: Run, launch: Launch, how: str) -> None:
 
 
 def settle(run: Run, detail: str = "") -> None:
-    """Does nothing to a run that is alive, over, or another account's."""
-    if run.uid != os.geteuid() or run.is_alive() or not run.spec:
-        return
-    if not os.path.lexists(run.marker):
-        end_if_deleted(run.runtime)
-        return
+    """Finishes a lost run of this account's. `detail` says how it was lost, if the caller knows."""
+    stage = lifecycle.stage_of(run) if run.spec else None
     try:
-        if (hold := run.hold(alone=True)) is None:
-            return
-        try:
-            if not run.is_queued() and not run.has_units():
-                files.remove(run.ticket)
-                if not run.is_of_this_boot():  # Not every host empties /tmp, and nothing may run again by itself.
-                    files.remove(run.runtime.launch)
-                _finish(run, run.runtime.load(), detail)
-        finally:
-            os.close(hold)
+        if stage is Stage.LOST:
+            with lifecycle.take_over(run) as ours:
+                if ours:
+                    _finish(run, run.runtime.load(), detail)
+        elif stage in (Stage.OVER, Stage.QUEUED) and not os.path.lexists(run.marker):
+            end_if_deleted(run.runtime)
     except OSError as error:
         log.warning("cannot write the summary of %s, which has died: %s", run.id, error)
 
@@ -73,57 +69,53 @@ def end_if_deleted(runtime: Runtime) -> None:
     run = Run.of(launch.spec)
     if not run.is_of_this_boot() or os.path.lexists(run.marker) or run.state().watchdog_pid or run.summary():
         return
-    try:
-        runtime.taken.touch(0o600, exist_ok=False)
-    except OSError as error:
-        log.debug("somebody else is ending %s: %s", run.id, error.strerror)
-        files.wait_until(lambda: not runtime.launch.exists(), 5)
+    if not lifecycle.leave_queue(run, deleted=True):
+        files.wait_until(lambda: not runtime.launch.exists(), 5)  # Somebody else is ending it.
         return
     reason = f"its record in {run.root} was deleted before it started; keep the work root outside what workers clean"
     state = State(verdict=runtime.stop_request() or Verdict(Outcome.NOT_STARTED, reason), warnings=launch.warnings)
     conclude(run, launch, state, changes.Changes(), may_retry=False)
 
 
-def end_deleted(root: Path) -> None:
-    """The same for all of a work root's runs. Only their runtime directories still tell of them."""
-    recorded = set(files.names_in(root / ".live"))
+def end_deleted(root: Path | None = None) -> None:
+    """Does that for each queued run of a work root, or of the account. Only their runtime directories tell of them."""
+    recorded = set(files.names_in(root / ".live") if root else ())
     for base in places.own_runtimes():
         for run_id in set(files.names_in(base / "runs")) - recorded:
             runtime = Runtime(base / "runs" / run_id)
-            if (launch := runtime.load()) and launch.spec.queued and Path(launch.spec.work_root) == root:
+            if (launch := runtime.load()) and launch.spec.queued and root in (None, Path(launch.spec.place.work_root)):
                 end_if_deleted(runtime)
 
 
 def _finish(run: Run, launch: Launch | None, detail: str) -> None:
     assert run.spec
     if summary := run.summary():
-        ledger.free_slot(run.spec)
+        accounting.free_slot(run.spec)
         release(run, run.spec, (run.dir / "summary.json").exists() or run.save_summary(summary))
         return
     state = run.state()
     decided, whole = state.verdict is not None, launch is not None
-    state.verdict = run.lost_verdict(state, detail)
+    state.verdict = lost_verdict(run, state, detail)
     if not launch:
-        # The environment has gone with the reboot; hooks get the present one.
-        launch = Launch.of(run.spec, procs.original_environment(), 0o077, None)
-    elif state.launched or not launch.spec.manager:
+        launch = Launch.after_reboot(run.spec, procs.original_environment())
+    elif state.launched or not launch.spec.place.manager:
         _await_worker(run, launch, state)
         _save_unread_output(run, launch)
     if not decided and state.death and state.death.oom_killer:
         state.verdict = natural_verdict(state.death)
     if not decided and state.verdict.rule:
-        Logbook(launch.spec, launch.masker()).verdict(state.verdict, state)
+        RunLog.of(launch.spec, launch.inputs).verdict(state.verdict, state)
     children = stop_children(run)
-    files.wait_until(lambda: not any(child.is_alive() for child in children), launch.spec.settings.kill_after + 10)
+    files.wait_until(
+        lambda: not any(lifecycle.is_live(child) for child in children), launch.spec.settings.kill_after + 10
+    )
     found = changes.measure(launch, state.started_at) if state.launched else changes.Changes()
     conclude(run, launch, state, found, may_retry=whole and state.verdict.outcome is not Outcome.UNKNOWN)
 
 
 def _await_worker(run: Run, launch: Launch, state: State) -> None:
     grace = launch.spec.settings.kill_after
-    if launch.spec.manager:
-        from hermes_units.backends.systemd import SystemdWorker
-
+    if launch.spec.place.manager:
         steps = [SystemdWorker(launch.spec, step) for step in ("worker", "verify")]
         procs.end_all(steps[0].escapees, grace)
         # systemd is ending the rest.
@@ -151,7 +143,7 @@ def _save_unread_output(run: Run, launch: Launch) -> None:
 
 
 def _end_strays(run: Run, state: State, grace: float) -> None:
-    """What has fallen to init: the watchdog's git and, if the warden died too, the worker. Both carry the mark."""
+    """What has fallen to init: the watchdog's git and, if the reaper died too, the worker. Both carry the mark."""
 
     def members() -> list[int]:
         marked = [pid for pid in procs.all_pids() if procs.environment_of(pid).get("HERMES_UNITS_RUN") == run.id]

@@ -12,21 +12,23 @@ from hermes_units.store.launch import Launch
 def settle(launch: Launch, changes: Changes, summary: Summary) -> None:
     """Remove an untouched worktree. Name one that stays, and say why if the changed files do not."""
     spec, branch = launch.spec, worktree.branch_of(launch.spec.id)
-    if not os.path.isdir(spec.tree):
+    if not os.path.isdir(spec.place.tree):
         if summary.started_at:
-            summary.warnings.append(f"the worktree {spec.tree} is gone; look for commits on the branch {branch}")
+            summary.warnings.append(f"the worktree {spec.place.tree} is gone; look for commits on the branch {branch}")
         return
     why = None if changes.changed else worktree.remove_if_untouched(launch)
-    if os.path.isdir(spec.tree):
-        summary.worktree = {"path": spec.tree, "branch": branch, "of": spec.settings.repo}
+    if os.path.isdir(spec.place.tree):
+        summary.worktree = {"path": spec.place.tree, "branch": branch, "of": spec.settings.repo}
         if why:
-            summary.warnings.append(f"the worktree {spec.tree} is kept because {why}")
+            summary.warnings.append(f"the worktree {spec.place.tree} is kept because {why}")
         if changes.head_name and changes.head_name != branch:
             summary.warnings.append(f"the run left its worktree on {changes.head_name}, not on {branch}")
     elif why:
         summary.warnings.append(f"the unused branch {branch} is kept because {why}")
-    elif summary.hermes and summary.base and (resume := summary.hermes.get("resume_command")):
-        again = shlex.join(["git", "-C", spec.settings.repo, "worktree", "add", "-b", branch, spec.tree, summary.base])
-        summary.hermes = summary.hermes | {
-            "resume_command": f"{{ test -d {shlex.quote(spec.tree)} || {again}; }} && {resume}"
+    elif summary.agent and summary.base and (resume := summary.agent.get("resume_command")):
+        again = shlex.join(
+            ["git", "-C", spec.settings.repo, "worktree", "add", "-b", branch, spec.place.tree, summary.base]
+        )
+        summary.agent = summary.agent | {
+            "resume_command": f"{{ test -d {shlex.quote(spec.place.tree)} || {again}; }} && {resume}"
         }

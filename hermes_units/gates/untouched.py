@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from hermes_units.core import codec
 from hermes_units.core.text import printable
-from hermes_units.store.launch import Launch, Runtime
+from hermes_units.store.launch import Launch
+from hermes_units.store.runtime import Runtime
 from hermes_units.system import files
 from hermes_units.system.git import Git
 from hermes_units.system.inventory import Inventory
@@ -40,8 +41,8 @@ def _stored_at(launch: Launch) -> Path:
 
 def record(launch: Launch) -> None:
     """Call before the worker starts. Raises OSError."""
-    tree = Path(launch.spec.tree)
-    git = Git(tree, launch.env)
+    tree = Path(launch.spec.place.tree)
+    git = Git(tree, launch.inputs.env)
     git_dir = Path(git.text("rev-parse", "--absolute-git-dir"))
     git_files = Inventory.take(git_dir, _READING_TIME)
     indexes = [path for path in git_files.marks if Path(path).name == "index" and (git_dir / path).is_file()]
@@ -60,7 +61,7 @@ def objection(launch: Launch, branch: str) -> str | None:
         fresh = codec.load(Fresh, files.read_json(_stored_at(launch), limit=512 * files.MIB))
     except ValueError:
         return "there is no record of how it began"
-    git = Git(Path(launch.spec.tree), launch.env)
+    git = Git(Path(launch.spec.place.tree), launch.inputs.env)
     try:
         if written := _some(fresh.tree.differences(git.directory, _READING_TIME)):
             return f"the run changed {written}"

@@ -33,7 +33,7 @@ def branch_of(run_id: str) -> str:
 def _git(launch: Launch, timeout: float) -> Git:
     # The repo may be a subdirectory that the branch now checked out does not have.
     repo = Path(launch.spec.settings.repo)
-    return Git(find_top(repo) or repo, launch.env, timeout)
+    return Git(find_top(repo) or repo, launch.inputs.env, timeout)
 
 
 def create(launch: Launch) -> None:
@@ -43,20 +43,20 @@ def create(launch: Launch) -> None:
     add = "-c", "core.logAllRefUpdates=true", "worktree", "add", "--quiet"
     try:
         # git reads every worktree's files as it adds one, and fails on one that is half made.
-        with files.mutex(Path(spec.tree).parent, timeout=150):
-            _git(launch, 150).run(*add, "-b", branch_of(spec.id), spec.tree, spec.base or "HEAD")
-        Path(spec.cwd).mkdir(parents=True, exist_ok=True)
+        with files.mutex(Path(spec.place.tree).parent, timeout=150):
+            _git(launch, 150).run(*add, "-b", branch_of(spec.id), spec.place.tree, spec.base or "HEAD")
+        Path(spec.place.cwd).mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        if not os.path.lexists(spec.tree):
+        if not os.path.lexists(spec.place.tree):
             _remove_new_branch(launch)
         remedy = "it needs a commit, and `git status` and any post-checkout hook must work there"
         raise Refusal(f"cannot make a worktree of {spec.settings.repo}: {error}", remedy) from None
     finally:
-        if os.path.isdir(spec.tree):  # git leaves it there when a hook fails.
+        if os.path.isdir(spec.place.tree):  # git leaves it there when a hook fails.
             try:
                 untouched.record(launch)
             except OSError as error:
-                log.warning("cannot record what %s holds, so it will be kept: %s", spec.tree, error)
+                log.warning("cannot record what %s holds, so it will be kept: %s", spec.place.tree, error)
 
 
 def _remove_new_branch(launch: Launch) -> None:
@@ -77,13 +77,13 @@ def remove_if_untouched(launch: Launch) -> str | None:
     if why:
         return why
     # Deleting a large tree is slow. Renamed first, it holds no lock meanwhile, and half of it is never taken for work.
-    doomed = Path(spec.tree).with_name(f".{spec.id}.gc")
+    doomed = Path(spec.place.tree).with_name(f".{spec.id}.gc")
     try:
         with files.mutex(doomed.parent, timeout=30):
             _unregister(launch, doomed)
     except (OSError, Refusal) as error:
         why = f"it could not be removed: {error}"
-    if not os.path.lexists(spec.tree):
+    if not os.path.lexists(spec.place.tree):
         threads.within(_DELETING_TIME, lambda: files.remove_tree(doomed), None)
         if os.path.lexists(doomed):
             log.warning("%s is not fully deleted; `hermes-units gc` will try again", doomed)
@@ -91,7 +91,7 @@ def remove_if_untouched(launch: Launch) -> str | None:
 
 
 def _unregister(launch: Launch, doomed: Path) -> None:
-    git, tree = _git(launch, 20), Path(launch.spec.tree)
+    git, tree = _git(launch, 20), Path(launch.spec.place.tree)
     tree.rename(doomed)
     try:
         git.run("worktree", "remove", str(tree))
@@ -104,8 +104,10 @@ def _unregister(launch: Launch, doomed: Path) -> None:
 def _other_user(launch: Launch) -> str | None:
     """A run that was started in the worktree and detached may be yet to write there."""
     spec = launch.spec
-    live = Path(spec.work_root, ".live")
+    live = Path(spec.place.work_root, ".live")
     neighbours = (Run.at_marker(live / name) for name in files.names_in(live) if name != spec.id)
-    inside = (run for run in neighbours if run and run.spec and Path(run.spec.settings.repo).is_relative_to(spec.tree))
+    inside = (
+        run for run in neighbours if run and run.spec and Path(run.spec.settings.repo).is_relative_to(spec.place.tree)
+    )
     other = next(trees.occupants(trees.marks_of(spec), spec.id), None) or next(inside, None)
     return f"the run {other.id} uses it" if other else None

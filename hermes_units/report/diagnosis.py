@@ -5,7 +5,10 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hermes_units import agents
+from hermes_units.agents.base import Agent
 from hermes_units.core.events import Discount
+from hermes_units.core.findings import Step
 from hermes_units.core.outcomes import Cause, Outcome
 from hermes_units.core.phases import Phase
 from hermes_units.core.quantities import byte_size, span
@@ -16,11 +19,6 @@ from hermes_units.core.text import plural, shorten
 _PROMPT = re.compile(r"(?i)[\[(]y(es)?/no?\b[^\])]*[\])]\W*$|pass(word|phrase)[^:]*:\s*$|press (enter|any key)")
 _APPROVAL = re.compile(r"(?i)(waiting for|awaiting|pending|requires?|needs?) (\w+ )?approval|approval required")
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
-
-
-class Step(NamedTuple):
-    command: str
-    why: str
 
 
 class Diagnosis(NamedTuple):
@@ -40,35 +38,34 @@ def diagnose(summary: Summary) -> list[Diagnosis]:
         grace = span(summary.limits.get("kill_after_s") or 0)
         text = f"It ignored SIGTERM for {grace} and needed SIGKILL, so it may have left files half written."
         found.append(Diagnosis("ignored-sigterm", f"{text} If it needs longer to clean up, raise --kill-after."))
-    if dump := hermes_text(summary, "timeout_dump"):
+    if dump := agent_text(summary, "timeout_dump"):
         step = Step(shlex.join(["less", "--", dump]), "Hermes's dump of that subagent")
         found.append(Diagnosis("subagent-timeout", "Hermes gave up on a subagent that made no model call.", (step,)))
     return found
 
 
-def hermes_text(summary: Summary, key: str) -> str | None:
-    value = (summary.hermes or {}).get(key)
+def agent_text(summary: Summary, key: str) -> str | None:
+    value = (summary.agent or {}).get(key)
     return value if isinstance(value, str) and value else None
 
 
-def _hermes_checks(summary: Summary) -> tuple[Step, ...]:
-    home = hermes_text(summary, "home")
-    prefix = f"HERMES_HOME={shlex.quote(home)} " if home else ""
-    return (
-        Step(f"{prefix}hermes doctor", "check Hermes and its provider"),
-        Step(f"{prefix}hermes auth list", "check the credentials"),
-    )
+def agent_of(summary: Summary) -> Agent:
+    return agents.load(agent_text(summary, "name"))
+
+
+def _first_aid(summary: Summary) -> tuple[Step, ...]:
+    return agent_of(summary).first_aid(summary.agent or {})
 
 
 def _hang(summary: Summary) -> Iterator[Diagnosis]:
     phase = summary.snapshot.phase if summary.snapshot else summary.phase
     quiet = "" if summary.quiet_s is None else f" for {span(summary.quiet_s)}"
-    tool = (summary.snapshot and summary.snapshot.last_tool) or hermes_text(summary, "last_tool")
+    tool = (summary.snapshot and summary.snapshot.last_tool) or agent_text(summary, "last_tool")
     if _awaited_approval(summary):
         yield _approval(summary)
-    elif phase in (Phase.STARTING, Phase.FIRST_CALL) and not summary.hermes_number("api_calls"):
+    elif phase in (Phase.STARTING, Phase.FIRST_CALL) and not summary.agent_number("api_calls"):
         how = "never opened a session" if phase == Phase.STARTING else "opened a session, but no reply ever came"
-        yield Diagnosis("no-model-call", f"No model call was ever completed: Hermes {how}.", _hermes_checks(summary))
+        yield Diagnosis("no-model-call", f"No model call was ever completed: Hermes {how}.", _first_aid(summary))
         yield from _obstacle(summary)
     elif phase == Phase.ANSWERED:
         yield Diagnosis("answered", "Hermes had answered but did not exit, so the work is probably done.")
@@ -78,7 +75,7 @@ def _hang(summary: Summary) -> Iterator[Diagnosis]:
         yield Diagnosis("healthy-at-deadline", f"{text} Raise --timeout, or split the task.")
     elif phase == Phase.MODEL:
         text = f"The model's provider was silent{quiet}. If this model reasons for that long, raise --idle."
-        yield Diagnosis("silent-provider", text, _hermes_checks(summary)[:1])
+        yield Diagnosis("silent-provider", text, _first_aid(summary)[:1])
     elif phase == Phase.TOOL:
         text = f"Hermes's {f'{tool} ' if tool else ''}tool hung{quiet}. If it needs that long, raise --tool-idle."
         yield Diagnosis("hung-tool", text)
@@ -119,16 +116,16 @@ def _was_healthy(summary: Summary) -> bool:
 
 
 def _awaited_approval(summary: Summary) -> bool:
-    if (summary.hermes or {}).get("awaiting_approval") is True:
+    if (summary.agent or {}).get("awaiting_approval") is True:
         return True
     return not _was_healthy(summary) and any(map(_APPROVAL.search, summary.last_output[-1:]))
 
 
 def _approval(summary: Summary) -> Diagnosis:
-    who = "Hermes" if summary.hermes else "It"
+    who = "Hermes" if summary.agent else "It"
     remedy = "Allow that command in command_allowlist of Hermes's config.yaml, or resume in a terminal and answer."
     text = f"{who} was waiting for an approval, which nobody can give to an unattended run."
-    return Diagnosis("awaiting-approval", f"{text} {remedy}" if summary.hermes else text)
+    return Diagnosis("awaiting-approval", f"{text} {remedy}" if summary.agent else text)
 
 
 def _processes(summary: Summary) -> list[Process]:
@@ -187,7 +184,7 @@ def _ending(summary: Summary) -> Iterator[Diagnosis]:
             yield Diagnosis("succeeded", "Nothing went wrong.")
         case Outcome.LOOPING if summary.reason.startswith("cache_loop"):
             text = "It was in a loop: Hermes kept reporting a turn that never left iteration 0."
-            yield Diagnosis("loop", text, _hermes_checks(summary))
+            yield Diagnosis("loop", text, _first_aid(summary))
         case Outcome.LOOPING:
             text = "It was in a loop: the model repeated the same calls, got the same results and changed no file."
             yield Diagnosis("loop", f"{text} Mend the brief or, if the calls are meant to repeat, give --loop-ignore.")
@@ -225,15 +222,15 @@ def _failure(summary: Summary) -> Diagnosis:
     }
     if summary.reason.startswith("--verify"):
         return Diagnosis("verify-failed", "The worker finished, but its work did not pass --verify.")
-    if "denied an approval" in summary.reason or (summary.hermes or {}).get("awaiting_approval") is True:
+    if "denied an approval" in summary.reason or (summary.agent or {}).get("awaiting_approval") is True:
         return _approval(summary)
     if summary.cause in causes:
-        return Diagnosis("provider-error", causes[summary.cause], _hermes_checks(summary))
+        return Diagnosis("provider-error", causes[summary.cause], _first_aid(summary))
     if summary.reason.startswith("could not "):
         return Diagnosis("not-executable", "The command could not be started. Check its path, its mode and $PATH.")
-    if "never opened a session" in summary.reason or summary.hermes_number("api_calls") == 0:
+    if "never opened a session" in summary.reason or summary.agent_number("api_calls") == 0:
         text = "No model call was ever completed: Hermes exited before the first, or each reply was cut off or refused."
-        return Diagnosis("no-model-call", text, _hermes_checks(summary))
+        return Diagnosis("no-model-call", text, _first_aid(summary))
     if summary.outcome is Outcome.INCOMPLETE:
         return Diagnosis("incomplete", "It exited with status 0, but the work was not done.")
     if summary.signal in _CRASHES:

@@ -1,4 +1,4 @@
-"""Prometheus's text format."""
+"""Prometheus's text format. prometheus_client would print a count as 1.0 and a time as 1.7e+09, unlike 0.1.0."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping

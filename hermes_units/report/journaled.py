@@ -15,13 +15,12 @@ from itertools import islice
 from typing import Any
 
 from hermes_units.core import names
-from hermes_units.core.errors import Refusal, Unavailable
+from hermes_units.core.errors import NoSuchRun, Refusal, Unavailable
 from hermes_units.core.outcomes import EXIT_STATUS, Outcome
 from hermes_units.core.records import Moment
 from hermes_units.core.summary import Summary, timestamp
 from hermes_units.core.text import nearest
-from hermes_units.report.lookup import NoSuchRun
-from hermes_units.store.logbook import EXTEND, FINISH, START, VERDICT
+from hermes_units.store.run_log import EXTEND, FINISH, START, VERDICT
 from hermes_units.system import accounts, journal, procs
 
 Entry = dict[str, Any]

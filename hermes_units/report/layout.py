@@ -1,4 +1,7 @@
-"""Tables and labelled lines. Every cell is neutralised, since most come from a worker or from another account."""
+"""Tables and labelled lines. Every cell is neutralised, since most come from a worker or from another account.
+
+Debian 12's tabulate strips a cell's indentation, which `show` needs for subagents, unless a global switch is set.
+"""
 
 import os
 import shlex

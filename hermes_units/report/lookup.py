@@ -6,16 +6,13 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from hermes_units.core import names
-from hermes_units.core.errors import Refusal
+from hermes_units.core.errors import NoSuchRun, Refusal
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import nearest
 from hermes_units.store.run import Run
+from hermes_units.store.view import view
 from hermes_units.store.workroot import WorkRoot, age_order
 from hermes_units.system import accounts
-
-
-class NoSuchRun(Refusal):
-    pass
 
 
 def newest_first(roots: Sequence[WorkRoot]) -> Iterator[Run]:
@@ -50,7 +47,7 @@ def batch(roots: Sequence[WorkRoot], tag: str) -> list[tuple[Run, Summary]]:
     latest: dict[tuple[WorkRoot, str], tuple[Run, Summary]] = {}
     tags = set()
     for run in newest_first(roots):
-        summary = run.view()
+        summary = view(run)
         tags.add(summary.batch)
         if summary.batch == tag:
             key = WorkRoot(run.root, run.uid), run.name

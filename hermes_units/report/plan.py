@@ -40,11 +40,11 @@ def describe(launch: Launch) -> tuple[dict[str, Any], list[str]]:
     lines = []
     for unit, settings in found.items():
         lines += [f"# {unit}", *(f"{name}={value}" for name, value in settings.items()), ""]
-    lines += [printable(f"# In {spec.cwd}, on the {spec.backend} backend:"), command_line(spec.command)]
+    lines += [printable(f"# In {spec.place.cwd}, on the {spec.place.backend} backend:"), command_line(spec.command)]
     return {
         "name": spec.name,
-        "backend": spec.backend,
-        "repo": spec.cwd,
+        "backend": spec.place.backend,
+        "repo": spec.place.cwd,
         "command": spec.command,
         "units": found,
     }, lines

@@ -5,13 +5,14 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hermes_units.core.findings import Step
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.quantities import span
 from hermes_units.core.records import Activity, Process, Snapshot
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import plural, shorten
 from hermes_units.report import evidence, views
-from hermes_units.report.diagnosis import Diagnosis, Step, diagnose, hermes_text
+from hermes_units.report.diagnosis import Diagnosis, agent_text, diagnose
 from hermes_units.report.document import Section
 from hermes_units.report.layout import command_line, fields, table
 
@@ -105,7 +106,7 @@ def _usual_steps(summary: Summary, origin: Origin) -> Iterator[Step]:
         yield Step(shlex.join(["less", "--", summary.diff]), "review its partial work")
     elif summary.repo and (summary.changed_paths or summary.outcome is Outcome.UNKNOWN):
         yield Step(shlex.join(["git", "-C", summary.repo, "status"]), "see what it left in the repo")
-    if resume := hermes_text(summary, "resume_command"):
+    if resume := agent_text(summary, "resume_command"):
         yield Step(resume, "resume Hermes's session")
     if origin.stored and not summary.next_attempt:
         yield Step(ours("rerun", *(["--force"] if summary.outcome is Outcome.UNKNOWN else [])), "run it again")
@@ -123,7 +124,7 @@ def _facts(summary: Summary, origin: Origin) -> list[str]:
         ("limits", ", ".join(f"{flag} {span(limit)}" for flag, limit in limits if limit is not None)),
         ("exit", views.death(summary)),
         ("used", views.resources(summary)),
-        ("hermes", views.hermes_usage(summary)),
+        (agent_text(summary, "name") or "agent", views.agent_usage(summary)),
         ("retried as", summary.next_attempt),
         ("read from", "the run directory" if origin.stored else "the journal"),
     ]

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from hermes_units.core import names
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.text import printable
-from hermes_units.dispatch import control
-from hermes_units.dispatch.pausing import Scene
+from hermes_units.dispatch.pausing import Caller
 from hermes_units.report import lookup, status_sentinels
 from hermes_units.report.layout import table
 from hermes_units.report.status_sentinels import Candidate, Stray
-from hermes_units.store import pools, sentinels
+from hermes_units.store import lifecycle, pools, sentinels
 from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
+from hermes_units.store.view import view
 from hermes_units.store.workroot import WorkRoot, visible_roots
 from hermes_units.system import accounts
 
@@ -59,13 +59,13 @@ class Overview(NamedTuple):
         }
 
 
-def overview(scene: Scene) -> Overview:
-    roots = visible_roots(scene.settings)
-    live = {root: control.tidy(root) for root in roots}
-    found = status_sentinels.candidates(scene)
+def overview(caller: Caller) -> Overview:
+    roots = visible_roots(caller.settings)
+    live = {root: root.live() for root in roots}
+    found = status_sentinels.candidates(caller)
     return Overview(
         found,
-        status_sentinels.strays(scene, found),
+        status_sentinels.strays(caller, found),
         [pool for root in roots for pool in _pools(root, live[root])],
         *_recent(roots, {run.id for runs in live.values() for run in runs}),
     )
@@ -79,7 +79,7 @@ def _pools(root: WorkRoot, live: list[Run]) -> list[PoolStatus]:
             members.setdefault(run.spec.settings.pool if run.spec else "default", []).append(run)
         for name, runs in sorted(members.items()):
             pool = Pool(root.path, name)
-            queued = [run for run in runs if run.is_queued()]
+            queued = [run for run in runs if lifecycle.is_queued(run)]
             hold = _pause_of(pool, queued) or pool.hold()
             if runs or hold:
                 found.append(PoolStatus(name, str(root.path), len(runs) - len(queued), len(queued), hold))
@@ -97,7 +97,7 @@ def _recent(roots: Sequence[WorkRoot], live: set[str]) -> tuple[dict[Outcome, in
     since = time.time() - 3600 * _RECENT_HOURS
     fresh = takewhile(lambda run: names.created_at(run.id) >= since, lookup.newest_first(roots))
     runs = list(islice((run for run in fresh if run.id not in live), _MOST_RECENT + 1))
-    counts = Counter(run.view().outcome for run in runs[:_MOST_RECENT])
+    counts = Counter(view(run).outcome for run in runs[:_MOST_RECENT])
     return dict(counts.most_common()), len(runs) <= _MOST_RECENT
 
 
@@ -116,20 +116,21 @@ def headline(found: list[Candidate]) -> list[str]:
     return list(map(printable, lines))
 
 
-def lines(view: Overview) -> Iterator[str]:
-    yield from headline(view.candidates)
+def lines(found: Overview) -> Iterator[str]:
+    yield from headline(found.candidates)
     yield ""
-    rows = [(each.path, _state(each), each.affects) for each in view.candidates]
+    rows = [(each.path, _state(each), each.affects) for each in found.candidates]
     yield from table([("SENTINEL", "STATE", "HOLDS"), *rows])
-    for stray in view.strays:
+    for stray in found.strays:
         yield printable(f"Stray: {stray.path} pauses nothing, because {stray.why}.")
     yield ""
-    yield f"Live: {view.live['running']} running, {view.live['queued']} queued"
-    period = f"Last {_RECENT_HOURS} h" + ("" if view.recent_is_complete else f" (the latest {_MOST_RECENT} runs)")
-    yield f"{period}: {', '.join(f'{count} {outcome}' for outcome, count in view.recent.items()) or 'no finished runs'}"
-    if view.pools:
+    yield f"Live: {found.live['running']} running, {found.live['queued']} queued"
+    period = f"Last {_RECENT_HOURS} h" + ("" if found.recent_is_complete else f" (the latest {_MOST_RECENT} runs)")
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in found.recent.items())
+    yield f"{period}: {outcomes or 'no finished runs'}"
+    if found.pools:
         yield ""
-        pool_rows = [(pool.name, pool.running, pool.queued, pool.work_root, pool.hold) for pool in view.pools]
+        pool_rows = [(pool.name, pool.running, pool.queued, pool.work_root, pool.hold) for pool in found.pools]
         yield from table([("POOL", "RUNNING", "QUEUED", "WORK ROOT", "HELD"), *pool_rows])
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hermes_units.dispatch.pausing import Scene, place_of
-from hermes_units.hermes import home as homes
+from hermes_units.agents.hermes import home as homes
+from hermes_units.dispatch.pausing import Caller, place_of
 from hermes_units.store import places, sentinels
 from hermes_units.store.sentinels import Engaged
 from hermes_units.store.workroot import WorkRoot
@@ -44,10 +44,10 @@ class Stray(NamedTuple):
     why: str
 
 
-def candidates(scene: Scene) -> list[Candidate]:
+def candidates(caller: Caller) -> list[Candidate]:
     found: dict[Path, Candidate] = {}
-    gate = scene.gate()
-    for path, scope, affects in _places(scene):
+    gate = caller.gate()
+    for path, scope, affects in _places(caller):
         found.setdefault(place_of(path), Candidate(path, scope, affects, path in gate, sentinels.inspect(path)))
     return [*found.values(), *(each for each in _of_other_accounts() if place_of(each.path) not in found)]
 
@@ -56,20 +56,20 @@ def holding(found: list[Candidate]) -> list[Candidate]:
     return [each for each in found if each.applies and each.engaged]
 
 
-def _places(scene: Scene) -> Iterator[tuple[Path, str, str]]:
+def _places(caller: Caller) -> Iterator[tuple[Path, str, str]]:
     """Those of the gate come first."""
     for path in sentinels.ours():
         if path == sentinels.HOST:
             yield path, "host", "every run on this host"
         else:
             yield path, "account", f"every run of {accounts.name_of(os.geteuid())}"
-    home, usual = scene.home, homes.account_home(scene.env) / ".hermes"
+    home, usual = caller.home, homes.account_home(caller.env) / ".hermes"
     others = [*homes.profiles(home.root), *([usual, *homes.profiles(usual)] if os.path.isdir(usual) else [])]
     for path in (*homes.sentinel_paths(home), *(other / "ESTOP" for other in others)):
         folder = path.parent
         if folder.parent.name == "profiles":
             yield path, "hermes", f"Hermes workers of the profile {folder.name}"
-        elif scene.is_shared(path) or homes.profiles(folder):
+        elif caller.is_shared(path) or homes.profiles(folder):
             yield path, "hermes", "Hermes workers of this root and all its profiles"
         else:
             yield path, "hermes", "Hermes workers of this home"
@@ -84,7 +84,7 @@ def _of_other_accounts() -> Iterator[Candidate]:
             yield Candidate(path, "account", f"every run of {account.pw_name}", False, found)
 
 
-def strays(scene: Scene, known: list[Candidate]) -> list[Stray]:
+def strays(caller: Caller, known: list[Candidate]) -> list[Stray]:
     """Where somebody may have meant to pause."""
     honoured = {place_of(each.path) for each in known}
     found = {
@@ -97,12 +97,12 @@ def strays(scene: Scene, known: list[Candidate]) -> list[Stray]:
             if name != "ESTOP" and name.lower() in _LOOKALIKES and not os.path.isdir(folder / name):
                 found[folder / name] = "only the name ESTOP counts"
     nearby = [
-        WorkRoot.of(scene.settings).path,
+        WorkRoot.of(caller.settings).path,
         *(config.parent for config in places.config_files()),
         accounts.home(),
-        Path(scene.settings.repo or os.curdir),
-        scene.home.root / "profiles",
-        *scene.home.path.parents,
+        Path(caller.settings.repo or os.curdir),
+        caller.home.root / "profiles",
+        *caller.home.path.parents,
     ]
     for path in (folder / "ESTOP" for folder in nearby):
         if os.path.lexists(path) and place_of(path) not in honoured:

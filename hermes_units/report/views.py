@@ -17,7 +17,7 @@ def _span(seconds: float | None) -> str | None:
 
 
 def _cost(summary: Summary) -> str | None:
-    cost = summary.hermes_number("cost_usd")
+    cost = summary.agent_number("cost_usd")
     return None if cost is None else f"${cost:.2f}"
 
 
@@ -81,12 +81,12 @@ def resources(summary: Summary) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def hermes_usage(summary: Summary) -> str:
-    hermes = summary.hermes or {}
-    counts = (("model call", summary.hermes_number("api_calls")), ("tool call", summary.hermes_number("tool_calls")))
-    parts = [hermes.get("session_id"), hermes.get("model")]
+def agent_usage(summary: Summary) -> str:
+    agent = summary.agent or {}
+    counts = (("model call", summary.agent_number("api_calls")), ("tool call", summary.agent_number("tool_calls")))
+    parts = [agent.get("session_id"), agent.get("model")]
     parts += [plural(int(count), noun) for noun, count in (*counts, ("token", summary.tokens)) if count is not None]
-    return ", ".join(str(part) for part in (*parts, _cost(summary), hermes.get("answered") and "answered") if part)
+    return ", ".join(str(part) for part in (*parts, _cost(summary), agent.get("answered") and "answered") if part)
 
 
 def _subagents(children: list[dict[str, Any]], parent: object, depth: int) -> Iterator[str]:
@@ -101,7 +101,7 @@ def _subagents(children: list[dict[str, Any]], parent: object, depth: int) -> It
 
 
 def details(summary: Summary, colour: bool) -> list[str]:
-    children = (summary.hermes or {}).get("children")
+    children = (summary.agent or {}).get("children")
     children = [child for child in children if isinstance(child, dict)][:100] if isinstance(children, list) else []
     changed = ", ".join(summary.changed_files[:8]) + (", ..." if summary.changed_files[8:] else "")
     pairs: list[tuple[str, object]] = [
@@ -122,7 +122,7 @@ def details(summary: Summary, colour: bool) -> list[str]:
         ("changed", summary.changed_paths and f"{plural(summary.changed_paths, 'path')}: {changed}"),
         ("diff", summary.diff),
         ("used", resources(summary)),
-        ("hermes", hermes_usage(summary)),
+        (str((summary.agent or {}).get("name", "agent")), agent_usage(summary)),
         *(("", line) for line in _subagents(children, None, 0)),
         ("batch", summary.batch),
         ("labels", ", ".join(f"{key}={value}" for key, value in summary.labels.items())),

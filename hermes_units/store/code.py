@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import sys
 import time
 from contextlib import suppress
@@ -13,7 +14,7 @@ from hermes_units.system.files import key_of, make_private_dirs, remove_tree
 from hermes_units.system.imports import Installed
 
 _PACKAGE = Path(__file__).parents[1]
-_PURE_PYTHON = ("sdnotify",)
+_PURE_PYTHON = ("sdnotify", "dotenv")
 # systemd-tmpfiles takes single files out of /tmp once they have been unused for days.
 _RENEW_AFTER = 86400
 
@@ -21,7 +22,7 @@ _RENEW_AFTER = 86400
 @cache  # pin() would change the answer.
 def _libraries() -> list[Path]:
     """Copied too, since removing the package may remove them. A wheel keeps its C libraries in NAME.libs."""
-    specs = (find_spec(name) for name in ("pystemd", "sdnotify", "yaml"))
+    specs = (find_spec(name) for name in ("pystemd", "sdnotify", "yaml", "dotenv"))
     folders = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
     return [*folders, *filter(Path.is_dir, (folder.with_suffix(".libs") for folder in folders))]
 
@@ -55,8 +56,6 @@ def snapshot(runtime: Path) -> Path:
 
 def _copy(code: Path, python: str, paths: bytes, libraries: list[Path]) -> None:
     """Leaves no copy if the installed files change on the way."""
-    import shutil
-
     draft = code.with_name(f".{os.urandom(4).hex()}")
     try:
         make_private_dirs(draft)

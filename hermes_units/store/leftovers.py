@@ -1,4 +1,4 @@
-"""Removes the small things that runs, keepers and clients leave behind when they are killed or have moved on."""
+"""Removes the small things that runs, queue services and clients leave behind when they end or are killed."""
 
 import errno
 import os
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from hermes_units.core import names
 from hermes_units.store import places
-from hermes_units.store.launch import Runtime
 from hermes_units.store.retention import Sweep, is_own_directory
+from hermes_units.store.runtime import Runtime
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import files, procs
 
@@ -88,9 +88,9 @@ def _clean_code(runtime: Path, sweep: Sweep) -> None:
     copies = [path for path in _entries(runtime / "code") if _CODE.fullmatch(path.name) and is_own_directory(path)]
     if not (old := [copy for copy in copies if _is_old(copy, sweep)]):
         return
-    # Live and queued runs name their copy in their launch, and a keeper in its command line.
+    # Live and queued runs name their copy in their launch, and a queue service in its command line.
     launches = (Runtime(path).load() for path in _entries(runtime / "runs"))
-    needed = {launch.spec.code for launch in launches if launch}
+    needed = {launch.spec.place.code for launch in launches if launch}
     commands = "".join(procs.read_proc(f"/proc/{pid}/cmdline") for pid in procs.all_pids())
     for copy in old:
         if str(copy) in needed or f"{copy}/" in commands:

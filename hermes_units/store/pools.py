@@ -5,46 +5,34 @@ import logging
 import os
 import time
 from contextlib import AbstractContextManager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from hermes_units.core import codec
 from hermes_units.core.breaker import Breaker, Spending
+from hermes_units.core.job import Spec
 from hermes_units.core.names import created_at, is_id
 from hermes_units.core.quantities import span
-from hermes_units.core.records import Spec
+from hermes_units.core.records import Ticket
+from hermes_units.store import lifecycle
 from hermes_units.store.run import Run
 from hermes_units.system import files
 
 log = logging.getLogger(__name__)
 
 
-class Ticket(NamedTuple):
-    """All that the queue needs in order to decide on a run."""
-
-    order: float  # Monotonic, as is not_before; a ticket does not outlive its boot.
-    cap: int
-    sentinels: list[str]
-    lock: str | None = None  # The marks of the working tree that it must have to itself.
-    not_before: float = 0.0
-    daily_max_cost: float = 0.0
-    daily_max_tokens: int = 0
-    nested: bool = False  # Its parent may hold the tree, and then it need not wait as those before it do.
-
-
-class Ledger(NamedTuple):
+class PoolState(NamedTuple):
     breaker: Breaker = Breaker()
     spending: Spending = Spending()
     budget_hold: str = ""  # What the queue was last told about today's budget.
 
 
 def today() -> str:
-    """The host's date. Clients with zones of their own would each find the ledger out of date."""
+    """The host's date. Clients with zones of their own would each find the state out of date."""
     if "TZ" not in os.environ:
         return time.strftime("%Y-%m-%d")
-    from datetime import UTC, datetime
-    from zoneinfo import ZoneInfo
-
     try:
         with open("/etc/localtime", "rb") as file:
             return datetime.now(ZoneInfo.from_file(file)).date().isoformat()
@@ -54,25 +42,25 @@ def today() -> str:
 
 
 def queue_lock(root: Path) -> AbstractContextManager[None]:
-    """Held while a slot is given out, and while the keeper decides to leave."""
+    """Held while a slot is given out, and while the queue service decides to leave."""
     return files.mutex(root / ".pools")
 
 
-def keeper_lock(root: Path) -> Path:
+def service_lock(root: Path) -> Path:
     return root / ".pools" / ".keeper"
 
 
-def has_keeper(root: Path) -> bool:
-    return files.is_locked(keeper_lock(root), fcntl.LOCK_SH)
+def has_service(root: Path) -> bool:
+    return files.is_locked(service_lock(root), fcntl.LOCK_SH)
 
 
-def keeper_bell(root: Path) -> Path:
+def service_bell(root: Path) -> Path:
     return root / ".pools" / ".bell"
 
 
-def wake_keeper(root: Path) -> None:
+def wake_service(root: Path) -> None:
     try:
-        fd = os.open(keeper_bell(root), os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        fd = os.open(service_bell(root), os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         with open(fd, "wb", buffering=0) as bell:
             bell.write(b".")
     except OSError as error:
@@ -86,12 +74,12 @@ def pools_in(root: Path) -> list["Pool"]:
 def any_queued(root: Path) -> Run | None:
     """A ticket alone proves nothing: on a read-only disk it outlasts its run."""
     runs = (pool.run(run_id) for pool in pools_in(root) for run_id in pool.queued())
-    return next((run for run in runs if run and run.is_queued()), None)
+    return next((run for run in runs if run and lifecycle.is_queued(run)), None)
 
 
 def any_stranded(root: Path) -> Run | None:
-    """A queued run that no keeper would start."""
-    return None if has_keeper(root) else any_queued(root)
+    """A queued run that no queue service would start."""
+    return None if has_service(root) else any_queued(root)
 
 
 class Pool:
@@ -101,7 +89,7 @@ class Pool:
 
     @staticmethod
     def of(spec: Spec) -> "Pool":
-        return Pool(Path(spec.work_root), spec.settings.pool)
+        return Pool(Path(spec.place.work_root), spec.settings.pool)
 
     def running(self) -> list[str]:
         return [name for name in files.names_in(self.path / "running") if is_id(name)]
@@ -129,40 +117,36 @@ class Pool:
     def free_slot(self, run_id: str) -> None:
         files.remove(self.path / "running" / run_id)
 
-    def enqueue(self, run_id: str, ticket: Ticket) -> None:
-        files.make_private_dirs(self.path / "queue")
-        files.write_json(self.path / "queue" / run_id, codec.dump(ticket))
-
     def ticket(self, run_id: str) -> Ticket | None:
         try:
             return codec.load(Ticket, files.read_json(self.path / "queue" / run_id))
         except ValueError:
             return None
 
-    def ledger(self) -> Ledger:
-        ledger = codec.load(Ledger, files.read_json(self.path / "ledger.json") or {})
-        return ledger if ledger.spending.day == today() else Ledger(ledger.breaker, Spending(today()))
+    def state(self) -> PoolState:
+        state = codec.load(PoolState, files.read_json(self.path / "ledger.json") or {})
+        return state if state.spending.day == today() else PoolState(state.breaker, Spending(today()))
 
-    def ledger_lock(self) -> AbstractContextManager[None]:
+    def state_lock(self) -> AbstractContextManager[None]:
         return files.mutex(self.path, 10)
 
-    def save(self, ledger: Ledger) -> None:
-        files.write_json(self.path / "ledger.json", codec.dump(ledger))
+    def save(self, state: PoolState) -> None:
+        files.write_json(self.path / "ledger.json", codec.dump(state))
 
     def reset_breaker(self) -> bool:
         """Whether it was holding the queue."""
-        if not self.ledger().breaker.failures:
+        if not self.state().breaker.failures:
             return False
-        with self.ledger_lock():
-            ledger = self.ledger()
-            self.save(ledger._replace(breaker=Breaker()))
-        return ledger.breaker.tripped
+        with self.state_lock():
+            state = self.state()
+            self.save(state._replace(breaker=Breaker()))
+        return state.breaker.tripped
 
     def hold(self) -> str | None:
         """Why the queue does not move, in words."""
-        ledger = self.ledger()
-        breaker = ledger.breaker
+        state = self.state()
+        breaker = state.breaker
         if breaker.tripped:
             probe = f"{breaker.probe} is trying" if breaker.probe else f"next try in {span(breaker.wait(time.time()))}"
             return f"{breaker.failures} runs in a row failed on the provider's side ({breaker.cause}); {probe}"
-        return ledger.budget_hold or None
+        return state.budget_hold or None

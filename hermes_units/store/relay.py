@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hermes_units.core.records import Spec
+from hermes_units.core.job import Spec
 from hermes_units.system import files, kernel
 from hermes_units.system.procs import read_ready
 
@@ -25,7 +25,7 @@ _LARGEST_BACKLOG = 1 << 30
 
 
 def _paths(spec: Spec) -> tuple[Path, Path]:
-    return Path(spec.work_root, ".relays", str(spec.relay)), Path(spec.runtime, "relays", str(spec.relay))
+    return Path(spec.place.work_root, ".relays", str(spec.relay)), Path(spec.place.runtime, "relays", str(spec.relay))
 
 
 class Sender:
@@ -33,7 +33,7 @@ class Sender:
         self._paths = _paths(spec)
         self._spool = self._bell = -1
         self.dropped = 0
-        self._position_path, self._position = Path(spec.runtime, "runs", spec.id, "position"), -1
+        self._position_path, self._position = Path(spec.place.runtime, "runs", spec.id, "position"), -1
         if spec.relay:
             try:
                 self._bell = os.open(self._paths[1], os.O_WRONLY | os.O_NONBLOCK)

@@ -1,22 +1,20 @@
-"""One run's record, and whether the run is still alive."""
+"""One run's files. store/lifecycle.py tells its stage, and store/view.py its summary as of now."""
 
-import fcntl
 import json
 import logging
 import os
-import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from hermes_units.core import codec, names
-from hermes_units.core.masking import Masker, mask_request
-from hermes_units.core.outcomes import Outcome, Verdict
-from hermes_units.core.records import Spec, State
-from hermes_units.core.summary import Summary, summarise, timestamp
-from hermes_units.store import recent
-from hermes_units.store.launch import Launch, Runtime
+from hermes_units.core import names
+from hermes_units.core.job import Spec
+from hermes_units.core.masking import Masker
+from hermes_units.core.records import State
+from hermes_units.core.summarise import summarise
+from hermes_units.core.summary import Summary
+from hermes_units.store import formats
+from hermes_units.store.runtime import Runtime
 from hermes_units.system import accounts, cgroups, files, procs
 
 log = logging.getLogger(__name__)
@@ -39,14 +37,14 @@ class Run:
 
     @staticmethod
     def of(spec: Spec) -> "Run":
-        run = Run(Path(spec.work_root), spec.name, spec.id)
+        run = Run(Path(spec.place.work_root), spec.name, spec.id)
         run.spec = spec
         return run
 
     @staticmethod
     def at_marker(marker: Path, uid: int | None = None) -> "Run | None":
         try:
-            spec = codec.load(Spec, files.read_json(marker))
+            spec = formats.load_spec(files.read_json(marker))
             run = Run(marker.parents[1], names.check_name(spec.name), marker.name, uid)
         except ValueError:
             return None
@@ -63,8 +61,9 @@ class Run:
         """With its secrets masked, unless this object was made from a launch."""
         for path in (self.marker, self.dir / "run.json"):
             try:
-                spec = codec.load(Spec, files.read_json(path))
-                spec = spec._replace(id=self.id, name=self.name, work_root=str(self.root), uid=self.uid)
+                # Where the record lies counts for more than what it says.
+                found_at = {"id": self.id, "name": self.name, "work_root": str(self.root), "uid": self.uid}
+                spec = formats.load_spec((files.read_json(path) or {}) | found_at)
                 summarise(spec, State(), None)  # Its settings must have usable types too.
                 return spec
             except (ValueError, TypeError, AttributeError) as error:
@@ -81,47 +80,16 @@ class Run:
         return self.root / ".pools" / (self.spec.settings.pool if self.spec else "default") / "queue" / self.id
 
     def cgroup(self, unit: str) -> Path | None:
-        if not self.spec or not self.spec.manager:
+        if not self.spec or not self.spec.place.manager:
             return None
-        return cgroups.of_manager(self.spec.manager, self.uid) / names.SLICE / unit
-
-    @contextmanager
-    def create(self, launch: Launch) -> Iterator[int]:
-        """Write the record, make it the name's latest, and hold the run for the length of the block."""
-        record = json.dumps(mask_request(codec.dump(launch.spec), launch.secrets)).encode() + b"\n"
-        files.make_private_dirs(self.marker.parent)
-        draft = self.marker.with_name(f".{self.id}")
-        fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
-            try:
-                fcntl.flock(fd, fcntl.LOCK_SH)
-                files.write_all(fd, record)
-                draft.rename(self.marker)
-                self.runtime.save(launch)
-                recent.note(self.root, self.name, self.id)
-                files.make_private_dirs(self.dir)
-                self.log.touch(0o600)
-                if launch.brief is not None:
-                    brief = mask_request(launch.brief, launch.secrets)
-                    files.write_atomic(self.dir / "brief", brief.encode(errors="surrogateescape"))
-                files.write_atomic(self.dir / "run.json", record)
-                self._link()
-            except BaseException:
-                files.remove(draft)
-                files.remove_tree(self.dir)
-                self.release()
-                raise
-            yield fd
-            self.sync_record()  # Last, while the watchdog starts. It makes sure of this before the worker runs.
-        finally:
-            os.close(fd)
+        return cgroups.of_manager(self.spec.place.manager, self.uid) / names.SLICE / unit
 
     def sync_record(self) -> None:
         """After a power cut, the marker is how the run is found and settled."""
         for path in (self.dir / "run.json", self.marker):
             files.sync(path)
 
-    def _link(self) -> None:
+    def link_as_latest(self) -> None:
         folder = self.dir.parent
         for name in LINKED:
             link = folder / name
@@ -131,55 +99,15 @@ class Run:
                 files.point_link(link, f"latest/{name}")
         files.point_link(folder / "latest", self.id)
 
-    def hold(self, *, alone: bool = False) -> int | None:
-        """Lock the marker. None if the run is over or, with `alone`, if anybody else holds it."""
-        try:
-            fd = files.open_to_lock(self.marker)
-        except FileNotFoundError:
-            return None
-        kind = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
-        # Others take the lock for an instant, to see whether it is held.
-        if files.wait_until(lambda: files.try_lock(fd, kind), 0.02 if alone else 60) and self.marker.exists():
-            return fd
-        os.close(fd)
-        return None
-
-    def is_queued(self) -> bool:
-        if not self.is_of_this_boot() or not os.path.exists(self.ticket):
-            return False
-        return not os.path.exists(self.runtime.taken) and os.path.exists(self.runtime.launch)
-
-    def take_from_queue(self) -> bool:
-        """True for one caller only, who decides the run's fate. That is settled in tmpfs, as the disk may fail."""
-        try:
-            if taken := self.is_queued():
-                self.runtime.taken.touch(0o600, exist_ok=False)
-                files.remove(self.ticket)
-        except OSError:
-            return False
-        return taken
-
-    def has_units(self) -> bool:
-        units = (self.spec.unit or "", names.verify_unit(self.id), names.watchdog_unit(self.id)) if self.spec else ()
-        if not self.is_of_this_boot() or not self.spec or not self.spec.manager:
-            return False
-        return any(path and os.path.exists(path) for path in map(self.cgroup, units)) or self.runtime.pipes_are_open()
-
-    def is_alive(self) -> bool:
-        # The ticket and the lock hand over in both directions, so the ticket is read on both sides of the lock.
-        return os.path.lexists(self.marker) and (
-            self.is_queued() or self.has_units() or files.is_locked(self.marker) or self.is_queued() or self.has_units()
-        )
-
     def is_of_this_boot(self) -> bool:
-        return self.spec is not None and self.spec.boot_id == procs.boot_id()
+        return self.spec is not None and self.spec.place.boot_id == procs.boot_id()
 
     def state(self) -> State:
-        return codec.load(State, files.read_json(self.runtime.state) or files.read_json(self.dir / "state.json") or {})
+        return formats.load_state(files.read_json(self.runtime.state) or files.read_json(self.dir / "state.json") or {})
 
     def save_state(self, state: State, masker: Masker, *, keep: bool = False) -> None:
         """With `keep`, also where a power cut cannot take it."""
-        data = masker.deep(codec.dump(state))
+        data = masker.deep(formats.dump_state(state))
         try:
             files.write_json(self.runtime.state, data)
         except OSError as error:
@@ -220,7 +148,7 @@ class Run:
             try:
                 files.make_private_dirs(self.dir)
                 if not os.path.lexists(self.dir.parent / "latest"):
-                    self._link()
+                    self.link_as_latest()
                 files.write_atomic(self.dir / "summary.env", summary.to_env(), durable=True)
                 files.write_atomic(self.dir / "summary.json", data, durable=True)
                 files.sync(self.dir)
@@ -232,46 +160,3 @@ class Run:
         except OSError as error:
             log.warning("the summary of %s is only in the journal: %s", self.id, error.strerror)
         return False
-
-    def release(self) -> None:
-        files.remove(self.dir / "state.json")
-        files.remove_tree(self.runtime.path)
-        files.remove(self.marker)
-
-    def view(self) -> Summary:
-        """What is true now, whatever state the record is in. Writes nothing."""
-        with self.as_owner():
-            if summary := self.summary():
-                return summary
-            state = self.state()
-            alive = self.is_alive()
-            if not alive and (summary := self.summary()):
-                return summary
-            if not self.spec:
-                reason = f"its record in {self.dir} is damaged"
-                created = timestamp(names.created_at(self.id))
-                return Summary(
-                    id=self.id,
-                    name=self.name,
-                    outcome=Outcome.UNKNOWN,
-                    reason=reason,
-                    exit_status=125,
-                    created_at=created,
-                )
-            if not alive:
-                state.verdict = self.lost_verdict(state)
-            elif not state.launched:
-                state.extended_s = self.runtime.extension()
-            return summarise(self.spec, state, time.monotonic() if alive else None)
-
-    def lost_verdict(self, state: State, detail: str = "") -> Verdict:
-        """For a run that is gone and has no summary. A verdict that had been reached still stands."""
-        if state.verdict:
-            return state.verdict
-        restarted = not self.is_of_this_boot()
-        why = "the host went down" if restarted else detail or "the watchdog died"
-        # A reboot may have lost the note that a run began, unless the run came from the queue.
-        provable = self.spec is not None and (self.spec.queued or (not restarted and self.runtime.launch.exists()))
-        if state.launched or not provable or not os.path.lexists(self.marker):
-            return Verdict(Outcome.UNKNOWN, f"supervision was lost: {why}; side effects are unknown", "lost")
-        return self.runtime.stop_request() or Verdict(Outcome.NOT_STARTED, f"{why} before the worker began")

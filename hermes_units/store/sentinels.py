@@ -1,6 +1,7 @@
 """The emergency stop. Anything at a sentinel's path pauses, and so does a check that cannot be made."""
 
 import errno
+import json
 import os
 import shlex
 import stat
@@ -60,8 +61,6 @@ def inspect(path: Path) -> Engaged | None:
 
 
 def _read(path: Path) -> tuple[str, dict[str, object]]:
-    import json
-
     try:
         text = decode_text(read_bytes(path, 65536))
         body = json.loads(text) if text.strip() else None

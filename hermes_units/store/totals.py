@@ -16,7 +16,7 @@ from hermes_units.system import files
 
 # Stored totals count by position, so these bounds cannot change.
 BUCKETS = (1, 10, 30, 60, 300, 900, 1800, 3600, 7200, 14400)
-_COUNTED = ("id", "name", "outcome", "job", "pool", "labels", "duration_s", "ended_at", "hermes", "worktree")
+_COUNTED = ("id", "name", "outcome", "job", "pool", "labels", "duration_s", "ended_at", "agent", "hermes", "worktree")
 
 
 class Tally(NamedTuple):
@@ -49,10 +49,10 @@ class Tally(NamedTuple):
             last_end=ended(summary),
             durations=[int(index == bucket) for index in range(len(BUCKETS) + 1)],
             milliseconds=round((took or 0) * 1000),
-            model_calls=int(summary.hermes_number("api_calls") or 0),
-            input_tokens=int(summary.hermes_number("input_tokens") or 0),
-            output_tokens=int(summary.hermes_number("output_tokens") or 0),
-            microdollars=round((summary.hermes_number("cost_usd") or 0) * 1e6),
+            model_calls=int(summary.agent_number("api_calls") or 0),
+            input_tokens=int(summary.agent_number("input_tokens") or 0),
+            output_tokens=int(summary.agent_number("output_tokens") or 0),
+            microdollars=round((summary.agent_number("cost_usd") or 0) * 1e6),
         )
 
     def plus(self, other: "Tally") -> "Tally":

@@ -4,39 +4,42 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 
-from hermes_units.core.records import Spec
-from hermes_units.store import places
-from hermes_units.store.launch import ancestors_of
+from hermes_units.core.job import Spec
+from hermes_units.store import lifecycle, places
 from hermes_units.store.run import Run
+from hermes_units.store.runtime import ancestors_of
 from hermes_units.system import files
 
 log = logging.getLogger(__name__)
 
 
 def marks_of(spec: Spec) -> Path:
-    return Path(spec.runtime, "trees", files.key_of(spec.tree))
+    return Path(spec.place.runtime, "trees", files.key_of(spec.place.tree))
 
 
 def occupants(marks: Path, but: str) -> Iterator[Run]:
+    """The other live runs in the tree."""
+    return (run for link in _links(marks) if link.name != but and (run := _live_run_at(link)))
+
+
+def _links(marks: Path) -> list[Path]:
     # An account's runs from cron and from a login can have different runtime directories.
-    for folder in {marks, *(runtime / "trees" / marks.name for runtime in places.own_runtimes())}:
-        for run_id in files.names_in(folder):
-            if run_id == but or not (marker := files.link_of(folder / run_id)):
-                continue
-            if (run := Run.at_marker(Path(marker))) and run.is_alive():
-                yield run
-            else:
-                files.remove(folder / run_id)
+    folders = {marks, *(runtime / "trees" / marks.name for runtime in places.own_runtimes())}
+    return [folder / run_id for folder in folders for run_id in files.names_in(folder)]
+
+
+def _live_run_at(link: Path) -> Run | None:
+    run = Run.at_marker(Path(marker)) if (marker := files.link_of(link)) else None
+    return run if run and lifecycle.is_live(run) else None
 
 
 @contextmanager
 def lock(spec: Spec) -> Iterator[None]:
     """Held from the look into a tree until the run has entered it, whatever its work root."""
     with ExitStack() as held:
-        for runtime in sorted({Path(spec.runtime), *places.own_runtimes()}):
+        for runtime in sorted({Path(spec.place.runtime), *places.own_runtimes()}):
             held.enter_context(files.mutex(runtime / "trees"))
         yield
 
@@ -50,7 +53,14 @@ def is_taken(spec: Spec) -> bool:
 def enter(run: Run, spec: Spec) -> None:
     """Call it under the lock."""
     marks = marks_of(spec)
-    others = list(islice(occupants(marks, run.id), 3))  # Beyond the first few, they have been told already.
+    others: list[Run] = []
+    for link in (link for link in _links(marks) if link.name != run.id):
+        if other := _live_run_at(link):
+            others.append(other)
+        else:
+            files.remove(link)
+        if len(others) == 3:  # Beyond the first few, they have been told already.
+            break
     files.make_private_dirs(marks)
     with suppress(FileExistsError):  # A queue that crashed had come this far.
         os.symlink(run.marker, marks / run.id)
@@ -73,6 +83,6 @@ def sharing_note(run: Run, spec: Spec) -> str | None:
     except OSError:
         return None
     return (
-        f"{', '.join(others[:3])}{' and others' if others[3:] else ''} ran in {spec.tree} at the same time, so "
+        f"{', '.join(others[:3])}{' and others' if others[3:] else ''} ran in {spec.place.tree} at the same time, so "
         "progress and changed files may be the other run's; use --lock-repo or --worktree"
     )

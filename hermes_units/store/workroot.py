@@ -14,7 +14,7 @@ from hermes_units.core import names
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.quantities import byte_size
 from hermes_units.core.settings import Settings
-from hermes_units.store import places, recent
+from hermes_units.store import lifecycle, places, recent
 from hermes_units.store.run import Run
 from hermes_units.system import accounts, files
 
@@ -71,12 +71,16 @@ class WorkRoot(NamedTuple):
             left = byte_size(free) if free < needed else f"{disk.f_favail} inodes"
             raise Unavailable(f"the disk of {self.path} is nearly full ({left} left)", "try `hermes-units gc`")
 
-    def live(self) -> list[Run]:
-        """Runs that have not been released, newest first. Some may have died."""
+    def unreleased(self) -> list[Run]:
+        """The live runs and the lost ones, newest first."""
         with accounts.acting_as(self.uid):
             markers = [self.path / ".live" / name for name in files.names_in(self.path / ".live") if names.is_id(name)]
             runs = [run for marker in markers if (run := Run.at_marker(marker, self.uid))]
         return sorted(runs, key=age_order)
+
+    def live(self) -> list[Run]:
+        with accounts.acting_as(self.uid):
+            return list(filter(lifecycle.is_live, self.unreleased()))
 
     def names(self) -> list[str]:
         with accounts.acting_as(self.uid):

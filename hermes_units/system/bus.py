@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from hermes_units.system import accounts
-from hermes_units.system.imports import postponed
 
 T = TypeVar("T")
 INFINITY = 2**64 - 1
@@ -58,8 +57,7 @@ def library() -> Any:
         raise BusError("pystemd is not installed", errno.ENOPKG)
     sys.modules["pystemd"] = module_from_spec(spec)
     try:
-        with postponed("pprint", "pformat"):
-            return import_module("pystemd.dbuslib")
+        return import_module("pystemd.dbuslib")
     except ImportError as error:
         raise BusError(f"pystemd cannot be loaded: {error}", errno.ENOPKG) from None
     finally:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -27,11 +28,6 @@ def capture(
     stdin: bytes = b"",
 ) -> Reply:
     """Run a command in its own process group. Raises OSError; TimeoutError once the group has been killed."""
-    try:
-        import subprocess
-    except ImportError:
-        raise OSError("Python's library has been removed") from None
-
     pipe = subprocess.PIPE
     process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True)
     try:

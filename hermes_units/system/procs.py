@@ -15,7 +15,7 @@ from hermes_units.system.files import names_in, wait_until
 
 log = logging.getLogger(__name__)
 
-WATCHDOG, KEEPER = "hermes-watchdog", "hermes-queue"
+WATCHDOG, QUEUE_SERVICE = "hermes-watchdog", "hermes-queue"
 _MOST_LOOKS = 10
 
 
@@ -107,7 +107,7 @@ def descendants(root: int) -> list[int]:
         while parents:
             for pid in (pid for pid in children(parents.pop()) if pid not in before):
                 stat = stat_of(pid)
-                if not stat or stat.name not in (WATCHDOG, KEEPER):
+                if not stat or stat.name not in (WATCHDOG, QUEUE_SERVICE):
                     seen.add(pid)
                     parents.append(pid)
                     if stat and stat.alive:

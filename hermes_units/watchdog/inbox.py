@@ -10,7 +10,7 @@ import time
 from hermes_units.core import codec
 from hermes_units.core.events import Event
 from hermes_units.core.outcomes import Exit, Outcome, Verdict, signal_name
-from hermes_units.store.launch import Runtime
+from hermes_units.store.runtime import Runtime
 from hermes_units.system import procs
 from hermes_units.system.files import open_fifo
 from hermes_units.watchdog.output import Output

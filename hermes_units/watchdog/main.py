@@ -9,9 +9,11 @@ from hermes_units.core.records import State
 from hermes_units.finish import recover
 from hermes_units.finish.changes import Changes
 from hermes_units.finish.conclude import conclude
-from hermes_units.store.launch import Launch, Runtime
-from hermes_units.store.logbook import Logbook
+from hermes_units.store import lifecycle
+from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
+from hermes_units.store.run_log import RunLog
+from hermes_units.store.runtime import Runtime
 from hermes_units.system import notify, procs
 from hermes_units.watchdog.setup import Setup
 from hermes_units.watchdog.supervisor import Supervisor
@@ -33,15 +35,15 @@ def main(directory: str) -> None:
 
 def _watch(run: Run, launch: Launch) -> bool:
     """Returns whether we have seen a worker to its end."""
-    Logbook(launch.spec, launch.masker()).take_log_records(debug=launch.debug)
-    state, is_held = run.state(), run.hold() is not None
+    RunLog.of(launch.spec, launch.inputs).take_log_records(debug=launch.inputs.debug)
+    state, is_held = run.state(), lifecycle.hold(run) is not None
     if state.watchdog_pid:
         return _take_over(run, launch, state)
     # The run may have been stopped or given up while we started. No worker passes a gate that we never open.
     if not is_held:
         recover.end_if_deleted(run.runtime)
         return False
-    if launch.spec.queued and not run.take_from_queue():
+    if launch.spec.queued and not lifecycle.leave_queue(run):
         return False
     state = State(watchdog_pid=os.getpid(), warnings=list(launch.warnings))
     run.save_state(state, launch.masker())

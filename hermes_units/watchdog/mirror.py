@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
+from hermes_units.core.heartbeat import Classifier
 from hermes_units.core.text import plural, shorten
-from hermes_units.store.logbook import Logbook
+from hermes_units.store.run_log import RunLog
 from hermes_units.system import journal
 
 log = logging.getLogger(__name__)
@@ -35,9 +36,9 @@ def _is_within_limit(tally: Path) -> bool:
 
 
 class Mirror:
-    def __init__(self, book: Logbook, live_runs: Callable[[], int], tally: Path | None) -> None:
+    def __init__(self, run_log: RunLog, live_runs: Callable[[], int], tally: Path | None) -> None:
         """`tally` is for runs that journald counts as one unit, as it does all under a user manager."""
-        self._book, self._live_runs, self._tally = book, live_runs, tally
+        self._run_log, self._live_runs, self._tally = run_log, live_runs, tally
         self._enabled = os.path.exists(journal.SOCKET)
         self._partial: dict[str, bytes | None] = {}  # None: in a line whose start was skipped.
         self._last = ""
@@ -46,8 +47,6 @@ class Mirror:
 
     @cached_property
     def _repeats_earlier(self) -> Callable[[str, float], bool]:
-        from hermes_units.core.heartbeat import Classifier
-
         return Classifier().repeats
 
     def feed(self, stream: str, data: memoryview, now: float) -> None:
@@ -95,17 +94,17 @@ class Mirror:
             self._skipped += len(raw) + 1
 
     def _shown(self, line: str) -> str:
-        return shorten(self._book.masker.text(line), 2000)
+        return shorten(self._run_log.masker.text(line), 2000)
 
     def _say(self, message: str, **fields: object) -> bool:
-        return self._book.say(message, journal.INFO, patience=0.005, **fields)
+        return self._run_log.say(message, journal.INFO, patience=0.005, **fields)
 
     def _account_for_rest(self) -> None:
         if self._repeats:
             self._allowance -= 1
             self._say(f"[repeated {plural(self._repeats, 'more time')}: {self._shown(self._last)}]")
             self._repeats = 0
-        if self._skipped and self._book.say(
+        if self._skipped and self._run_log.say(
             f"[skipped {self._skipped} bytes of output; see worker.log]", patience=0.05
         ):
             self._skipped = 0

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from hermes_units.core.events import Event, Progress
 from hermes_units.core.heartbeat import FLOOD, Classifier
+from hermes_units.core.job import Spec
 from hermes_units.core.phases import Source
-from hermes_units.core.records import Spec
 from hermes_units.core.retries import Retries
 from hermes_units.store import relay
-from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
+from hermes_units.store.run_log import RunLog
 from hermes_units.system.files import open_fifo
 from hermes_units.watchdog.mirror import Mirror
 from hermes_units.watchdog.recorder import Recorder
@@ -25,12 +25,12 @@ _MORE_READS = 31
 
 
 class Output:
-    def __init__(self, run: Run, spec: Spec, book: Logbook) -> None:
+    def __init__(self, run: Run, spec: Spec, run_log: RunLog) -> None:
         self._quiet, self._sources = spec.settings.quiet, spec.settings.progress
         self.recorder = Recorder(run.log, spec.settings.log_max)
         self.client = relay.Sender(spec)
-        tally = None if spec.manager == "system" else Path(spec.runtime, "mirrored")
-        self._mirror = Mirror(book, lambda: _live_runs(run), tally)
+        tally = None if spec.place.manager == "system" else Path(spec.place.runtime, "mirrored")
+        self._mirror = Mirror(run_log, lambda: _live_runs(run), tally)
         self.streams = {open_fifo(run.runtime.path / name): name for name in ("stdout", "stderr")}
         retries = Retries()
         self._classifiers = {fd: Classifier(retries) for fd in self.streams}

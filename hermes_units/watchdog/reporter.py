@@ -2,20 +2,18 @@
 
 import logging
 import time
-from typing import TYPE_CHECKING
+from threading import Thread
 
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.quantities import span
 from hermes_units.core.records import Moment, State
-from hermes_units.core.summary import summarise
-from hermes_units.store import relay
+from hermes_units.core.summarise import summarise
+from hermes_units.finish.hooks import fire_for
+from hermes_units.store import lifecycle, relay
 from hermes_units.store.launch import Launch
-from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
+from hermes_units.store.run_log import RunLog
 from hermes_units.system import journal, log, threads
-
-if TYPE_CHECKING:
-    from threading import Thread
 
 _MOST_MOMENTS = 60
 
@@ -23,7 +21,7 @@ _MOST_MOMENTS = 60
 class Reporter:
     def __init__(self, run: Run, launch: Launch, state: State) -> None:
         self.run, self.launch, self.state = run, launch, state
-        self.book = Logbook(launch.spec, launch.masker())
+        self.run_log = RunLog.of(launch.spec, launch.inputs)
         self.client: relay.Sender | None = None
         self._hooks: list[Thread] = []
 
@@ -34,12 +32,12 @@ class Reporter:
             if level >= logging.WARNING:
                 self.warn(text)
             else:
-                self.book.log(level, text)
+                self.run_log.log(level, text)
 
-        log.send_to(write, self.book.masker, logging.DEBUG if self.launch.debug else logging.INFO)
+        log.send_to(write, self.run_log.masker, logging.DEBUG if self.launch.inputs.debug else logging.INFO)
 
     def save(self, *, keep: bool = False) -> None:
-        self.run.save_state(self.state, self.book.masker, keep=keep)
+        self.run.save_state(self.state, self.run_log.masker, keep=keep)
 
     def mark(self, what: str) -> None:
         """The timeline keeps its start and its end."""
@@ -51,14 +49,14 @@ class Reporter:
     def warn(self, text: str) -> None:
         if text not in self.state.warnings and len(self.state.warnings) < 50:
             self.state.warnings.append(text)
-            self.book.say(text, journal.WARNING)
+            self.run_log.say(text, journal.WARNING)
             if self.client:
-                self.client.send(relay.NOTE, self.book.masker.text(text).encode(errors="surrogateescape"))
+                self.client.send(relay.NOTE, self.run_log.masker.text(text).encode(errors="surrogateescape"))
 
-    def started(self) -> None:
+    def started(self, pid: int) -> None:
         self.mark("started")
-        self.save(keep=True)
-        self.book.start(summarise(self.launch.spec, self.state, time.monotonic()))
+        lifecycle.begin(self.run, self.state, pid, self.run_log.masker)
+        self.run_log.start(summarise(self.launch.spec, self.state, time.monotonic()))
         self._fire("start", None)
 
     def extended(self, timeout: float) -> None:
@@ -68,30 +66,26 @@ class Reporter:
             if state.extended_s < (total := total + seconds) and given + total <= timeout:
                 state.extended_s = total
                 self.mark(f"extended by {span(seconds)}")
-                self.book.extended(seconds, by, given + total, time.monotonic() - (state.started or 0))
+                self.run_log.extended(seconds, by, given + total, time.monotonic() - (state.started or 0))
         self.save(keep=True)
 
     def decided(self, verdict: Verdict) -> None:
-        """Before the kill: the unit's own result will not say why."""
-        self.state.verdict = verdict
         self.mark(f"{verdict.outcome}: {verdict.reason}")
-        self.save()
+        lifecycle.decide(self.run, self.state, verdict, self.run_log.masker)
 
     def announce(self, verdict: Verdict) -> None:
         """After the kill has begun, so that a slow disk, journal or hook cannot delay it."""
-        self.book.verdict(verdict, self.state)
+        self.run_log.verdict(verdict, self.state)
         self.save(keep=True)
         if verdict.outcome in (Outcome.STALLED, Outcome.LOOPING):
             self._fire("stall", verdict.outcome)
 
     def _fire(self, event: str, outcome: Outcome | None) -> None:
         if any(event in hook["events"] for hook in self.launch.spec.settings.hooks):
-            from hermes_units.finish.hooks import fire_all
-
             summary = summarise(self.launch.spec, self.state, time.monotonic())
             summary.outcome = outcome or summary.outcome
             body = summary.to_json()
-            if thread := threads.start(lambda: self.state.hooks.extend(fire_all(self.launch, event, body, outcome))):
+            if thread := threads.start(lambda: self.state.hooks.extend(fire_for(self.launch, event, body, outcome))):
                 self._hooks.append(thread)
             else:
                 self.warn(f"the {event} hooks were not fired, because the host is out of threads")

@@ -3,17 +3,24 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+from hermes_units import agents
+from hermes_units.agents.base import Observer
+from hermes_units.backends.process import ProcessWorker, Reaper
+from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.backends.worker import HOUSEKEEPING, Worker
 from hermes_units.core.errors import Refusal
+from hermes_units.core.job import Spec
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.phases import Source
-from hermes_units.core.records import Spec, State
+from hermes_units.core.records import State
 from hermes_units.finish import changes
+from hermes_units.gates import checks, worktree
+from hermes_units.store import sentinels
 from hermes_units.store.launch import Launch
-from hermes_units.store.logbook import Logbook
 from hermes_units.store.run import Run
+from hermes_units.store.run_log import RunLog
 from hermes_units.system import files, notify
 from hermes_units.system.procio import Paths
 from hermes_units.watchdog.activity import Activity
@@ -23,23 +30,16 @@ from hermes_units.watchdog.output import Output
 from hermes_units.watchdog.reporter import Reporter
 from hermes_units.watchdog.sources import Paced, ProgressFiles, Sampled
 
-if TYPE_CHECKING:
-    from hermes_units.hermes.observer import Observer
-
 
 def _workers(spec: Spec) -> tuple[Worker, Worker]:
     """For the worker and for --verify. Under --uid we may not ask the system manager for a second unit."""
-    lent = spec.is_lent
-    if not spec.manager or (lent and spec.settings.verify):
-        from hermes_units.backends.process import ProcessWorker, Warden
-
-        warden = Warden(spec)
-        verifier = ProcessWorker(warden, "verify")
-        if not spec.manager:
-            return ProcessWorker(warden), verifier
+    lent = spec.place.is_lent
+    if not spec.place.manager or (lent and spec.settings.verify):
+        reaper = Reaper(spec)
+        verifier = ProcessWorker(reaper, "verify")
+        if not spec.place.manager:
+            return ProcessWorker(reaper), verifier
         verifier.ping("", allowance=float("inf"))  # systemd watches over us.
-    from hermes_units.backends.systemd import SystemdWorker
-
     return SystemdWorker(spec), verifier if lent and spec.settings.verify else SystemdWorker(spec, "verify")
 
 
@@ -49,10 +49,11 @@ class Setup:
         self.worker, self.verifier = _workers(launch.spec)
         self.reporter = Reporter(run, launch, state)
         files.make_private_dirs(run.dir)
-        self.output = Output(run, launch.spec, self.reporter.book)
+        self.output = Output(run, launch.spec, self.reporter.run_log)
         self.reporter.client = self.output.client
         self.inbox = Inbox(run.runtime, self.output)
         self.sources: list[Sampled] = []
+        self.agent = agents.load(launch.spec.job.agent)
         self.observer: Observer | None = None
 
     def allow(self, status: str, extra: float = 0) -> None:
@@ -67,13 +68,13 @@ class Setup:
             return self.inbox.stop or Verdict(Outcome.NOT_STARTED, str(refusal), "refused")
         self._run.reserve_space()
         if self._settings.chat:
-            brief = self.reporter.launch.brief or ""
+            brief = self.reporter.launch.inputs.brief or ""
             files.write_atomic(self._run.runtime.brief, brief.encode(errors="surrogateescape"))
         if not self.inbox.stop_now():
             self.allow("looking at the repo")
             self._watch_files()
             self._watch_activity()
-            self._watch_hermes()
+            self._watch_agent()
         if stop := self.inbox.stop_now():  # The first look at the repo may have been slow.
             return stop
         self._state.launched = True
@@ -98,32 +99,28 @@ class Setup:
         self.reporter.save(keep=True)
         self._watch_files()
         self._watch_activity()
-        self._watch_hermes()
+        self._watch_agent()
 
     def _pass_gates(self) -> None:
         if self.reporter.launch.spec.queued:
-            self._clear_again()
+            self._check_again()
         if self._settings.worktree and not self.inbox.stop_now():
-            from hermes_units.gates import clearance, worktree
-
             self.allow("making a worktree", HOUSEKEEPING)
             worktree.create(self.reporter.launch)
             self.allow("checking the worktree")
-            self.reporter.launch = clearance.clear_worktree(self.reporter.launch)
+            self.reporter.launch = checks.in_worktree(self.reporter.launch)
             self._state.warnings = list(dict.fromkeys([*self._state.warnings, *self.reporter.launch.warnings]))
 
-    def _clear_again(self) -> None:
-        from hermes_units.gates import clearance
-        from hermes_units.store import sentinels
-
+    def _check_again(self) -> None:
         self.allow("checking the gates again", self._settings.preflight_limit())
         self.worker.check_tools()
-        launch = clearance.clear(self.reporter.launch, cancelled=lambda: bool(self.inbox.stop_now()))
-        self.reporter.launch, self.reporter.book = launch, Logbook(launch.spec, launch.masker())
+        launch = self.reporter.launch
+        launch = checks.run(launch.spec, launch.inputs, launch.warnings, cancelled=lambda: bool(self.inbox.stop_now()))
+        self.reporter.launch, self.reporter.run_log = launch, RunLog.of(launch.spec, launch.inputs)
         self._run.runtime.save(launch)
         self._state.warnings = list(launch.warnings)
         # The queue saw no pause a moment ago. The run has its slot by now, and keeps it.
-        while sentinels.engaged(clearance.sentinels_of(launch)) and not self.inbox.stop:
+        while sentinels.engaged(checks.sentinels_of(launch)) and not self.inbox.stop:
             self.allow("held by a pause")
             self.inbox.wait(1)
 
@@ -140,7 +137,7 @@ class Setup:
                 checkout = changes.checkout_of(launch, timeout=settings.look_limit())
                 self.sources.append(Sampled(Files(checkout, baseline), settings.poll, costly=True, lazy=True))
         if settings.progress_file and Source.PROGRESS_FILE in settings.progress:
-            bases = launch.spec.cwd, launch.spec.origin
+            bases = launch.spec.place.cwd, launch.spec.place.origin
             paths = list({Path(base, path) for path in settings.progress_file for base in bases})
             watched = ProgressFiles(paths, partial(changes.checkout_of, launch, settings.look_limit()))
             self.sources.append(Sampled(watched, settings.poll, costly=True))
@@ -149,24 +146,27 @@ class Setup:
         settings, launch = self._settings, self.reporter.launch
         if Source.ACTIVITY not in settings.progress and Source.CPU not in settings.progress:
             return
-        spec = launch.spec
+        place, plan = launch.spec.place, launch.command.plan
 
         def prefixes(*paths: str) -> tuple[str, ...]:
             """Not one that holds the worker's own directory, as the work root does for a worktree."""
             real = (f"{os.path.realpath(path)}/" for path in paths)
-            return tuple(prefix for prefix in real if not f"{spec.cwd}/".startswith(prefix))
+            return tuple(prefix for prefix in real if not f"{place.cwd}/".startswith(prefix))
 
-        ours = prefixes(spec.work_root, str(self._run.log), spec.runtime, *spec.own_files)
-        agents = prefixes(launch.plan["home"], f"{launch.plan['home']}/logs") if launch.plan else ()
-        paths, midway = Paths(ours, agents), self._state.launched
+        ours = prefixes(place.work_root, str(self._run.log), place.runtime, *place.own_files)
+        the_agents = prefixes(*self.agent.own_directories(plan)) if plan else ()
+        paths, midway = Paths(ours, the_agents), self._state.launched
         activity = Activity(self.worker.members, self.output.written, paths, settings.progress, midway=midway)
         self.sources.append(Paced(activity, settings.poll))
 
-    def _watch_hermes(self) -> None:
-        if (plan := self.reporter.launch.plan) is not None:
-            from hermes_units.hermes.observer import Observer
-            from hermes_units.hermes.plan import Plan
-
-            self.observer = Observer(Plan(**plan), self._run.runtime.path / "observer.json")
-            self.output.listener, self._state.hermes = self.observer.feed, self.observer.report()
+    def _watch_agent(self) -> None:
+        if (plan := self.reporter.launch.command.plan) is not None:
+            self.observer = self.agent.observe(plan, self._run.runtime.path / "observer.json")
+        if self.observer:
+            self.output.listener, self._state.agent = self.observer.feed, self.agent_report()
             self.sources.append(Sampled(self.observer.sample, self._settings.poll))
+
+    def agent_report(self) -> dict[str, Any]:
+        """The summary's `agent` object."""
+        assert self.observer
+        return {"name": self.agent.name, **self.observer.report(), "resume_command": self.observer.resume_command()}

@@ -15,7 +15,7 @@ _MOST_PROCESSES = 40
 _MOST_STACKS = 3
 
 
-class Photograph:
+class SnapshotTaker:
     """`processes` is whole at each stage: first the tree, then its waits, then who holds what, then the stacks."""
 
     def __init__(self, members: Callable[[], list[int]], env: Mapping[str, str], masker: Masker) -> None:

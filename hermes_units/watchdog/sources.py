@@ -5,16 +5,13 @@ import resource
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from threading import Thread
 
 from hermes_units.core.events import Event, Notice, Progress
 from hermes_units.core.phases import Source
 from hermes_units.system import threads
 from hermes_units.system.checkout import Checkout, stamp
 from hermes_units.watchdog.activity import Activity
-
-if TYPE_CHECKING:
-    from threading import Thread
 
 
 class ProgressFiles:

@@ -6,6 +6,7 @@ from hermes_units.core.outcomes import Cause, Outcome, Verdict, natural_verdict
 from hermes_units.core.phases import Phase, Source
 from hermes_units.finish import changes
 from hermes_units.finish.conclude import conclude, stop_children
+from hermes_units.store import lifecycle
 from hermes_units.system import files
 from hermes_units.watchdog.setup import Setup
 from hermes_units.watchdog.tracker import Tracker, VerifyTracker
@@ -23,16 +24,17 @@ class Supervisor:
     def supervise(self, refusal: Verdict | None) -> None:
         """With `refusal`, the worker was not started."""
         state, output = self._state, self._output
-        state.verdict = refusal or self._work()
+        verdict = refusal or self._work()
         if refusal:
+            state.verdict = refusal
             self._reporter.announce(refusal)
         if output.recorder.problem:
             self._reporter.warn(output.recorder.problem)
         if output.client.dropped:
             self._reporter.warn(f"{output.client.dropped} bytes of output could not be passed on to the client")
         state.log_skipped_bytes = output.recorder.skipped
-        self._reporter.save()
-        self._allow(f"finishing as {state.verdict.outcome}", 3 * sum(hook["timeout"] for hook in self._settings.hooks))
+        lifecycle.decide(self._run, state, verdict, self._reporter.run_log.masker)
+        self._allow(f"finishing as {verdict.outcome}", 3 * sum(hook["timeout"] for hook in self._settings.hooks))
         self._reporter.await_hooks()
         output.recorder.restore()
         conclude(self._run, self._launch, state, self._changes)
@@ -40,8 +42,8 @@ class Supervisor:
 
     def _work(self) -> Verdict:
         state, sources, observer = self._state, self._setup.sources, self._observer
-        phase = Phase.STARTING if observer and Source.HERMES in self._settings.progress else Phase.RUNNING
-        tracker = Tracker(self._reporter, observer.report if observer else None)
+        phase = Phase.STARTING if observer and Source.AGENT in self._settings.progress else Phase.RUNNING
+        tracker = Tracker(self._reporter, self._setup.agent_report if observer else None)
         if state.death:  # An earlier watchdog has seen the worker to its end.
             verdict = natural_verdict(state.death)
         else:
@@ -56,9 +58,9 @@ class Supervisor:
             sources[-1].wait(10)
             for event in observer.sample():
                 tracker.note(event, time.monotonic())
-            state.hermes, state.did_nothing = observer.report(), observer.did_nothing()
+            state.agent, state.did_nothing = self._setup.agent_report(), observer.did_nothing()
             if verdict.outcome is Outcome.STALLED and state.phase in (Phase.FIRST_CALL, Phase.MODEL):
-                state.hermes.setdefault("cause", Cause.PROVIDER.value)
+                state.agent.setdefault("cause", Cause.PROVIDER.value)
         self._changes = changes.measure(self._launch, state.started_at)
         verdict = self._honestly(verdict)
         if verdict.outcome is Outcome.SUCCEEDED and self._settings.verify:
@@ -70,7 +72,7 @@ class Supervisor:
         for child in stop_children(self._run):
             grace = child.spec.settings.kill_after if child.spec else 0
             self._allow(f"waiting for {child.id}", grace)
-            files.wait_until(lambda child=child: not child.is_alive(), grace + 60)  # type: ignore[misc]
+            files.wait_until(lambda child=child: not lifecycle.is_live(child), grace + 60)  # type: ignore[misc]
 
     def _honestly(self, verdict: Verdict) -> Verdict:
         changed, observer = self._changes.changed, self._observer
@@ -81,7 +83,7 @@ class Supervisor:
                 reason = reason or (unsure if changed is None else "no file changed, and --require-changes is set")
             return Verdict(Outcome.INCOMPLETE, reason) if reason else verdict
         if observer and verdict.outcome in (Outcome.FAILED, Outcome.OOM_KILLED):
-            answered = "it had answered by then" if (self._state.hermes or {}).get("answered") else None
+            answered = "it had answered by then" if (self._state.agent or {}).get("answered") else None
             return verdict._replace(reason="; ".join(filter(None, (verdict.reason, observer.failure(), answered))))
         return verdict
 

@@ -30,7 +30,7 @@ class Tracker:
         self._reporter, self._report = reporter, report
         self._settings = reporter.launch.spec.settings
         self.state = reporter.state
-        self.env, self.masker = reporter.launch.worker_env, reporter.book.masker
+        self.env, self.masker = reporter.launch.command.env, reporter.run_log.masker
         self.mark, self.warn, self.save = reporter.mark, reporter.warn, reporter.save
         self.is_restarted = reporter.state.watchdog_restarts > 0
         self.stop_request = reporter.run.runtime.stop_request
@@ -41,12 +41,12 @@ class Tracker:
 
     def started(self, pid: int, judge: Judge) -> None:
         state, stat, self._judge = self.state, procs.stat_of(pid), judge
-        state.pid, state.pid_started = pid, stat.started if stat else None
+        state.pid_started = stat.started if stat else None
         state.started, state.started_at = judge.started, time.time() - (time.monotonic() - judge.started)
         state.phase, state.idle_limit = judge.doing.phase, _finite(judge.idle_limit)
         self._warn_at = judge.started + _WARN_AT * (self._settings.timeout or math.inf)
         state.evidence = state.evidence or [evidence.Evidence(source) for source in self._sources()]
-        self._reporter.started()
+        self._reporter.started(pid)
 
     def adopted(self, judge: Judge) -> None:
         """The worker was started by an earlier watchdog."""
@@ -69,16 +69,16 @@ class Tracker:
         """Those that can show progress in this run."""
         settings = self._settings
         unused = {
-            Source.HERMES.value: not self._report,
+            Source.AGENT.value: not self._report,
             Source.PROGRESS_FILE.value: not settings.progress_file,
             Source.OUTPUT.value: Source.LOG in settings.progress,
         }
         return [source for source in dict.fromkeys(settings.progress) if not unused.get(source)]
 
     def counts(self, event: Event) -> bool:
-        """Budgets and loops need Hermes to be followed even when --progress leaves it out."""
-        if isinstance(event, PhaseChange) or (isinstance(event, Progress) and event.source is Source.HERMES):
-            return Source.HERMES in self._settings.progress
+        """Budgets and loops need the agent to be followed even when --progress leaves it out."""
+        if isinstance(event, PhaseChange) or (isinstance(event, Progress) and event.source is Source.AGENT):
+            return Source.AGENT in self._settings.progress
         return True
 
     def note(self, event: Event, now: float) -> bool:
@@ -114,7 +114,7 @@ class Tracker:
         if usage.api_calls and not self._replied:
             self._replied = True
             pool = Pool.of(self._reporter.launch.spec)
-            if pool.ledger().breaker.probe == self._reporter.run.id:
+            if pool.state().breaker.probe == self._reporter.run.id:
                 with suppress(OSError, Refusal):  # The run's end resets it too.
                     pool.reset_breaker()
         if usage.api_calls and usage.cost_usd is None and (self._settings.max_cost or self._settings.daily_max_cost):
@@ -123,7 +123,7 @@ class Tracker:
 
     def sampled(self) -> None:
         if self._report:
-            self.state.hermes = self._report()
+            self.state.agent = self._report()
 
     def next_wake(self) -> float:
         return min(self._warn_at, self._save_at, self._idle_warning_at())
@@ -142,7 +142,7 @@ class Tracker:
         recent = (each for each in self.state.evidence if (each.discounted_at_s or -1) >= since)
         discounted = "".join(f"; {each.source}: {each.discounted}" for each in recent)
         text = f"no progress for {span(quiet)}, and the idle limit is {span(judge.idle_limit)}{discounted}"
-        self._reporter.book.say(text, journal.WARNING, patience=0.05)
+        self._reporter.run_log.say(text, journal.WARNING, patience=0.05)
 
     def save_soon(self, now: float) -> bool:
         """Save and warn as each falls due. True if the status line has changed."""

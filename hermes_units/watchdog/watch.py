@@ -22,7 +22,7 @@ from hermes_units.core.text import plural
 from hermes_units.system import procs
 from hermes_units.watchdog.inbox import Inbox
 from hermes_units.watchdog.leftovers import Leftovers
-from hermes_units.watchdog.snapshot import Photograph
+from hermes_units.watchdog.snapshot import SnapshotTaker
 from hermes_units.watchdog.sources import Sampled
 from hermes_units.watchdog.tracker import Tracker
 
@@ -47,7 +47,7 @@ class Watch:
         self._pidfd: int | None = None
         self._main_ended = False
         self._early: list[Event] | None = []  # Output may be read in the same turn as the worker's hello.
-        self._photograph: Photograph | None = None
+        self._snapshot: SnapshotTaker | None = None
         self._verdict: Verdict | None = None
         self._terminated_at = math.inf
         self._asked_at: float | None = None
@@ -200,7 +200,7 @@ class Watch:
         if self._inbox.stop:
             return self._outside_verdict(0.1) or self._inbox.stop
         if now >= judge.due - self._lead():
-            self._photograph_now(judge.due - self._lead())
+            self._take_snapshot(judge.due - self._lead())
         if now >= judge.deadline:
             # Until systemd has acted, the worker may still finish by itself.
             overdue = now >= judge.deadline + self._worker.lateness
@@ -233,20 +233,20 @@ class Watch:
         why = "the host or the user's manager shut down" if outside is Outside.SHUTDOWN else "by systemctl stop"
         return self._tracker.stop_request() or Verdict(Outcome.STOPPED, why, "stop")
 
-    def _photograph_now(self, not_before: float) -> None:
-        if not self._photograph or self._photograph.began < not_before:
-            self._photograph = Photograph(self._worker.members, self._tracker.env, self._tracker.masker)
+    def _take_snapshot(self, not_before: float) -> None:
+        if not self._snapshot or self._snapshot.began < not_before:
+            self._snapshot = SnapshotTaker(self._worker.members, self._tracker.env, self._tracker.masker)
 
     def _intervene(self, verdict: Verdict) -> None:
         expected = verdict.rule in ("deadline", "stall", "cache_loop")
-        if not self._main_ended and not (expected and self._photograph):
-            self._photograph_now(time.monotonic() - 1)
-        if photograph := self._photograph:
-            photograph.wait(_SNAPSHOT_ALLOWANCE)
+        if not self._main_ended and not (expected and self._snapshot):
+            self._take_snapshot(time.monotonic() - 1)
+        if snapshot := self._snapshot:
+            snapshot.wait(_SNAPSHOT_ALLOWANCE)
             doing, at_s = self._judge.doing, round(time.monotonic() - self._judge.started, 3)
-            tool = doing.tool or (self._state.hermes or {}).get("last_tool")
-            # On a busy host the photograph may be unfinished, and what it has not reached still counts.
-            seen, total = list(photograph.processes), photograph.total or len(self._worker.members())
+            tool = doing.tool or (self._state.agent or {}).get("last_tool")
+            # On a busy host the snapshot may be unfinished, and what it has not reached still counts.
+            seen, total = list(snapshot.processes), snapshot.total or len(self._worker.members())
             self._state.snapshot = Snapshot(at_s, doing.phase, tool, seen, total - len(seen))
         self._verdict, self._state.killed = verdict, True
         self._tracker.decided(verdict)

@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from hermes_units.store import logbook
+from hermes_units.store import run_log
 
 ENTRIES = {
-    logbook.START: (
+    run_log.START: (
         "The run @HERMES_RUN@ has started",
         """\
 The worker of "@HERMES_NAME@" now runs, with a deadline and a watchdog.
@@ -14,7 +14,7 @@ The worker of "@HERMES_NAME@" now runs, with a deadline and a watchdog.
 To see how it is doing: hermes-units show @HERMES_RUN@
 To end it: hermes-units stop @HERMES_RUN@""",
     ),
-    logbook.VERDICT: (
+    run_log.VERDICT: (
         "The run @HERMES_RUN@ is being ended as @HERMES_VERDICT@",
         """\
 The reason is: @HERMES_REASON@
@@ -25,7 +25,7 @@ the run is ended, and no fault of the host.
 
 For the evidence: hermes-units postmortem @HERMES_RUN@""",
     ),
-    logbook.FINISH: (
+    run_log.FINISH: (
         "The run @HERMES_RUN@ is over: @HERMES_OUTCOME@",
         """\
 The field HERMES_SUMMARY of this entry holds the run's summary as JSON.
@@ -34,7 +34,7 @@ so look at what the worker changed before you run it again.
 
 For the whole story: hermes-units postmortem @HERMES_RUN@""",
     ),
-    logbook.REFUSAL: (
+    run_log.REFUSAL: (
         "A run was refused",
         """\
 No worker was started. The message has the cause and the remedy: a pause, a
@@ -43,7 +43,7 @@ failed preflight, a name that is in use, or a host that cannot run workers.
 To see whether the host is paused: hermes-units status
 To check the host: hermes-units doctor""",
     ),
-    logbook.HOLD: (
+    run_log.HOLD: (
         "The pool @HERMES_POOL@ holds its queue",
         """\
 Either several runs in a row failed on the model provider's side, or the pool

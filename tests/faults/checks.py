@@ -25,7 +25,7 @@ _DISK = ("disk-full", "disk-read-only")
 CAUSES = {
     "stopped": (*_REQUESTS, *_MANAGER_GOES),
     "unknown": _WATCHDOG_GOES,
-    "not-started": (*_WATCHDOG_GOES, *_MANAGER_GOES, *_CLIENT_GOES, *_DISK, "systemctl-stop", "warden-killed"),
+    "not-started": (*_WATCHDOG_GOES, *_MANAGER_GOES, *_CLIENT_GOES, *_DISK, "systemctl-stop", "reaper-killed"),
     "oom-killed": ("memory-pressure",),
 }
 # The faults under which a client may refuse its run, or die before it has recorded one.
@@ -188,7 +188,7 @@ def _truth(trial, summary):
         verified = plan.manner != "verify" or (trial.witness / "verified").exists()
         true = exited == summary["rc"] == 0 and not summary["killed"] and verified
     elif outcome == "incomplete":
-        true = plan.manner == "verify" and exited == 0 and plan.fault in ("repo-deleted", "warden-killed")
+        true = plan.manner == "verify" and exited == 0 and plan.fault in ("repo-deleted", "reaper-killed")
     elif outcome == "failed":
         could_not_enter = plan.fault == "repo-deleted" and not notes and summary["rc"] == 127
         # Only systemd can tell the kernel's SIGKILL from another's.

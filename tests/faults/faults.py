@@ -112,7 +112,8 @@ def watchdog_killed(trial):
 
 
 @instant
-def warden_killed(trial):
+def reaper_killed(trial):
+    """Its process name is the released one."""
     Target(trial, "warden").send(signal.SIGKILL)
 
 

@@ -13,7 +13,7 @@ FAULTS = {
     **dict.fromkeys(("journald-restarted", "logout", "disk-full", "disk-read-only", "frozen"), MODES),
     **dict.fromkeys(("systemctl-stop", "daemon-reload", "daemon-reexec", "dbus-restarted"), SYSTEMD),
     **dict.fromkeys(("manager-restarted", "logout-without-linger"), ("user",)),
-    "warden-killed": ("process",),
+    "reaper-killed": ("process",),
 }
 VM_FAULTS = {
     **dict.fromkeys(("clock-stepped", "memory-pressure", "shutdown", "power-cut"), MODES),

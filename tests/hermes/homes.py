@@ -8,9 +8,9 @@ from pathlib import Path
 
 import yaml
 
-from hermes_units.hermes.observer import Observer
-from hermes_units.hermes.plan import Plan
-from hermes_units.hermes.prepare import prepare
+from hermes_units.agents.hermes.observer import Observer
+from hermes_units.agents.hermes.plan import Plan
+from hermes_units.agents.hermes.prepare import prepare
 
 REAL_HERMES = Path("/opt/hermes/bin/hermes")
 PATIENCE = 120

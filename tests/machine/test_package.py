@@ -7,7 +7,7 @@ import pytest
 
 from hermes_units import __version__
 from hermes_units.core.settings import DECLARED
-from hermes_units.store import logbook
+from hermes_units.store import run_log
 from tests.harness import wait_for
 from tests.machine.containers import CHECKOUT, WORK_ROOTS, Container
 
@@ -117,7 +117,7 @@ def test_the_config_sets_nothing_and_shows_the_true_defaults(installed):
 
 
 def test_journalctl_explains_our_messages(installed):
-    ids = {value for value in vars(logbook).values() if isinstance(value, str) and re.fullmatch("[0-9a-f]{32}", value)}
+    ids = {value for value in vars(run_log).values() if isinstance(value, str) and re.fullmatch("[0-9a-f]{32}", value)}
     listed = installed.out("journalctl", "--list-catalog").splitlines()
     assert {line.split()[0] for line in listed if " hermes-units: " in line} == ids
     run_id = installed.detach("explained", "sleep 300", "--idle", 1)

@@ -85,7 +85,7 @@ class Workload:
     def starts(self):
         return sorted(self.machine.out("cat", "starts", user=self.user).split())
 
-    def kill_a_watchdog_and_the_keeper(self):
+    def kill_a_watchdog_and_the_queue_service(self):
         kill_main_process(self.machine, f"hermes-watchdog-{self.ids['orphan']}.service", self.user)
         kill_main_process(self.machine, "hermes-queue-*.service", self.user)
 
@@ -131,13 +131,13 @@ def test_an_upgrade_to_incompatible_code_restarts_nothing_and_every_run_ends_rig
     assert machine.json("config")["settings"]["keep_logs"]["value"] == 3 * 86400
     for workload in workloads:
         workload.start("newer", "true", "--max-concurrent", 1, "--pool", "line")
-        workload.kill_a_watchdog_and_the_keeper()
+        workload.kill_a_watchdog_and_the_queue_service()
     machine.call("touch", "/tmp/go")
     for workload in workloads:
         workload.check_the_endings()
         assert machine.await_summary("newer", workload.user)["outcome"] == "succeeded"
     await_nothing_left(machine)
-    # Runs only: a keeper of either version may serve a queue that holds runs of both.
+    # Runs only: a service of either version may serve a queue that holds runs of both.
     on_new_code = set(re.findall(r"/runs/(\S+)", machine.out("cat", "/run/new-code")))
     assert on_new_code == {workload.ids["newer"] for workload in workloads}
     assert "Traceback" not in machine.out("journalctl", "--no-pager")
@@ -152,7 +152,7 @@ def test_runs_end_rightly_after_the_package_and_its_libraries_are_removed(machin
     for module in ("hermes_units", "pystemd", "sdnotify", "click", "yaml"):
         assert not machine.succeeds("python3", "-c", f"import {module}")
     for workload in workloads:
-        workload.kill_a_watchdog_and_the_keeper()
+        workload.kill_a_watchdog_and_the_queue_service()
     machine.call("touch", "/tmp/go")
     for workload in workloads:
         # Root's copy lies on a noexec mount, and so lacks pystemd.

@@ -3,16 +3,19 @@
 import os
 import stat
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
+from hermes_units.core.job import Placement, Spec
 from hermes_units.core.records import State
 from hermes_units.core.settings import Settings
-from hermes_units.core.summary import summarise
+from hermes_units.core.summarise import summarise
 from hermes_units.dispatch import request
 from hermes_units.finish import changes, diff, worktrees
-from hermes_units.gates import clearance, worktree
-from hermes_units.store.launch import Runtime
+from hermes_units.gates import checks, worktree
 from hermes_units.store.run import Run
+from hermes_units.store.runtime import Runtime
+from hermes_units.system.git import find_top
 
 GIT_CONFIG = """
 [user]
@@ -59,15 +62,19 @@ class Repo:
         return result.stdout.strip()
 
     def submit(self, brief=None, **given):
-        given = {"name": "job", "command": ["true"], "repo": str(self.path), **given}
-        launch = request.draft(request.Request(Settings(given | {"work_root": str(self.home / "runs")}), self.env))
-        spec = launch.spec._replace(runtime=str(self.home / "runtime"))
-        if spec.settings.worktree:
-            tree, cwd = worktree.place(Path(spec.work_root), spec.id, Path(spec.cwd))
-            spec = spec._replace(tree=str(tree), cwd=str(cwd))
+        given = {"name": "job", "command": ["true"], "repo": str(self.path), "progress": ["files"], **given}
+        wanted = request.build(Settings(given), self.env, detach=False)
+        root, tree, cwd = self.home / "runs", find_top(Path(given["repo"])), Path(given["repo"])
+        if wanted.settings.worktree:
+            tree, cwd = worktree.place(root, wanted.id, cwd)
+        paths = {"work_root": root, "runtime": self.home / "runtime", "cwd": cwd, "tree": tree or cwd, "origin": "/"}
+        host = {"host": "", "boot_id": "", "uid": os.geteuid(), "backend": "process", "manager": None, "code": ""}
+        place = Placement(**host, **{key: str(path) for key, path in paths.items()}, own_files=[], sentinels=[])
+        job, inputs = request.job_of(wanted)
+        spec = Spec(id=wanted.id, job=job, place=place, command=[])
         for folder in (Runtime.of(spec).path, Run.of(spec).dir):
             folder.mkdir(parents=True)
-        return clearance.clear(launch._replace(spec=spec, brief=brief))
+        return checks.run(spec, replace(inputs, brief=brief), [])
 
     def run(self, script, **given):
         """The summary of a run that failed after this script."""
@@ -75,7 +82,7 @@ class Repo:
         if launch.spec.settings.worktree:
             worktree.create(launch)
         changes.record_baseline(launch)
-        self.sh(script, launch.spec.cwd)
+        self.sh(script, launch.spec.place.cwd)
         found, summary = changes.measure(launch, None), summarise(launch.spec, State(), None)
         summary.changed_files, summary.base = found.paths, found.base
         summary.diff, lacking = diff.save(Run.of(launch.spec), launch, found)

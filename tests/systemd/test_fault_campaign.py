@@ -26,8 +26,8 @@ BROKEN = {
     ),
     "writes-no-summary": ("store/run.py", "Run.save_summary = lambda *_: True", Plan(), "summary: there is none"),
     "finishes-twice": (
-        "store/logbook.py",
-        "_once = Logbook.finish; Logbook.finish = lambda *args: [_once(*args), _once(*args)]",
+        "store/run_log.py",
+        "_once = RunLog.finish; RunLog.finish = lambda *args: [_once(*args), _once(*args)]",
         Plan(),
         "summary: the journal has",
     ),

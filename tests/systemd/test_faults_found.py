@@ -110,10 +110,10 @@ def test_the_deadline_counts_neither_the_first_look_at_the_repo_nor_the_exec_ste
     assert (systemd.repo / "ran").exists()
 
 
-def test_the_wardens_deadline_does_not_count_the_exec_step(process):
+def test_the_reapers_deadline_does_not_count_the_exec_step(process):
     install_executables(build := process.base / "build")
     step = build / "hermes_units/execstep.py"
-    slow = "    time.sleep(3.5)  # Past the deadline and the warden's allowance.\n    main(*sys.argv"
+    slow = "    time.sleep(3.5)  # Past the deadline and the reaper's allowance.\n    main(*sys.argv"
     step.write_text(step.read_text().replace("    main(*sys.argv", slow))
     assert slow in step.read_text()
     assert process.run("true", "--timeout", 1, env={"PATH": f"{build}:{process.env['PATH']}"}).returncode == 0
@@ -207,7 +207,7 @@ def test_the_process_backend_works_where_the_kernel_refuses_pidfd_open(process, 
     assert process.summary()["signal"] == "SIGTERM"
 
 
-def test_a_killed_warden_costs_neither_the_run_nor_its_exit_status(process):
+def test_a_killed_reaper_costs_neither_the_run_nor_its_exit_status(process):
     run_id = process.detach(f"setsid sleep 300 & {AWAIT_GO}; exit 3")
     os.kill(pid_of("hermes-warden", run_id), signal.SIGKILL)
     process.write("go", "")
@@ -235,7 +235,7 @@ def test_a_process_that_keeps_forking_and_exiting_is_ended(host):
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def test_it_is_ended_too_when_no_warden_reaps_what_it_leaves(process):
+def test_it_is_ended_too_when_no_reaper_reaps_what_it_leaves(process):
     run_id = process.detach(f"{AWAIT_GO}; flock -F held perl -e '{HOP}'; sleep 3", "--kill-after", 0.2)
     os.kill(pid_of("hermes-warden", run_id), signal.SIGKILL)
     process.write("go", "")
@@ -262,7 +262,7 @@ def test_a_worker_that_ends_in_time_under_a_stopped_watchdog_has_not_timed_out(h
     run_id = host.detach(AWAIT_GO, "--timeout", 5)
     os.kill(watchdog := host.watchdog_pid(run_id), signal.SIGSTOP)
     (host.repo / "go").touch()
-    time.sleep(7.5)  # Past the deadline and the warden's backstop, at which nothing must happen.
+    time.sleep(7.5)  # Past the deadline and the reaper's backstop, at which nothing must happen.
     os.kill(watchdog, signal.SIGCONT)
     assert host.cli("wait", run_id).returncode == 0
 
@@ -423,7 +423,7 @@ def test_a_queued_run_ends_when_its_work_root_turns_read_only(host):
     subprocess.run(["mount", "--bind", "-o", "ro", host.root, host.root], check=True)
     try:
         (summary,) = host.json("wait", run_id)["runs"]
-        wait_for(lambda: not processes_with("cmdline", f"/queues/{key_of(host.root)}"), "the keeper to leave")
+        wait_for(lambda: not processes_with("cmdline", f"/queues/{key_of(host.root)}"), "the queue service to leave")
     finally:
         subprocess.run(["umount", "--lazy", host.root], check=True)
     assert (summary["outcome"], summary["reason"][-24:]) == ("not-started", "can no longer be written")

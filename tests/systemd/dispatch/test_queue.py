@@ -19,7 +19,7 @@ UNTIL_GO = "echo up; until [ -e go ]; do sleep 0.1; done"
 ONE = ("--max-concurrent", 1)
 
 
-def keepers(host):
+def queue_services(host):
     return processes_with("cmdline", f"/queues/{files.key_of(host.root)}")
 
 
@@ -36,7 +36,7 @@ def test_runs_beyond_the_cap_wait_in_order_at_no_cost(host):
     client = host.spawn("run", "--name", "e", *ONE, "--", "echo", "last")
     assert "is queued, number 5 in the pool default" in client.stderr.readline()
     assert outcomes(host) == {"first": "running"} | dict.fromkeys("abcde", "queued")
-    assert ([pid for run_id in ids for pid in processes_with("cmdline", run_id)], len(keepers(host))) == ([], 1)
+    assert ([pid for run_id in ids for pid in processes_with("cmdline", run_id)], len(queue_services(host))) == ([], 1)
     assert files_with(host.root, "queued-secret") == set()
     assert host.run("true", name="a").returncode == 2
     assert host.run("true", "--pool", "other", *ONE, name="elsewhere").returncode == 0
@@ -47,7 +47,7 @@ def test_runs_beyond_the_cap_wait_in_order_at_no_cost(host):
     assert (client.communicate()[0], client.returncode) == ("last\n", 0)
     assert (host.repo / "order").read_text() == "a\nb\nd\n"
     assert host.cli("wait", "a", "b", "d").returncode == 0
-    wait_for(lambda: not keepers(host), "the keeper to leave")
+    wait_for(lambda: not queue_services(host), "the queue service to leave")
 
 
 def test_a_pools_cap_comes_from_the_config(root):
@@ -92,10 +92,10 @@ def test_a_pause_holds_the_queue_until_the_sentinel_is_gone(user):
     assert client.wait(60) == 0
 
 
-def test_killing_the_watchdog_and_the_keeper_strands_nothing(host):
+def test_killing_the_watchdog_and_the_queue_service_strands_nothing(host):
     first = host.detach("sleep 300", *ONE, name="first")
     host.detach("touch ran", *ONE)
-    os.kill(keepers(host)[0], signal.SIGKILL)
+    os.kill(queue_services(host)[0], signal.SIGKILL)
     os.kill(host.watchdog_pid(first), signal.SIGKILL)
     wait_for((host.repo / "ran").exists, "the queue to move with no command of ours")
     assert host.cli("wait", "job").returncode == 0
@@ -106,11 +106,11 @@ def test_after_all_our_processes_died_the_next_command_restarts_the_queue(make_h
     first = host.detach("echo up; exec sleep 300", *ONE, name="first")
     host.await_output("up", "first")
     host.detach("touch ran", *ONE)
-    ours = [*keepers(host), *processes_with("cmdline", f"/runs/{first}")]
+    ours = [*queue_services(host), *processes_with("cmdline", f"/runs/{first}")]
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in ours:
             os.kill(pid, number)
-    wait_for(lambda: not keepers(host) and not processes_with("cmdline", f"/runs/{first}"))
+    wait_for(lambda: not queue_services(host) and not processes_with("cmdline", f"/runs/{first}"))
     assert outcomes(host)["first"] == "unknown"
     wait_for((host.repo / "ran").exists)
     assert host.cli("wait", "job").returncode == 0
@@ -121,8 +121,8 @@ def test_an_environment_that_survived_a_reboot_starts_nothing(make_host):
     host.configure("retry_delay = 0.1\n")
     host.detach(UNTIL_GO, *ONE, name="ahead")
     run_id = host.detach("touch ran", *ONE, "--retries", 1)
-    os.kill(keepers(host)[0], signal.SIGKILL)  # As a reboot does; it would remember the ticket.
-    wait_for(lambda: not keepers(host))
+    os.kill(queue_services(host)[0], signal.SIGKILL)  # As a reboot does; it would remember the ticket.
+    wait_for(lambda: not queue_services(host))
     marker = host.root / ".live" / run_id
     marker.write_text(json.dumps(json.loads(marker.read_text()) | {"boot_id": "an earlier one"}))
     host.write("go", "")
@@ -154,7 +154,7 @@ def test_two_hundred_runs_from_twenty_clients_each_run_once_within_the_cap(make_
         ]
         watchdogs = set(watchdogs) & set(processes_with("comm", "hermes-watchdog"))
         with suppress(IndexError, ProcessLookupError):
-            os.kill(chance.choice([*watchdogs, *keepers(host)]), signal.SIGKILL)
+            os.kill(chance.choice([*watchdogs, *queue_services(host)]), signal.SIGKILL)
 
     with ThreadPoolExecutor(20) as clients:
         submissions = [clients.submit(submit, number) for number in range(200)]

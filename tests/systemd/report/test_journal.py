@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from hermes_units.core import names
-from hermes_units.store.logbook import FINISH, START
+from hermes_units.store.run_log import FINISH, START
 from tests.harness import CHECKOUT, journal, wait_for
 from tests.support.records import summary_of
 
@@ -137,11 +137,11 @@ def test_a_damaged_entry_does_not_break_the_list(root, user, text):
 
 
 @pytest.mark.parametrize("args", [["list"], ["show", "job"]])
-def test_plain_browsing_loads_no_journal_code(root, args):
+def test_plain_browsing_does_not_read_the_journal(root, args):
     root.run("true")
-    imported = root.cli(*args, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "hermes_units.report.views" in imported
-    assert "journal" not in imported
+    root.write("bin/journalctl", "#!/bin/sh\ntouch asked\n").chmod(0o755)
+    assert "succeeded" in root.cli(*args, env={"PATH": f"{root.repo}/bin:{root.env['PATH']}"}).stdout
+    assert not (root.repo / "asked").exists()
 
 
 def test_journal_files_in_a_folder_that_journalctl_would_pass_over_are_pointed_out(root):

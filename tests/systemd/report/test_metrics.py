@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_units.report import census
+from hermes_units.report import counts
 from hermes_units.store import totals
 from hermes_units.store.workroot import WorkRoot
 from tests.harness import wait_for
@@ -59,7 +59,7 @@ def test_damaged_records_and_copies_are_not_counted(root):
 
 
 @pytest.mark.parametrize("reads_before_gc", [0, 1])
-def test_a_gc_in_the_middle_of_a_census_changes_nothing(root, monkeypatch, reads_before_gc):
+def test_a_gc_in_the_middle_of_a_count_changes_nothing(root, monkeypatch, reads_before_gc):
     plant(root, days=100)
     load, reads = totals.load, []
 
@@ -72,7 +72,7 @@ def test_a_gc_in_the_middle_of_a_census_changes_nothing(root, monkeypatch, reads
         return reads[-1]
 
     monkeypatch.setattr(totals, "load", load_around_gc)
-    assert [tally.runs for tally in census.take(WorkRoot(root.root, 0)).finished] == [1]
+    assert [tally.runs for tally in counts.take(WorkRoot(root.root, 0)).finished] == [1]
     assert not (root.root / "job").exists()
 
 

@@ -226,7 +226,7 @@ def test_code_copies_and_tree_marks_go_once_nothing_uses_them(root):
     os.close(fd)
     root.cli("stop", "job")
     assert root.cli("wait", "queued").returncode == 0
-    wait_for(lambda: not processes_with("cmdline", str(used)), "the keeper to leave")
+    wait_for(lambda: not processes_with("cmdline", str(used)), "the queue service to leave")
     make_old(used)
     collect(root)
     assert (used.exists(), held.exists(), tree(runtime / "trees")) == (False, False, [])

@@ -1,4 +1,4 @@
-"""Postponed imports. This needs pystemd, which the quick tier does without."""
+"""What a watchdog loads. This needs pystemd, which the quick tier does without."""
 
 import subprocess
 import sys
@@ -6,18 +6,8 @@ import sys
 from tests.harness import CHECKOUT
 
 
-def test_a_postponed_module_is_loaded_when_it_is_used():
-    code = """
-import sys
-from hermes_units.system import imports
-imports.load_pathlib()
-from hermes_units.system import bus
-bus.library()
-assert not {"urllib.parse", "pprint", "lxml"} & set(sys.modules)
-import pathlib
-assert pathlib.Path("/a b").as_uri() == "file:///a%20b"
-with imports.postponed("pprint", "pformat"):
-    from pprint import saferepr
-assert saferepr([1]) == "[1]"
-"""
-    subprocess.run([sys.executable, "-c", code], cwd=CHECKOUT, check=True)
+def test_a_watchdog_loads_neither_lxml_nor_click_nor_an_agent_that_it_does_not_watch():
+    code = "import sys, hermes_units.watchdog.main as _; from hermes_units.system import bus; bus.library(); "
+    loaded = subprocess.check_output([sys.executable, "-c", code + "print(*sys.modules)"], cwd=CHECKOUT, text=True)
+    assert "pystemd.dbuslib" in loaded.split()
+    assert not {"lxml", "click", "hermes_units.agents.hermes", "hermes_units.api"} & set(loaded.split())

@@ -29,7 +29,7 @@ def test_a_pools_day_is_the_hosts_whatever_the_callers_zone(root, zone):
     """At any moment, one of the two has another date."""
     pool = pools.Pool(root.root, "default")
     pool.path.mkdir(parents=True)
-    pool.save(pool.ledger()._replace(spending=pool.ledger().spending.plus(0, 600)))
+    pool.save(pool.state()._replace(spending=pool.state().spending.plus(0, 600)))
     root.configure("daily_max_tokens = 500\n")
     root.detach("true", env={"TZ": zone})
     assert root.json("show", "job")["outcome"] == "queued"

@@ -13,7 +13,7 @@ import pytest
 
 from hermes_units.core.masking import Masker
 from hermes_units.system import waits
-from hermes_units.watchdog.snapshot import Photograph
+from hermes_units.watchdog.snapshot import SnapshotTaker
 from tests.harness import PATIENCE, wait_for
 
 
@@ -33,8 +33,8 @@ def start(tmp_path):
         child.wait()
 
 
-def photograph(*pids, path="/usr/bin:/bin", secrets=None):
-    taken = Photograph(lambda: list(pids), {"PATH": path}, Masker(secrets or {}))
+def snapshot_of(*pids, path="/usr/bin:/bin", secrets=None):
+    taken = SnapshotTaker(lambda: list(pids), {"PATH": path}, Masker(secrets or {}))
     taken.wait(PATIENCE)
     return taken
 
@@ -44,7 +44,7 @@ def assert_waits(child, text, held_by_us=False):
     seen = []
 
     def matches():
-        (process,) = photograph(child.pid).processes
+        (process,) = snapshot_of(child.pid).processes
         seen[:] = process.waits_on, [int(holder.split()[0]) for holder in process.held_by or []]
         return seen == [text, [os.getpid()] if held_by_us else []]
 
@@ -156,12 +156,12 @@ def test_where_ptrace_is_restricted_the_fifo_and_the_lock_are_still_named(start,
 def test_python_stacks_need_py_spy_and_secrets_are_masked(start):
     child = start("exec('def stuck_here(): time.sleep(600)'); stuck_here()  # hunter22")
     assert_waits(child, "a timer")
-    assert photograph(child.pid).processes[0].stack is None
-    (process,) = photograph(child.pid, path="/opt/hermes/bin", secrets={"hunter22": "KEY"}).processes
+    assert snapshot_of(child.pid).processes[0].stack is None
+    (process,) = snapshot_of(child.pid, path="/opt/hermes/bin", secrets={"hunter22": "KEY"}).processes
     assert "stuck_here" in process.stack
     assert "hunter22" not in process.stack + process.command
 
 
 def test_a_large_tree_is_cut_and_a_process_that_has_gone_is_left_out():
-    taken = photograph(os.getpid(), *range(2**22, 2**22 + 44))
+    taken = snapshot_of(os.getpid(), *range(2**22, 2**22 + 44))
     assert ([process.pid for process in taken.processes], taken.total) == ([os.getpid()], 45)

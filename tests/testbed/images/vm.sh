@@ -2,7 +2,7 @@
 # The virtual machine's disk: a kernel with NVMe and ext4 built in, our dependencies and pytest.
 apt-get update -qq
 apt-get install -y -qq --no-install-recommends \
-  python3 python3-click python3-pystemd python3-sdnotify python3-tomli-w python3-yaml \
+  python3 python3-click python3-dotenv python3-pystemd python3-sdnotify python3-tomli-w python3-yaml \
   python3-pytest python3-pytest-timeout git
 # Unpacked, not installed: it boots without an initrd, which is slow to make.
 cd /tmp

@@ -4,15 +4,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hermes_units import agents
 from hermes_units.core.breaker import Breaker
 from hermes_units.core.events import GhostTurn, Heartbeat, PhaseChange, Progress, ToolResult, Usage
 from hermes_units.core.heartbeat import Classifier
 from hermes_units.core.judge import Judge
 from hermes_units.core.masking import Masker
 from hermes_units.core.phases import Phase, Source
-from hermes_units.core.records import Spec, State
+from hermes_units.core.records import State
 from hermes_units.core.settings import Settings
-from hermes_units.store.logbook import Logbook
+from hermes_units.store.run_log import RunLog
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 OLD = "Still working... ({} min elapsed — iteration {}/60, starting new turn (cached))\n"
@@ -21,7 +22,7 @@ NEW = "⏳ Working — {} min — iteration {}/60, starting new turn (cached)\n"
 
 def play(timeline, hermes=False, phase=Phase.RUNNING, **given):
     """The time and the verdict that end a run with these (time, event) pairs, as a watchdog would reach them."""
-    judge = Judge(Settings(given, for_hermes=hermes), 0, phase)
+    judge = Judge(Settings(given, defaults=agents.load("hermes" if hermes else None).defaults), 0, phase)
     classifier, now = Classifier(), 0
     for at, item in [*timeline, (10**9, Heartbeat())]:
         if judge.due < at:
@@ -40,8 +41,7 @@ def test_thirty_minutes_of_the_ghost_heartbeat_give_one_cache_loop(tmp_path, wor
     at, verdict = play([(i * period, wording.format(i, 0)) for i in range(int(1800 / period))], **limits)
     assert (verdict.outcome, verdict.rule) == ("looping", "cache_loop")
     assert period <= at <= max(period, 90)
-    spec = Spec("job-1", "job", str(tmp_path), "", "", "process", None, "", "", 0, {}, False, "", "", "", [], [], [])
-    Logbook(spec, Masker({})).verdict(verdict, State())
+    RunLog("job-1", "job", tmp_path, Masker({})).verdict(verdict, State())
     assert (tmp_path / "audit.jsonl").read_text().count('"reason": "cache_loop"') == 1
 
 
@@ -115,7 +115,7 @@ def calls(*commands, tool="terminal", result=lambda i: "same", period=5):
     timeline = []
     for i in range(100):
         call = ToolResult("s", tool, f'{{"command": "{commands[i % len(commands)]}"}}', result(i))
-        timeline += [(i * period, Progress(Source.HERMES)), (i * period, call)]
+        timeline += [(i * period, Progress(Source.AGENT)), (i * period, call)]
     return timeline
 
 

@@ -7,11 +7,11 @@ import pytest
 
 from hermes_units.core.errors import Refusal
 from hermes_units.core.records import State
-from hermes_units.core.summary import summarise
+from hermes_units.core.summarise import summarise
 from hermes_units.finish import worktrees
 from hermes_units.finish.changes import Changes
-from hermes_units.gates import clearance, worktree
-from hermes_units.store.launch import Runtime
+from hermes_units.gates import checks, worktree
+from hermes_units.store.runtime import Runtime
 from hermes_units.system import inventory
 from tests.support.repos import SUBMODULE, Repo
 
@@ -98,7 +98,7 @@ def test_an_edit_that_keeps_the_size_and_date_of_an_old_file_is_seen(tmp_path, m
     script = "mv a $HOME/a; echo new >a; touch -r $HOME/a a"
     launch = (repo := Repo(tmp_path)).submit(worktree=True)
     worktree.create(launch)
-    repo.sh(script, launch.spec.cwd)
+    repo.sh(script, launch.spec.place.cwd)
     assert worktree.remove_if_untouched(launch) == "the run changed a"
 
 
@@ -132,32 +132,38 @@ def test_a_failed_checkout_leaves_nothing(tmp_path, setup):
 def test_the_resume_command_makes_a_removed_worktree_again(tmp_path):
     launch = (repo := Repo(tmp_path)).submit(worktree=True)
     worktree.create(launch)
-    summary = summarise(launch.spec, State(hermes={"resume_command": f"cd {launch.spec.cwd} && pwd"}), None)
+    summary = summarise(
+        launch.spec, State(agent={"name": "hermes", "resume_command": f"cd {launch.spec.place.cwd} && pwd"}), None
+    )
     worktrees.settle(launch, Changes(False), summary)
-    assert not os.path.exists(launch.spec.tree)
+    assert not os.path.exists(launch.spec.place.tree)
     for _ in range(2):
-        assert repo.sh(summary.hermes["resume_command"]).splitlines()[-1] == launch.spec.cwd
+        assert repo.sh(summary.hermes["resume_command"]).splitlines()[-1] == launch.spec.place.cwd
+
+
+def check_again(launch):
+    return checks.run(launch.spec, launch.inputs, [])
 
 
 def test_the_base_is_the_head_at_submission_even_if_that_is_rewritten(tmp_path):
     repo = Repo(tmp_path)
     head, launch = repo.sh("git rev-parse HEAD"), repo.submit(worktree=True)
     repo.sh("echo other >a; git commit -qa --amend -m other; git gc -q")
-    worktree.create(clearance.clear(launch))
-    assert repo.sh("git rev-parse HEAD", launch.spec.tree) == launch.spec.base == head
+    worktree.create(check_again(launch))
+    assert repo.sh("git rev-parse HEAD", launch.spec.place.tree) == launch.spec.base == head
 
 
 def test_a_base_that_was_pruned_is_refused_and_not_replaced(tmp_path):
     launch = (repo := Repo(tmp_path)).submit(worktree=True)
     repo.sh("git commit -q --amend --allow-empty -m other; git reflog expire --expire=now --all; git gc -q --prune=now")
     with pytest.raises(Refusal, match=f"no longer has the commit {launch.spec.base[:12]}"):
-        clearance.clear(launch)
+        check_again(launch)
 
 
 def test_the_base_includes_what_the_preflight_at_submission_commits(tmp_path):
     launch = (repo := Repo(tmp_path)).submit(worktree=True, preflight="git commit -q --allow-empty -m pulled")
     assert launch.spec.base == repo.sh("git rev-parse HEAD")
-    assert clearance.clear(launch).spec.base == repo.sh("git rev-parse HEAD~")
+    assert check_again(launch).spec.base == repo.sh("git rev-parse HEAD~")
 
 
 def test_symbols_are_looked_for_in_the_base(tmp_path):
@@ -180,13 +186,13 @@ def test_symbols_are_looked_for_in_the_base(tmp_path):
 def test_the_callers_git_variables_do_not_lead_the_worker_out_of_its_worktree(tmp_path):
     repo = Repo(tmp_path)
     repo.env |= {"GIT_DIR": str(repo.path / ".git"), "GIT_AUTHOR_NAME": "Ann"}
-    assert {"GIT_DIR", "GIT_AUTHOR_NAME"} & repo.submit(worktree=True).worker_env.keys() == {"GIT_AUTHOR_NAME"}
+    assert {"GIT_DIR", "GIT_AUTHOR_NAME"} & repo.submit(worktree=True).command.env.keys() == {"GIT_AUTHOR_NAME"}
 
 
 def test_hermes_is_described_by_its_worktree(tmp_path):
     repo = Repo(tmp_path)
     repo.env |= {"HERMES_HOME": "home", "PATH": "/usr/bin:/bin"}
     launch = repo.submit(worktree=True, worker="hermes")
-    assert launch.plan["cwd"] == launch.spec.cwd != str(repo.path)
+    assert launch.command.plan["cwd"] == launch.spec.place.cwd != str(repo.path)
     worktree.create(launch)
-    assert Path(clearance.clear_worktree(launch).plan["home"]) == Path(launch.spec.cwd, "home")
+    assert Path(checks.in_worktree(launch).command.plan["home"]) == Path(launch.spec.place.cwd, "home")

@@ -4,8 +4,8 @@ import codecs
 
 import pytest
 
+from hermes_units.agents.hermes.doctor import check
 from hermes_units.core.findings import Severity
-from hermes_units.doctor.hermes import check
 from tests.hermes.homes import chat
 from tests.hermes.scripted_model import script, shell
 

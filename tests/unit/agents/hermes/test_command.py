@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from hermes_units.hermes.command import is_hermes, query_of
-from hermes_units.hermes.home import Home, dotenv, effective_home, profiles, sentinel_paths
+from hermes_units.agents.hermes.command import is_hermes, query_of
+from hermes_units.agents.hermes.home import Home, dotenv, effective_home, profiles, sentinel_paths
 
 
 @pytest.mark.parametrize(

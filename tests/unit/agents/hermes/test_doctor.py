@@ -3,8 +3,8 @@ import os
 
 import pytest
 
+from hermes_units.agents.hermes.doctor import check
 from hermes_units.core.findings import Severity
-from hermes_units.doctor.hermes import check
 from tests.hermes.stand_ins import install
 
 GUARD = "pre_tool_call"

@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
+from hermes_units.agents.hermes.chat import chat_command
 from hermes_units.core.errors import Refusal
-from hermes_units.hermes.chat import chat_command
 from tests.hermes.homes import chat
 from tests.hermes.stand_ins import install
 

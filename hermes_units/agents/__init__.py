@@ -1,0 +1,26 @@
+"""An adapter for each kind of worker. `base` has the interface, and core/registry.py the list."""
+
+from importlib import import_module
+
+from hermes_units.agents.base import Agent
+from hermes_units.core.registry import AGENTS, DEFAULT_AGENT, GENERIC
+from hermes_units.core.settings import Settings
+
+
+def load(name: str | None) -> Agent:
+    """The adapter of this name. A run that a later version has stored may name one that we lack."""
+    agent: Agent = import_module(AGENTS.get(name or GENERIC, AGENTS[GENERIC])).AGENT
+    return agent
+
+
+def every() -> list[Agent]:
+    return list(map(load, AGENTS))
+
+
+def choose(settings: Settings) -> Agent:
+    """The one that --worker names, or else the first that recognises the command."""
+    if settings.worker != "auto":
+        return load(settings.worker)
+    if settings.chat:
+        return load(DEFAULT_AGENT)
+    return next((agent for agent in every() if agent.recognises(settings.command)), load(GENERIC))

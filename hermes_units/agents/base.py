@@ -1,0 +1,121 @@
+"""What the rest of the program asks of an agent. Each default is right for a worker that we know nothing about."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from hermes_units.core.events import Event
+from hermes_units.core.findings import Finding, Step
+from hermes_units.core.registry import GENERIC
+from hermes_units.core.settings import Settings
+
+# What `prepare` tells the observer. It is stored as JSON, so it holds no brief and no secret.
+Plan = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What an agent adds to a request before anything is checked or logged."""
+
+    secrets: dict[str, str] = field(default_factory=dict)  # From the agent's own files: each value and its name.
+    query: str | None = None  # The brief, where it is written in the command.
+    sentinels: list[Path] = field(default_factory=list)  # The agent's own pause files.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """A run that is about to start."""
+
+    run_id: str
+    settings: Settings
+    env: dict[str, str]
+    cwd: Path  # Where the worker will run.
+    repo: Path  # Where to look for its files: `cwd`, or the repo while its worktree is yet to be made.
+    brief: str | None
+    brief_file: Path  # Under `chat`, this holds the brief by the time the worker starts.
+    cache: Path  # A directory of the adapter's own, which lasts until a reboot.
+
+
+@dataclass(frozen=True)
+class Prepared:
+    argv: list[str]
+    env: dict[str, str]
+    plan: Plan | None = None
+    warnings: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)  # The guards that --allow-skipped-hooks has let through.
+
+
+class Observer(ABC):
+    """Follows one run's agent from outside. `sample` runs in a thread of its own, and must not raise."""
+
+    def feed(self, data: bytes, stderr: bool) -> list[Event]:
+        """The events in a piece of the worker's output."""
+        return []
+
+    @abstractmethod
+    def sample(self) -> list[Event]:
+        """The events in what the agent has stored since the last sample."""
+
+    @abstractmethod
+    def report(self) -> dict[str, Any]:
+        """The keys of the summary's `agent` object, as of the last sample."""
+
+    def resume_command(self) -> str | None:
+        """A shell line that opens the session again."""
+        return None
+
+    def false_success(self, changed: bool) -> str | None:
+        """Why exit status 0 does not mean that the work was done. `changed` says whether any file has."""
+        return None
+
+    def failure(self) -> str | None:
+        """Why the agent failed, in its own words."""
+        return None
+
+    def did_nothing(self) -> bool:
+        """Whether it provably called no tool, so that a retry repeats no side effect."""
+        return False
+
+
+class Agent:
+    name = GENERIC  # As in the registry and in --worker.
+    title = "the worker"  # As in a sentence.
+    defaults: Mapping[str, float] = MappingProxyType({})  # Limits that suit its own timeouts.
+
+    def recognises(self, argv: Sequence[str]) -> bool:
+        """Whether this command runs a turn of the agent."""
+        return False
+
+    def seems_hidden_in(self, argv: Sequence[str]) -> bool:
+        """Whether a command that was not recognised, such as a shell line, looks as if it starts the agent."""
+        return False
+
+    def survey(self, settings: Settings, env: Mapping[str, str], cwd: Path) -> Survey:
+        return Survey()
+
+    def prepare(self, task: Task) -> Prepared:
+        """The final command and environment. Raises Refusal for what cannot work."""
+        return Prepared(task.settings.command, task.env)
+
+    def own_directories(self, plan: Plan) -> list[str]:
+        """Where the agent keeps its logs and state, which are not the run's work."""
+        return []
+
+    def observe(self, plan: Plan, memo: Path) -> Observer | None:
+        """Called before the worker starts, and by each restarted watchdog. `memo` is a file that they share."""
+        return None
+
+    def knows_deadline(self, argv: Sequence[str]) -> bool:
+        """Whether this prepared command tells the agent how long it has."""
+        return False
+
+    def check(self, env: Mapping[str, str], cache: Path, *, deep: bool) -> Iterable[Finding]:
+        """What `doctor` says about the installation. Only `deep` may run any of the user's code."""
+        return ()
+
+    def first_aid(self, report: Mapping[str, Any]) -> tuple[Step, ...]:
+        """What a post-mortem suggests when the provider has failed, the most general first."""
+        return ()

@@ -1,0 +1,79 @@
+"""Hermes Agent, behind the interface of every agent."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from hermes_units.agents import base
+from hermes_units.agents.hermes import command, doctor, home
+from hermes_units.agents.hermes.chat import chat_command
+from hermes_units.agents.hermes.observer import Observer
+from hermes_units.agents.hermes.plan import Plan
+from hermes_units.agents.hermes.prepare import prepare
+from hermes_units.core.findings import Finding, Step
+from hermes_units.core.secrets import find_secrets
+from hermes_units.core.settings import Settings
+
+# A profile's alias has a name of its own.
+_A_TURN = r" chat -Q|(?<![\w-])hermes +(-p +\S+ +)?(chat|-z)\b"
+
+
+class Hermes(base.Agent):
+    name = "hermes"
+    title = "Hermes"
+    defaults = MappingProxyType({"timeout": 7200.0, "idle": 960.0, "kill_after": 120.0})
+
+    def recognises(self, argv: Sequence[str]) -> bool:
+        return command.is_hermes(argv)
+
+    def seems_hidden_in(self, argv: Sequence[str]) -> bool:
+        return re.search(_A_TURN, " ".join(argv)) is not None
+
+    def survey(self, settings: Settings, env: Mapping[str, str], cwd: Path) -> base.Survey:
+        argv = ["hermes", "chat", *settings.command] if settings.chat else settings.command
+        its_home = home.effective_home(argv, env, cwd)
+        return base.Survey(find_secrets(home.dotenv(its_home)), command.query_of(argv), home.sentinel_paths(its_home))
+
+    def prepare(self, task: base.Task) -> base.Prepared:
+        settings, argv = task.settings, task.settings.command
+        if settings.chat:
+            argv = chat_command(task.brief or "", task.brief_file, argv, task.env, task.repo, task.cache)
+        ready = prepare(
+            argv,
+            task.env,
+            task.repo,
+            run_id=task.run_id,
+            timeout=settings.timeout or math.inf,
+            allow_skipped_hooks=settings.allow_skipped_hooks,
+            cache=task.cache,
+        )
+        plan = ready.plan._replace(cwd=str(task.cwd))._asdict()
+        return base.Prepared(ready.argv, ready.env, plan, ready.warnings, ready.overrides)
+
+    def own_directories(self, plan: base.Plan) -> list[str]:
+        return [plan["home"], f"{plan['home']}/logs"]
+
+    def observe(self, plan: base.Plan, memo: Path) -> Observer:
+        return Observer(Plan(**plan), memo)
+
+    def knows_deadline(self, argv: Sequence[str]) -> bool:
+        invocation = command.parse_turn(argv)
+        return invocation is not None and invocation.has("--run-budget")
+
+    def check(self, env: Mapping[str, str], cache: Path, *, deep: bool) -> Iterable[Finding]:
+        return doctor.check(env, cache, deep=deep)
+
+    def first_aid(self, report: Mapping[str, Any]) -> tuple[Step, ...]:
+        its_home = report.get("home")
+        prefix = f"HERMES_HOME={shlex.quote(its_home)} " if its_home and isinstance(its_home, str) else ""
+        return (
+            Step(f"{prefix}hermes doctor", "check Hermes and its provider"),
+            Step(f"{prefix}hermes auth list", "check the credentials"),
+        )
+
+
+AGENT = Hermes()

@@ -1,0 +1,116 @@
+"""Weigh the evidence on how a Hermes turn ended."""
+
+import re
+from typing import NamedTuple
+
+from hermes_units.agents.hermes.agent_log import Logged
+from hermes_units.agents.hermes.output import Output
+from hermes_units.agents.hermes.plan import Plan
+from hermes_units.agents.hermes.sessions import Sessions
+from hermes_units.agents.hermes.turn import Turn
+from hermes_units.core.outcomes import Cause
+from hermes_units.core.text import printable, shorten
+
+_NO_REPLY = "Hermes got no reply from the model"
+# Reasons for the end of a turn, in agent.log, that leave a real answer behind.
+_GOOD_ENDS = ("text_response", "partial_stream_recovery", "fallback_prior_turn_content")
+
+
+class Ending(NamedTuple):
+    """How things stand, were the worker to exit now."""
+
+    answered: bool | None = None
+    unfinished: str | None = None  # Why exit 0 would be false.
+    setback: str | None = None  # Why it would be false if nothing has changed.
+    failure: str | None = None
+    cause: Cause | None = None
+    did_nothing: bool = False
+
+
+def weigh(sessions: Sessions, logged: Logged, output: Output, *, readable: bool) -> Ending:
+    main = sessions.main
+    if main is None or not readable or sessions.behind:
+        return _from_output(output, sessions.plan, never_opened=readable and main is None)
+    # Hermes writes a closing message of its own, with no finish reason, when it gives up.
+    gave_up = logged.reason and not logged.reason.startswith(_GOOD_ENDS)
+    gave_up = gave_up and not (main.closing and main.closing.finish_reason)
+    # Hermes's own word counts too, in case the answer is among rows that it failed to save.
+    says_so = str(logged.reason).startswith(_GOOD_ENDS) or output.result.get("exit_code") == 0
+    answered = (main.answered and not gave_up) or (says_so and main.closing is None and not main.out_of_turns)
+    error = logged.error or output.provider_error
+    cause = None
+    if answered:
+        fault = None
+    elif main.out_of_turns or (logged.reason or "").startswith(("max_iterations", "budget_exhausted")):
+        limit = main.row.max_iterations
+        fault = f"Hermes used up its turns ({limit} of {limit})" if limit else "Hermes used up its turns"
+    elif main.no_reply:
+        fault, cause = _NO_REPLY, Cause.PROVIDER
+    elif error and not main.pending:
+        fault, cause = _provider_fault(error), cause_of(error)
+    elif gave_up:
+        fault = f"Hermes gave up its turn: {_quote(logged.reason)}"
+    else:
+        fault = _quote(output.result.get("error") or output.complaint)
+        cause = cause_of(fault) if fault and output.result and re.search(r"(HTTP|code:) [45]\d\d", fault) else None
+    calls = output.tool_calls + sum(agent.tool_calls for agent in sessions.agents)
+    # A reply that is counted but not stored may have called a tool.
+    accounted_for = not logged.unsaved and (main.closing is not None or (main.counters.api_calls == 0 and not answered))
+    return Ending(
+        answered=answered,
+        unfinished=_dropped(sessions, main) if answered else fault or "Hermes ended without an answer",
+        setback=_setback(sessions),
+        failure=fault,
+        cause=cause,
+        did_nothing=not calls and accounted_for and len(sessions.agents) == 1,
+    )
+
+
+def _from_output(output: Output, plan: Plan, *, never_opened: bool) -> Ending:
+    error = output.result.get("error") or output.provider_error
+    if "out_of_turns" in output.notices:
+        return Ending(False, "Hermes used up its turns", failure="Hermes used up its turns")
+    if "no_reply" in output.notices:
+        return Ending(False, _NO_REPLY, failure=_NO_REPLY, cause=Cause.PROVIDER)
+    answered = output.result["exit_code"] == 0 if "exit_code" in output.result else None
+    failure, cause = _quote(error or output.complaint), None
+    if error and not answered and re.search(r"(HTTP|code:) [45]\d\d|API call failed", str(error)):
+        failure, cause = _provider_fault(str(error)), cause_of(str(error))
+    if never_opened:
+        # Behind a wrapper, it may have opened one where we do not look.
+        reason = "Hermes never opened a session" + (f" in {_quote(plan.home)}" if plan.wrapper else "")
+        return Ending(False, reason, None, failure, cause, did_nothing=not plan.wrapper)
+    return Ending(answered, failure=failure, cause=cause)
+
+
+def _dropped(sessions: Sessions, main: Turn) -> str | None:
+    delegations = sessions.delegations
+    unlisted = delegations.dispatched - {entry.id for entry in delegations.background}
+    children = [agent for agent in sessions.agents if agent.parent and agent is not main]
+    finished = children and all(child.answered for child in children)
+    if delegations.cut_short(main.last.at if main.last else 0) or (unlisted and not finished):
+        return "Hermes exited while a subagent was still running, and dropped it"
+    return None
+
+
+def _setback(sessions: Sessions) -> str | None:
+    if lost_to := sessions.delegations.lost_to:
+        return f"Hermes lost a subagent to its {lost_to} and changed nothing"
+    if tool := next((agent.denied for agent in sessions.agents if agent.denied), None):
+        return f"Hermes was denied an approval ({_quote(tool)}) and changed nothing"
+    return None
+
+
+def cause_of(error: str) -> Cause:
+    status = re.search(r"(?:HTTP|code:) (\d{3})\b", error)
+    if status and status[1] in ("401", "403"):
+        return Cause.AUTH
+    return Cause.RATE_LIMIT if status and status[1] in ("402", "429") else Cause.PROVIDER
+
+
+def _provider_fault(error: str) -> str:
+    return f"the model's provider failed: {_quote(error)}"
+
+
+def _quote(text: object) -> str | None:
+    return shorten(printable(str(text)), 300) if text else None

@@ -1,0 +1,122 @@
+"""Where a Hermes keeps its state, and the environment that it ends up with."""
+
+import io
+import os
+import pwd
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.agents.hermes.command import PROFILE_NAME, parse
+from hermes_units.system.files import MIB, decode_text, names_in, read_bytes
+
+
+class Home(NamedTuple):
+    path: Path
+    root: Path
+
+
+def account_home(env: Mapping[str, str]) -> Path:
+    if env.get("HOME"):
+        return Path(env["HOME"])
+    return _home_of(os.getuid()) or Path("/")
+
+
+def _home_of(account: int | str) -> Path | None:
+    try:
+        return Path((pwd.getpwuid(account) if isinstance(account, int) else pwd.getpwnam(account)).pw_dir)
+    except KeyError:
+        return None
+
+
+def root_of(home: Path, env: Mapping[str, str]) -> Path:
+    """The directory that holds `profiles/` and `active_profile` for this home."""
+    usual = account_home(env) / ".hermes"
+    if Path(os.path.realpath(home)).is_relative_to(os.path.realpath(usual)):
+        return usual
+    return above_profiles(home)
+
+
+def above_profiles(home: Path) -> Path:
+    return home.parent.parent if home.parent.name == "profiles" else home
+
+
+def effective_home(argv: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> Home:
+    """The home that this command will use. A relative HERMES_HOME is taken from `cwd`, by default our own."""
+    invocation = parse(argv)
+    if invocation:
+        env = invocation.environment(env)
+    given = (cwd or Path()) / (env.get("HERMES_HOME", "").strip() or account_home(env) / ".hermes")
+    path = given.absolute()
+    root = root_of(path, env)
+    profile = invocation.profile if invocation else None
+    if profile is None and path.parent.name != "profiles" and not env.get("HERMES_S6_SUPERVISED_CHILD"):
+        sticky = _text(root / "active_profile").strip()
+        profile = sticky if sticky not in ("", "default") else None
+    if profile is not None:
+        path = _profile_home(profile.strip().lower(), root, env)
+    # A home's .env is loaded before anything else is opened, and may itself name another home.
+    moved = loaded_environment(Home(path, root), {**env, "HERMES_HOME": str(path)})["HERMES_HOME"].strip()
+    if os.path.isabs(moved):
+        path = Path(moved)
+    return Home(path, root_of(path, env))
+
+
+def _profile_home(name: str, root: Path, env: Mapping[str, str]) -> Path:
+    if name == "default" or not re.fullmatch(PROFILE_NAME, name):
+        return root
+    path = root / "profiles" / name
+    # Under sudo, a profile that root lacks is looked for in the caller's home.
+    if not os.path.isdir(path) and os.geteuid() == 0 and (caller := _home_of(env.get("SUDO_USER", ""))):
+        theirs = caller / ".hermes" / "profiles" / name
+        return theirs if os.path.isdir(theirs) else path
+    return path
+
+
+def sentinel_paths(home: Home) -> list[Path]:
+    own, shared = home.path / "ESTOP", home.root / "ESTOP"
+    return [own] if os.path.realpath(home.path) == os.path.realpath(home.root) else [own, shared]
+
+
+def profiles(root: Path) -> list[Path]:
+    paths = (root / "profiles" / name for name in sorted(names_in(root / "profiles")))
+    return [path for path in paths if re.fullmatch(PROFILE_NAME, path.name) and os.path.isdir(path)]
+
+
+def managed_dir(env: Mapping[str, str]) -> Path:
+    """The administrator's config.yaml and .env, which win over the user's."""
+    return Path(env.get("HERMES_MANAGED_DIR", "").strip() or "/etc/hermes")
+
+
+def dotenv(home: Home) -> dict[str, str]:
+    return _assignments(home.path / ".env")
+
+
+def loaded_environment(home: Home, env: Mapping[str, str]) -> dict[str, str]:
+    """`env` after Hermes has loaded its .env files over it."""
+    result = dict(env)
+    for path in (home.path / ".env", managed_dir(env) / ".env"):
+        for name, value in _assignments(path).items():
+            result[name] = re.sub(r"\$\{([^}:]*)(?::-([^}]*))?\}", lambda m: result.get(m[1], m[2] or ""), value)
+    return result
+
+
+def _assignments(path: Path) -> dict[str, str]:
+    """Read by the library that Hermes reads it with."""
+    if not (text := _text(path)):
+        return {}
+    from dotenv.parser import parse_stream  # Most requests meet no such file.
+
+    return {line.key: line.value for line in parse_stream(io.StringIO(text)) if line.key and line.value is not None}
+
+
+def _text(path: Path) -> str:
+    try:
+        data = read_bytes(path, MIB)
+    except (OSError, ValueError):
+        return ""
+    try:
+        return decode_text(data).replace("\0", "")
+    except UnicodeDecodeError:
+        return data.decode("latin-1").replace("\r\n", "\n").replace("\0", "")

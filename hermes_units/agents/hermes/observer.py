@@ -1,0 +1,178 @@
+"""Watch one run's Hermes from outside, and turn what it does into events."""
+
+import logging
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hermes_units.agents import base
+from hermes_units.agents.hermes.agent_log import AgentLog, Logged
+from hermes_units.agents.hermes.ending import Ending, weigh
+from hermes_units.agents.hermes.output import Output
+from hermes_units.agents.hermes.plan import Plan
+from hermes_units.agents.hermes.report import describe, resume_command
+from hermes_units.agents.hermes.rows import Counters
+from hermes_units.agents.hermes.sessions import Sessions
+from hermes_units.agents.hermes.state_db import Unreadable
+from hermes_units.agents.hermes.turn import add
+from hermes_units.agents.hermes.wrappers import behind_wrapper, in_another_profile
+from hermes_units.core.events import Event, Notice, PhaseChange, Progress, ToolResult, Usage
+from hermes_units.core.phases import Phase, Source
+from hermes_units.core.text import printable
+from hermes_units.system import procs
+from hermes_units.system.files import names_in, read_json, write_json
+
+log = logging.getLogger(__name__)
+
+_STRICTEST_FIRST = (Phase.FIRST_CALL, Phase.MODEL, Phase.ANSWERED, Phase.TOOL)
+
+
+class _Sampled(NamedTuple):
+    """Replaced whole by `sample`, so that another thread never sees half of one."""
+
+    ending: Ending
+    report: dict[str, Any]
+    resume_command: str | None
+
+
+def _runs_a_command(session: str) -> bool:
+    """Hermes hands its session's id to every command that a tool starts."""
+    return any(procs.environment_of(pid).get("HERMES_SESSION_ID") == session for pid in procs.all_pids())
+
+
+class Observer(base.Observer):
+    def __init__(self, plan: Plan, memo: Path | None = None) -> None:
+        """`memo` keeps how things stood at the run's start, for the observer of a restarted watchdog."""
+        earlier = (read_json(memo) if memo else None) or {}
+        self._since: float = earlier.get("since", time.time())
+        self._output = Output()
+        self._sessions = Sessions(plan, self._since)
+        if earlier:
+            self._sessions.before = {session: Counters(*counts) for session, counts in earlier["before"].items()}
+        elif memo:
+            write_json(memo, {"since": self._since, "before": self._sessions.before})
+        self._log = AgentLog(Path(plan.home))
+        self._seeking = plan.wrapper
+        self._phase = PhaseChange(Phase.STARTING)
+        self._usage: Usage | None = None
+        self._complained = False
+        self._sampled = self._summarise(readable=False)
+
+    def feed(self, data: bytes, stderr: bool) -> list[Event]:
+        return [Progress(Source.AGENT)] if self._output.feed(data, stderr) else []
+
+    def sample(self) -> list[Event]:
+        events: list[Event] = []
+        results: list[ToolResult] = []
+        try:
+            if self._read(results):
+                events.append(Progress(Source.AGENT))
+            phase, usage = self._current_phase(), self._current_usage()
+            self._sampled = self._summarise(readable=True)
+        except Exception as error:  # Hermes's formats are private, and no surprise in them may end a run.
+            phase, usage = PhaseChange(Phase.UNREADABLE), self._usage
+            try:
+                self._sampled = self._summarise(readable=False)
+            except Exception:
+                log.debug("the last readable figures of Hermes stand", exc_info=True)
+            if not self._complained:
+                self._complained = True
+                why = printable(str(error) if isinstance(error, Unreadable) else repr(error))
+                meanwhile = "going by other progress and --tool-idle, blind to budgets and tool loops"
+                events.append(Notice(f"cannot read Hermes's state ({why}); {meanwhile}"))
+        if phase != self._phase:
+            events.append(phase)
+        events += results
+        if usage and usage != self._usage:
+            events.append(usage)
+        self._phase, self._usage = phase, usage
+        return events
+
+    def report(self) -> dict[str, Any]:
+        return dict(self._sampled.report)
+
+    def resume_command(self) -> str | None:
+        return self._sampled.resume_command
+
+    def false_success(self, changed: bool) -> str | None:
+        ending = self._sampled.ending
+        return ending.unfinished or (None if changed else ending.setback)
+
+    def failure(self) -> str | None:
+        return self._sampled.ending.failure
+
+    def did_nothing(self) -> bool:
+        return self._sampled.ending.did_nothing
+
+    def _read(self, results: list[ToolResult]) -> bool:
+        if self._seeking:
+            self._look_behind_wrapper()
+        sessions, output = self._sessions, self._output
+        # What Hermes says from here on may be about rows that are not in this read.
+        announced, spoke = output.session, output.streamed or (output.signed_off and not output.result)
+        self._log.update({session for agent in sessions.agents for session in agent.rows})
+        moved = sessions.update(announced, results)
+        if sessions.main is None and sessions.plan.too_old:
+            raise Unreadable("only Hermes 0.18 and later record a turn as it goes")
+        if sessions.main is None and (spoke or self._log.store_failed or "no_store" in output.notices):
+            raise Unreadable(f"its session is not in {sessions.plan.home}/state.db")
+        return sessions.delegations.transcripts_grew([call for a in sessions.agents for call in a.pending]) or moved
+
+    def _look_behind_wrapper(self) -> None:
+        if self._sessions.main:
+            self._seeking = False
+        # A Hermes that came and went between two samples leaves only its labels behind.
+        elif plan := behind_wrapper(self._sessions.plan) or in_another_profile(self._sessions.plan, self._since):
+            if plan.home != self._sessions.plan.home:
+                self._sessions, self._log = Sessions(plan, self._since), AgentLog(Path(plan.home))
+            self._sessions.plan = plan
+
+    def _current_phase(self) -> PhaseChange:
+        main = self._sessions.main
+        if main is None:
+            return PhaseChange(Phase.STARTING)
+        others = [agent for agent in self._sessions.agents if agent is not main and agent.working]
+        slowest = max([*others, main], key=lambda agent: _STRICTEST_FIRST.index(agent.phase))
+        if slowest.phase is Phase.TOOL:
+            return PhaseChange(Phase.TOOL, slowest.last_tool, len(others))
+        if self._output.open_tools:
+            return PhaseChange(Phase.TOOL, self._output.last_tool, len(others))
+        return PhaseChange(slowest.phase, None, len(others))
+
+    def _current_usage(self) -> Usage | None:
+        total = add(agent.counters for agent in self._sessions.agents)
+        if not total.api_calls:
+            return None
+        return Usage(total.api_calls, (total.input_tokens or 0) + (total.output_tokens or 0), total.cost_usd)
+
+    def _summarise(self, *, readable: bool) -> _Sampled:
+        main = self._sessions.main
+        logged = self._log.about(main.row.id) if main else Logged()
+        ending = weigh(self._sessions, logged, self._output, readable=readable)
+        report = describe(self._sessions, self._output, ending)
+        report |= {"awaiting_approval": self._awaits_approval() if main else None, "timeout_dump": self._timeout_dump()}
+        return _Sampled(ending, report, resume_command(self._sessions.plan, main.row.id) if main else None)
+
+    def _awaits_approval(self) -> bool:
+        for agent in self._sessions.agents:
+            if agent.just_denied:
+                return True
+            if agent.pending and self._log.about(agent.row.id).judged and not _runs_a_command(agent.row.id):
+                return True
+        return False
+
+    def _timeout_dump(self) -> str | None:
+        sessions = self._sessions
+        # The file names no session, so in a shared home it is ours only if we may have had a subagent.
+        delegated = sessions.delegations.lost_to or any(a.last_tool == "delegate_task" for a in sessions.agents)
+        if sessions.delegations.dump or (sessions.main and len(sessions.agents) == 1 and not delegated):
+            return sessions.delegations.dump
+        logs = self._log.path.parent
+        dumps = []
+        for name in names_in(logs):
+            with suppress(FileNotFoundError):  # Hermes has just pruned it.
+                if name.startswith("subagent-timeout-") and (written := os.stat(logs / name).st_mtime) >= self._since:
+                    dumps.append((written, str(logs / name)))
+        return max(dumps)[1] if dumps else None

@@ -1,0 +1,130 @@
+"""Preflight for a Hermes worker: refuse what cannot work, warn of what is risky, and label the session."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.agents.hermes.arguments import check_flags, checked_query
+from hermes_units.agents.hermes.command import Invocation, parse_turn
+from hermes_units.agents.hermes.config import Config, expand, is_on, load_config
+from hermes_units.agents.hermes.features import Features
+from hermes_units.agents.hermes.home import Home, effective_home, loaded_environment, profiles
+from hermes_units.agents.hermes.installation import installed
+from hermes_units.agents.hermes.plan import LATEST, Plan
+from hermes_units.agents.hermes.shell_hooks import Hook, review
+from hermes_units.agents.hermes.tagging import tag
+from hermes_units.core.errors import Refusal
+from hermes_units.core.quantities import seconds
+from hermes_units.core.text import plural, printable, shorten
+
+_MOST_HOOK_WARNINGS = 20
+_OWN_WORKTREE = (
+    "Hermes deletes a worktree of its own when it exits, uncommitted work included, and we see no changes there; "
+    "use our --worktree in place of its -w or `worktree: true`"
+)
+
+
+class Prepared(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+    plan: Plan
+    warnings: list[str]
+    overrides: list[str]  # The guard hooks that --allow-skipped-hooks let through.
+
+
+def prepare(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: Path,
+    *,
+    run_id: str,
+    timeout: float,
+    allow_skipped_hooks: bool,
+    cache: Path,
+) -> Prepared:
+    """Raises Refusal. A command that is not Hermes's own is taken for a wrapper around it."""
+    invocation = parse_turn(argv)
+    home = effective_home(argv, env, cwd)
+    inside = loaded_environment(home, invocation.environment(env) if invocation else env)
+    config = load_config(home, inside)
+    features = installed(argv if invocation else ["hermes"], env, cwd, cache)
+    query = None
+    if invocation:
+        check_flags(invocation, features)
+        query = checked_query(invocation, cwd)
+        if features:
+            _check_profile(home)
+
+    def given(flag: str) -> bool:
+        return invocation is not None and invocation.has(flag)
+
+    warnings = [f"{error}; Hermes may run without any of its settings" for error in config.broken]
+    overrides: list[str] = []
+    hooks = review(config, home, inside, cwd, features, accept=given("--accept-hooks"))
+    if not (given("--safe-mode") or is_on(inside.get("HERMES_SAFE_MODE"))):
+        overrides = _check_guards(hooks, allow_skipped_hooks)
+        skipped = [
+            f"Hermes's {hook.label} {hook.problem.fact}; {hook.problem.remedy}" for hook in hooks if hook.problem
+        ]
+        warnings += skipped[:_MOST_HOOK_WARNINGS]
+    elif hooks:
+        guards = sum(hook.guard for hook in hooks)
+        warnings.append(f"safe mode turns off {plural(len(hooks), 'Hermes shell hook')} ({guards} for pre_tool_call)")
+    if remote := remote_backend(config, inside):
+        warnings.append(remote)
+    if given("--worktree") or config.get("worktree") is True:
+        warnings.append(_OWN_WORKTREE)
+    if invocation and features and features.problem:
+        warnings.append(f"Hermes's options were not checked: {features.problem}")
+
+    worker_env, plan = tag(
+        invocation, env, cwd, run_id=run_id, query=query, home=home, config=config, features=features
+    )
+    if plan.resume == LATEST:
+        warnings.append("Hermes's latest session is never one that a supervised run opened; for those use --resume ID")
+    return Prepared(_with_budget(argv, invocation, features, config, timeout), worker_env, plan, warnings, overrides)
+
+
+def _check_profile(home: Home) -> None:
+    if home.path.parent == home.root / "profiles" and not os.path.isdir(home.path):
+        names = ", ".join(path.name for path in profiles(home.root))
+        remedy = f"choose from default, {names}" if names else "create it with `hermes profile create`"
+        raise Refusal(printable(f"Hermes has no profile {home.path.name} in {home.root}"), remedy)
+
+
+def _check_guards(hooks: list[Hook], allow_skipped: bool) -> list[str]:
+    skipped = [
+        (f"{hook.label} {hook.problem.fact}", hook.problem.remedy) for hook in hooks if hook.guard and hook.problem
+    ]
+    if skipped and not allow_skipped:
+        fact, remedy = skipped[0]
+        more = f" (and {len(skipped) - 1} more: see `hermes-units doctor`)" if skipped[1:] else ""
+        raise Refusal(f"Hermes's {fact}{more}", f"{remedy} (--allow-skipped-hooks runs the worker unguarded)")
+    return [fact for fact, _ in skipped]
+
+
+def remote_backend(config: Config, env: Mapping[str, str]) -> str | None:
+    """A warning, if Hermes's commands run where our kill does not reach."""
+    written = config.get("terminal", "backend") or config.get("terminal", "env_type") or env.get("TERMINAL_ENV")
+    if not isinstance(written, str) or expand(written, env).strip().lower() in ("", "local"):
+        return None
+    return (
+        f"Hermes's terminal backend is {printable(shorten(written, 40))}: "
+        "its commands run beyond the reach of our kill and our limits, and may outlive the run"
+    )
+
+
+def _with_budget(
+    argv: Sequence[str], invocation: Invocation | None, features: Features | None, config: Config, timeout: float
+) -> list[str]:
+    """Tell Hermes the deadline, so that it wraps up first."""
+    if not (invocation and invocation.subcommand and features and "--run-budget" in features.chat_flags):
+        return list(argv)
+    configured = config.get("agent", "run_budget_seconds")
+    tighter = isinstance(configured, int | float) and 0 < configured <= timeout
+    if invocation.has("--run-budget") or tighter or not 0 < timeout < math.inf:
+        return list(argv)
+    end = argv.index("--", len(invocation.launcher)) if "--" in argv[len(invocation.launcher) :] else len(argv)
+    return [*argv[:end], "--run-budget", seconds(timeout).removesuffix("s"), *argv[end:]]

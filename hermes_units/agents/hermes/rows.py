@@ -1,0 +1,164 @@
+"""The rows of state.db, cut down to what the observer keeps."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from hermes_units.agents.hermes.plan import checksum
+from hermes_units.agents.hermes.state_db import Snapshot
+from hermes_units.core.results import Gist, gist_of
+
+DELEGATE = "delegate_task"
+_LONGEST_ARGUMENTS = 4096
+_LONGEST_RESULT = 200_000
+# Hermes appends these to a repeated result, with a count that differs each time.
+_LOOP_NOTE = "\n\n[Tool loop "
+
+
+class Counters(NamedTuple):
+    api_calls: int | None
+    input_tokens: int | None  # Cached ones included.
+    output_tokens: int | None
+    cost_usd: float | None  # None when the model has no known price.
+
+
+class SessionRow(NamedTuple):
+    id: str
+    parent: str | None
+    started_at: float
+    ended_at: float | None
+    end_reason: str | None
+    model: str | None
+    max_iterations: int | None
+    delegated: bool
+    counters: Counters
+
+
+class Call(NamedTuple):
+    id: str
+    tool: str
+    arguments: str
+    at: float
+    goals: tuple[int, ...] = ()  # Checksums of what a delegation asks for.
+
+
+class Message(NamedTuple):
+    id: int
+    role: str
+    at: float
+    head: str
+    gist: Gist
+    calls: list[Call]
+    call_id: str
+    tool: str | None
+    finish_reason: str | None
+    archived: bool
+    denied: bool
+    report: str  # The whole result of a delegation.
+
+
+def json_object(text: object) -> dict[str, Any]:
+    """The object that `text` starts with, or an empty one."""
+    try:
+        value = json.JSONDecoder().raw_decode(text.lstrip())[0] if isinstance(text, str) else None
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def objects_in(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def session_rows(db: Snapshot, condition: str, *values: object) -> list[SessionRow]:
+    optional = db.optional(
+        "sessions",
+        *("ended_at", "end_reason", "model", "model_config", "api_call_count", "input_tokens", "cache_read_tokens"),
+        *("cache_write_tokens", "output_tokens", "estimated_cost_usd", "actual_cost_usd", "cost_status"),
+    )
+    query = f"select id, parent_session_id, started_at, {optional} from sessions where {condition} order by started_at"
+    return [_session(*row) for row in db.execute(query, values)]
+
+
+def _session(*row: Any) -> SessionRow:
+    session, parent, started, ended, why, model, settings, calls, fresh, read, written, output, *money = row
+    estimate, actual, pricing = money
+    cost = actual or estimate or (0.0 if pricing not in (None, "unknown") else None)
+    counters = Counters(calls, None if fresh is None else fresh + (read or 0) + (written or 0), output, cost)
+    settings = json_object(settings)
+    limit = settings.get("max_iterations")
+    limit = limit if isinstance(limit, int) else None
+    return SessionRow(session, parent, float(started), ended, why, model, limit, "_delegate_from" in settings, counters)
+
+
+def messages(db: Snapshot, session: str, after: int, since: float) -> Iterator[Message]:
+    """The ids come first so that SQLite does not sort whole rows in our memory."""
+    ids = "select id from messages where session_id = ? and id > ? and timestamp >= ? order by id"
+    optional = db.optional("messages", "tool_name", "finish_reason", "active")
+    one = (
+        f"select role, timestamp, substr(content, 1, {_LONGEST_RESULT}), tool_calls, tool_call_id, {optional} "
+        "from messages where id = ?"
+    )
+    for (number,) in db.execute(ids, (session, after, since)):
+        role, at, content, calls, call_id, tool, finish_reason, active = db.execute(one, (number,)).fetchone()
+        text = str(content or "")
+        result = text.partition(_LOOP_NOTE)[0] if role == "tool" else ""
+        yield Message(
+            id=number,
+            role=role,
+            at=float(at),
+            head=text.lstrip()[:80],
+            gist=gist_of(result, float(at)),
+            calls=_calls(calls, float(at)),
+            call_id=call_id or "",
+            tool=tool,
+            finish_reason=finish_reason,
+            archived=active == 0,
+            denied=_is_denial(result),
+            report=result if "deleg" in result and tool in (DELEGATE, None) else "",
+        )
+
+
+def is_live(db: Snapshot, message: int) -> bool:
+    """False once compaction has archived or deleted the row."""
+    row = db.execute(f"select {db.optional('messages', 'active')} from messages where id = ?", (message,)).fetchone()
+    return row is not None and row[0] != 0
+
+
+def earlier_call_ids(db: Snapshot, session: str, since: float, most: int) -> list[str]:
+    query = "select tool_call_id from messages where session_id = ? and timestamp < ? and role = 'tool'"
+    return [call for (call,) in db.execute(f"{query} order by timestamp desc limit ?", (session, since, most))][::-1]
+
+
+def _calls(text: str | None, at: float) -> list[Call]:
+    calls = []
+    for entry in objects_in(json.loads(text)) if text else []:
+        function = entry.get("function") or entry
+        tool, arguments = str(function.get("name")), function.get("arguments")
+        arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        asked = json_object(arguments) if tool == DELEGATE else {}
+        goals = tuple(
+            checksum(str(task["goal"])) for task in objects_in(asked.get("tasks")) or [asked] if "goal" in task
+        )
+        calls.append(Call(str(entry.get("id") or ""), tool, _abridged(arguments), at, goals))
+    return calls
+
+
+def _abridged(arguments: str) -> str:
+    """Still JSON, and still equal only for equal calls, but without the body of a file that is being written."""
+    if len(arguments) <= _LONGEST_ARGUMENTS:
+        return arguments
+    fields = list(json_object(arguments).items())[:8]
+    brief = {name: value if isinstance(value, int | float) else str(value)[:400] for name, value in fields}
+    return json.dumps({**brief, "abridged": f"{len(arguments)}:{checksum(arguments):08x}"})
+
+
+def _is_denial(result: str) -> bool:
+    """Only Hermes's own fields count: a command may print anything."""
+    if "BLOCKED" not in result and "approval" not in result:
+        return False
+    fields = json_object(result)
+    error = str(fields.get("error"))
+    refused = error.startswith("BLOCKED") and (fields.get("status") == "blocked" or re.search("approv|denied", error))
+    return bool(refused) or fields.get("status") in ("pending_approval", "approval_required")

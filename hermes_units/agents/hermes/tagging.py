@@ -1,0 +1,66 @@
+"""Label a run's Hermes session through the environment, so that the observer can tell it from its neighbours."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from hermes_units.agents.hermes.command import Invocation
+from hermes_units.agents.hermes.config import Config, expand
+from hermes_units.agents.hermes.features import Features
+from hermes_units.agents.hermes.home import Home, loaded_environment
+from hermes_units.agents.hermes.plan import MARK_PREFIX, SOURCE_PREFIX, Plan, checksum, resume_target
+
+_SOURCE = "HERMES_SESSION_SOURCE"
+_HINT = "HERMES_ENVIRONMENT_HINT"
+_VERIFY = "HERMES_VERIFY_ON_STOP"
+
+
+def tag(
+    invocation: Invocation | None,
+    env: Mapping[str, str],
+    cwd: Path,
+    *,
+    run_id: str,
+    query: str | None,
+    home: Home,
+    config: Config,
+    features: Features | None,
+) -> tuple[dict[str, str], Plan]:
+    """The worker's environment and the plan for finding its session. `invocation` is None for a wrapper."""
+
+    def arriving(given: Mapping[str, str]) -> dict[str, str]:
+        return loaded_environment(home, invocation.environment(given) if invocation else given)
+
+    too_old = features is not None and features.too_old
+    plan = Plan(str(home.path), run_id, cwd=str(cwd), wrapper=invocation is None, too_old=too_old)
+    if invocation:
+        plan = plan._replace(
+            resume=resume_target(invocation),
+            brief_checksum=checksum(query) if query else None,
+            program=features.executable if features and len(invocation.launcher) == 1 else plan.program,
+        )
+
+    # A run started from inside another inherits that one's labels.
+    result = {name: value for name, value in env.items() if name != _SOURCE or not value.startswith(SOURCE_PREFIX)}
+    if _HINT in result:
+        result[_HINT] = re.sub(rf"\n*{MARK_PREFIX}\S+", "", result[_HINT])
+
+    if not result.get(_SOURCE, "").strip() and not (invocation and invocation.value("--source")):
+        with_source = {**result, _SOURCE: plan.source}
+        if arriving(with_source).get(_SOURCE) == plan.source:
+            result, plan = with_source, plan._replace(tagged=True)
+    inside = arriving(result)
+    if plan.tagged and _VERIFY not in inside and _verifies_by_source(config, features):
+        # Hermes takes an unknown source for a chat platform, where it does not check its own edits.
+        result[_VERIFY] = "1"
+    if plan.wrapper or not plan.tagged:
+        # The variable replaces the configured hint, so that has to come along.
+        configured = config.get("agent", "environment_hint")
+        own = result.get(_HINT, "").strip() or (expand(configured, inside) if isinstance(configured, str) else "")
+        result[_HINT] = f"{own}\n\n{plan.mark}".strip()
+    return result, plan
+
+
+def _verifies_by_source(config: Config, features: Features | None) -> bool:
+    setting = config.get("agent", "verify_on_stop")
+    return bool(features and features.verifies_by_source) if setting is None else setting == "auto"

@@ -1,0 +1,114 @@
+"""What a program calls. Reading and waiting happen in its process, and all else in a helper."""
+
+import math
+import os
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from hermes_units.api import helper
+from hermes_units.core.summary import Summary
+from hermes_units.dispatch import control
+from hermes_units.store import lifecycle, pools
+from hermes_units.store.run import Run as StoredRun
+from hermes_units.store.view import view
+from hermes_units.system import files
+
+StrPath = str | os.PathLike[str]
+Duration = float | str | timedelta
+
+
+@dataclass(frozen=True)
+class Run:
+    """A handle on one run. It holds nothing open, so it can be kept, copied and used from any thread."""
+
+    id: str
+    name: str
+    work_root: Path
+    uid: int
+
+    def summary(self) -> Summary:
+        """What is true now, whether the run is live or over."""
+        return view(self._stored) if self._is_own else self._ask("summary")
+
+    def wait(self, timeout: float | None = None) -> Summary:
+        """Waits until the run is over, and follows its retries. After `timeout` seconds it raises TimeoutError."""
+        give_up = time.monotonic() + (math.inf if timeout is None else timeout)
+        try:
+            summary = _watch(self._stored, give_up) if self._is_own else None
+            return summary or self._ask("wait", None if timeout is None else max(give_up - time.monotonic(), 0))
+        except TimeoutError:
+            raise TimeoutError(f"{self.id} is still going on after {timeout:g} s") from None
+
+    def stop(self, *, now: bool = False) -> Summary:
+        """Ends the run, and returns when all its processes are gone. `now` skips the grace."""
+        return self._ask("stop", now)
+
+    def extend(self, by: Duration) -> Summary:
+        """Gives a live run that much more time."""
+        return self._ask("extend", by)
+
+    @property
+    def _stored(self) -> StoredRun:
+        return StoredRun(self.work_root, self.name, self.id, self.uid)
+
+    @property
+    def _is_own(self) -> bool:
+        return self.uid == os.geteuid()
+
+    def _ask(self, operation: str, *args: object) -> Summary:
+        return Summary.from_json(helper.call(operation, [self.id, self.name, self.work_root, self.uid], *args))
+
+
+def _watch(run: StoredRun, give_up: float) -> Summary | None:
+    """Waits without a process of its own. None if the run or its queue needs settling, which writes."""
+
+    def is_settled_or_stuck() -> bool:
+        if lifecycle.is_queued(run):
+            return not pools.has_service(run.root)
+        return not lifecycle.is_live(run) and not lifecycle.has_units(run)
+
+    if not files.wait_until(is_settled_or_stuck, give_up - time.monotonic()):
+        raise TimeoutError
+    if os.path.lexists(run.marker) or not (summary := run.summary()):
+        return None
+    following = control.next_attempt(run, summary)
+    return _watch(following, give_up) if following else summary
+
+
+def _handle(address: list[Any]) -> Run:
+    run_id, name, work_root, uid = address
+    return Run(run_id, name, Path(work_root), uid)
+
+
+def submit(
+    command: Sequence[StrPath] = (), *, job: StrPath | None = None, replace: bool = False, **settings: Any
+) -> Run:
+    """Starts a command, or queues it, and returns once it has begun. The run does not need this process.
+
+    The keywords are the keys of the settings. `job` takes others from a job file, and `replace` ends the live run of
+    the same name first. Raises Refusal if nothing was started.
+    """
+    return _handle(helper.call("submit", {"command": command or None} | settings, job, replace))
+
+
+def get(run: str, *, work_root: StrPath | None = None) -> Run:
+    """The run with this id, or the latest of this name. Raises NoSuchRun."""
+    return _handle(helper.call("find", run, work_root))
+
+
+def runs(
+    *,
+    name: str | None = None,
+    outcome: str | Iterable[str] = (),
+    batch: str | None = None,
+    since: Duration | None = None,
+    limit: int | None = None,
+    work_root: StrPath | None = None,
+) -> list[Run]:
+    """The live runs that match, then at most `limit` of those that are over, newest first. `name` may be a glob."""
+    outcomes = [outcome] if isinstance(outcome, str) else list(outcome)
+    return list(map(_handle, helper.call("select", name, outcomes, batch, since, limit, work_root)))

@@ -1,0 +1,77 @@
+"""Makes a summary out of a run's spec and state."""
+
+from hermes_units.core.job import Spec
+from hermes_units.core.names import created_at
+from hermes_units.core.outcomes import Outcome, signal_name
+from hermes_units.core.records import State
+from hermes_units.core.summary import Summary, timestamp
+
+
+def summarise(spec: Spec, state: State, now: float | None) -> Summary:
+    """All that the spec and the state tell. `now` is monotonic, and None once the run is over."""
+    settings = spec.settings
+    summary = Summary(
+        id=spec.id,
+        name=spec.name,
+        outcome=Outcome.QUEUED if spec.queued and not state.launched else Outcome.RUNNING,
+        host=spec.place.host,
+        uid=spec.place.uid,
+        backend=spec.place.backend,
+        unit=spec.unit,
+        command=spec.command,
+        repo=spec.place.cwd,
+        base=spec.base,
+        brief={"path": settings.brief, "sha256": spec.job.brief_sha256} if spec.job.brief_sha256 else None,
+        log=f"{spec.place.work_root}/{spec.name}/{spec.id}/worker.log",
+        created_at=timestamp(created_at(spec.id)),
+        limits={
+            "timeout_s": settings.timeout + state.extended_s if settings.timeout else None,
+            "idle_s": state.idle_limit or settings.idle or None,
+            "kill_after_s": settings.kill_after,
+            "memory_max_bytes": settings.memory_max or None,
+        },
+        job=spec.job.file,
+        pool=settings.pool,
+        batch=settings.batch or None,
+        labels=dict(label.split("=", 1) for label in settings.label),
+        parent=spec.parent,
+        attempt=spec.attempt,
+        previous=spec.previous,
+        pid=state.pid,
+        killed=state.killed,
+        needed_sigkill=state.needed_sigkill,
+        leftovers_killed=state.leftovers_killed,
+        log_skipped_bytes=state.log_skipped_bytes,
+        extended_s=state.extended_s,
+        watchdog_restarts=state.watchdog_restarts,
+        last_progress_source=state.last_source,
+        agent=state.agent,
+        cause=(state.agent or {}).get("cause"),
+        warnings=list(state.warnings),
+        hooks=list(state.hooks),
+        timeline=state.timeline,
+        snapshot=state.snapshot,
+        duration_s=state.duration_s,
+    )
+    if state.started is not None and state.started_at is not None:
+        summary.started_at = timestamp(state.started_at)
+        summary.phase = "verifying" if state.verifying else str(state.phase)
+        summary.activity, summary.evidence = state.activity, list(state.evidence)
+        if now is not None and state.duration_s is None:
+            summary.duration_s = round(now - state.started, 3)
+        if summary.duration_s is not None:
+            until = state.snapshot.at_s if state.snapshot else summary.duration_s
+            summary.quiet_s = round(max(state.started + until - (state.last_progress or state.started), 0), 3)
+    if death := state.death:
+        summary.rc, summary.signal = death.rc, signal_name(death.signal) if death.signal else None
+        summary.unit_result, summary.cpu_s = death.unit_result, death.cpu_s
+        summary.memory_peak_bytes, summary.oom_kills = death.memory_peak_bytes, death.oom_kills
+    if verdict := state.verdict:
+        summary.reason, summary.rule = verdict.reason, verdict.rule or None
+        for key, value in (verdict.facts or {}).items():
+            setattr(summary, key, value)
+        if now is None:
+            summary.outcome, summary.exit_status = verdict.outcome, verdict.exit_status
+        elif state.killed:
+            summary.phase = "stopping"
+    return summary

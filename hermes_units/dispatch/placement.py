@@ -1,0 +1,62 @@
+"""The second step of a run: it is given a backend, a manager and its directories on this host."""
+
+import logging
+import os
+import stat
+from pathlib import Path
+
+from hermes_units.backends.choice import choose
+from hermes_units.core.errors import Unavailable
+from hermes_units.core.job import Placement
+from hermes_units.dispatch.request import Request
+from hermes_units.gates import worktree
+from hermes_units.store import code, places, sentinels
+from hermes_units.store.workroot import WorkRoot
+from hermes_units.system import procs
+from hermes_units.system.git import find_top
+
+log = logging.getLogger(__name__)
+
+
+def place(request: Request) -> tuple[Placement, list[str]]:
+    """The placement, and any warnings about it. Raises Refusal."""
+    settings = request.settings
+    work_root, cwd = WorkRoot.of(settings).path, Path(settings.repo)
+    choice = choose(settings, [str(work_root)] if settings.scope else [str(work_root), str(cwd)])
+    runtime = places.runtime(outlast_logout=not choice.manager)
+    try:
+        copy = code.snapshot(runtime)
+    except OSError as error:
+        raise Unavailable(f"cannot write to {runtime}: {error}", "make room there") from None
+    code.pin(copy)
+    tree = find_top(cwd) or cwd
+    if settings.worktree and os.path.isdir(cwd):
+        tree, cwd = worktree.place(work_root.resolve(), request.id, cwd)
+    log.debug("%s runs on the %s backend in %s, and is stored in %s", request.id, choice.backend, cwd, work_root)
+    placement = Placement(
+        host=os.uname().nodename,
+        boot_id=procs.boot_id(),
+        uid=os.geteuid(),
+        backend=choice.backend,
+        manager=choice.manager,
+        work_root=str(work_root),
+        runtime=str(runtime),
+        code=str(copy),
+        cwd=str(cwd),
+        tree=str(tree),
+        origin=request.origin,
+        own_files=_own_files(),
+        sentinels=list(map(str, sentinels.ours())),
+    )
+    return placement, choice.warnings
+
+
+def _own_files() -> list[str]:
+    found = []
+    for fd in (1, 2):
+        try:
+            if stat.S_ISREG(os.fstat(fd).st_mode):
+                found.append(os.readlink(f"/proc/self/fd/{fd}"))
+        except OSError as error:
+            log.debug("cannot tell where descriptor %d leads: %s", fd, error)
+    return found

@@ -1,0 +1,135 @@
+"""The checks before a start: at submission, and again when a queued run's turn comes."""
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from hermes_units import agents
+from hermes_units.agents.base import Prepared, Task
+from hermes_units.core.errors import Refusal
+from hermes_units.core.job import Spec
+from hermes_units.gates import base, symbols
+from hermes_units.store import sentinels
+from hermes_units.store.launch import Command, Inputs, Launch
+from hermes_units.store.run_log import RunLog
+from hermes_units.store.runtime import Runtime
+from hermes_units.system import contained
+from hermes_units.system.commands import bash
+
+log = logging.getLogger(__name__)
+
+_WITHHELD = ("NOTIFY_SOCKET", "INVOCATION_ID", "JOURNAL_STREAM", "HERMES_KANBAN_TASK")
+_WITHHELD_PREFIXES = ("WATCHDOG_", "LISTEN_")
+# As git sets them for its hooks, these would lead a worker's git out of its worktree and into the caller's checkout.
+_CALLERS_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+
+
+def run(
+    spec: Spec,
+    inputs: Inputs,
+    warnings: list[str],
+    *,
+    preflight: bool = True,
+    echo: Callable[[bytes], object] | None = None,
+    cancelled: Callable[[], bool] | None = None,
+) -> Launch:
+    """Raises Refusal, or gives the launch with the worker's final command. `warnings` are those so far."""
+    settings, repo = spec.settings, Path(spec.settings.repo)
+    if not repo.is_dir():
+        raise Refusal(f"repo directory not found: {repo}", "give an existing directory to --repo")
+    if not os.access(repo, os.X_OK):
+        raise Refusal(f"cannot enter the repo {repo}", "give this account access, or choose another --repo")
+    if fixing_base := settings.worktree and not spec.base:
+        spec = replace(spec, base=base.head_of(repo, inputs.env))
+    elif spec.base:
+        base.check(repo, inputs.env, spec.base)
+    doubts = symbols.check(spec, inputs)
+    prepared = _prepare(spec, inputs, repo)
+    if not spec.queued:  # Otherwise they are on the record already.
+        for override in prepared.overrides:
+            RunLog.of(spec, inputs).audit("skipped_hook_allowed", detail=override)
+    if settings.preflight and preflight:
+        _preflight(spec, inputs, echo, cancelled)
+        # A preflight such as `git pull` is part of the submission.
+        if fixing_base and (moved := base.head_of(repo, inputs.env)) != spec.base:
+            spec = replace(spec, base=moved)
+            doubts = symbols.check(spec, inputs)
+    log.debug("the checks of %s have passed", spec.id)
+    return _launch(spec, inputs, prepared, [*warnings, *doubts])
+
+
+def in_worktree(launch: Launch) -> Launch:
+    """Prepares an agent again once its worktree exists, since a relative path of its own is looked for there."""
+    spec, inputs = launch.spec, launch.inputs
+    if launch.command.plan is None:
+        return launch
+    launch = _launch(spec, inputs, _prepare(spec, inputs, Path(spec.place.cwd)), launch.warnings)
+    Runtime.of(spec).save(launch)
+    return launch
+
+
+def _prepare(spec: Spec, inputs: Inputs, repo: Path) -> Prepared:
+    task = Task(
+        run_id=spec.id,
+        settings=spec.settings,
+        env=_worker_environment(spec, inputs.env),
+        cwd=Path(spec.place.cwd),
+        repo=repo,
+        brief=inputs.brief,
+        brief_file=Runtime.of(spec).brief,
+        cache=Path(spec.place.runtime, spec.job.agent),
+    )
+    return agents.load(spec.job.agent).prepare(task)
+
+
+def _launch(spec: Spec, inputs: Inputs, prepared: Prepared, warnings: list[str]) -> Launch:
+    shown = inputs.masker(spec.settings, spec.job.brief_sha256).argv(prepared.argv)
+    command = Command(prepared.argv, prepared.env, prepared.plan)
+    return Launch(replace(spec, command=shown), inputs, command, list(dict.fromkeys(warnings + prepared.warnings)))
+
+
+def _preflight(
+    spec: Spec, inputs: Inputs, echo: Callable[[bytes], object] | None, cancelled: Callable[[], bool] | None
+) -> None:
+    settings = spec.settings
+    ended = contained.run(
+        bash(settings.preflight),
+        env=child_environment(inputs.env),
+        cwd=settings.repo,
+        timeout=settings.preflight_limit(),
+        echo=echo,
+        cancelled=cancelled,
+    )
+    if ended.problem:
+        last_line = inputs.masker(settings).text(ended.last_line)[-200:]
+        said = f" ({last_line})" if last_line else ""
+        remedy = f"make `{settings.preflight}` pass in {settings.repo}"
+        raise Refusal(f"preflight failed: it {ended.problem}{said}", remedy)
+
+
+def child_environment(env: dict[str, str]) -> dict[str, str]:
+    """`env` without what would let a command speak for our unit, or think that it has one of its own."""
+    return {k: v for k, v in env.items() if k not in _WITHHELD and not k.startswith(_WITHHELD_PREFIXES)}
+
+
+def _worker_environment(spec: Spec, caller: dict[str, str]) -> dict[str, str]:
+    ours = {"PYTHONUNBUFFERED": "1", "HERMES_UNITS_RUN": spec.id}
+    env = child_environment(caller) | {"HERMES_APPROVAL_MODE": caller.get("HERMES_APPROVAL_MODE") or "never"} | ours
+    if "PWD" in env and os.path.realpath(env["PWD"]) != spec.place.cwd:
+        env["PWD"] = spec.place.cwd
+    if spec.settings.worktree:
+        env = {name: value for name, value in env.items() if name not in _CALLERS_CHECKOUT}
+    return env
+
+
+def sentinels_of(launch: Launch) -> list[Path]:
+    """The pause files that hold this run: ours, and its agent's."""
+    spec = launch.spec
+    survey = agents.load(spec.job.agent).survey(spec.settings, launch.inputs.env, Path(spec.place.cwd))
+    return [*map(Path, spec.place.sentinels), *survey.sentinels]
+
+
+def check_pause(launch: Launch) -> None:
+    sentinels.check(sentinels_of(launch))

@@ -1,0 +1,76 @@
+"""Chooses the runs of a listing, from work roots or from a journal."""
+
+import fnmatch
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+from hermes_units.core import names, parsers
+from hermes_units.core.errors import Refusal
+from hermes_units.core.outcomes import Outcome
+from hermes_units.core.summary import Summary
+from hermes_units.report import lookup
+from hermes_units.report.journaled import Journal
+from hermes_units.store.run import Run
+from hermes_units.store.view import view
+from hermes_units.store.workroot import WorkRoot, age_order
+
+
+def parse_outcomes(given: Sequence[str]) -> set[Outcome]:
+    try:
+        return {Outcome(word.strip()) for each in given for word in each.split(",")}
+    except ValueError:
+        raise Refusal(f"--outcome: bad value {','.join(given)!r}", f"choose from {', '.join(Outcome)}") from None
+
+
+class Filter(NamedTuple):
+    name: str | None
+    outcomes: set[Outcome]
+    batch: str | None
+    since: float  # Wall-clock.
+
+    @staticmethod
+    def of(name: str | None, outcomes: Sequence[str], batch: str | None, age: object) -> "Filter":
+        """From the user's words. Raises Refusal."""
+        try:
+            oldest = parsers.duration(age or 0) or math.inf
+        except ValueError as error:
+            raise Refusal(f"--since: bad value {age!r}", str(error)) from None
+        return Filter(name, parse_outcomes(outcomes), batch, time.time() - oldest)
+
+    def takes_name(self, name: str) -> bool:
+        return self.name in (None, name) or fnmatch.fnmatchcase(name, self.name or "")
+
+    def takes(self, summary: Summary) -> bool:
+        return (
+            self.takes_name(summary.name)
+            and (not self.outcomes or summary.outcome in self.outcomes)
+            and self.batch in (None, summary.batch)
+            and names.created_at(summary.id) >= self.since
+        )
+
+
+def stored(roots: list[WorkRoot], wanted: Filter, limit: int | None) -> list[tuple[Run, Summary]]:
+    """Every live run, then the latest that are over."""
+    live = sorted((run for root in roots for run in root.live()), key=age_order)
+    seen = {run.id for run in live}
+    recent = takewhile(lambda run: names.created_at(run.id) >= wanted.since, lookup.newest_first(roots))
+
+    def matching(runs: Iterable[Run]) -> Iterator[tuple[Run, Summary]]:
+        return ((run, summary) for run in runs if wanted.takes_name(run.name) and wanted.takes(summary := view(run)))
+
+    first = sorted(matching(live), key=lambda each: each[1].outcome is not Outcome.RUNNING)
+    return [*first, *islice(matching(run for run in recent if run.id not in seen), limit)]
+
+
+def journaled(journal: Journal, wanted: Filter, limit: int | None) -> list[Summary]:
+    """The runs that a journal shows to be live, then the latest that are over."""
+    claims = [each for each in journal.claims() if wanted.takes_name(each.name)]
+    claims = [each for each in claims if names.created_at(each.id) >= wanted.since]
+    unfinished = list(filter(wanted.takes, journal.summaries(each for each in claims if not each.finished)))
+    finished = filter(wanted.takes, journal.summaries(each for each in claims if each.finished))
+    over = [*(summary for summary in unfinished if not summary.live), *islice(finished, limit)]
+    over.sort(key=lambda summary: -names.created_at(summary.id))
+    return [*(summary for summary in unfinished if summary.live), *over[:limit]]

@@ -1,0 +1,120 @@
+"""A run's private tmpfs directory: its environment, its pipes and the requests to its watchdog."""
+
+import json
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_units.core import codec
+from hermes_units.core.job import Spec
+from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.store import places
+from hermes_units.store.launch import Launch
+from hermes_units.system.files import make_private_dirs, read_bytes, read_json, write_atomic, write_json
+
+log = logging.getLogger(__name__)
+
+
+class Runtime:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.control = path / "control"
+        self.gate = path / "gate"
+        self.state = path / "state.json"
+        self.baseline = path / "baseline.json"
+        self.brief = path / "brief"
+        self.children = path / "children"
+        self.launch = path / "launch"
+        self.taken = path / "taken"
+        self.defaults = path / "defaults"
+        self.deaths = path / "deaths"
+        self.streams = {name: path / name for name in ("stdout", "stderr")}
+
+    @staticmethod
+    def of(spec: Spec) -> "Runtime":
+        return Runtime(Path(spec.place.runtime, "runs", spec.id))
+
+    def save(self, launch: Launch) -> None:
+        make_private_dirs(self.path)
+        write_atomic(self.launch, launch.to_bytes())
+
+    def load(self) -> Launch | None:
+        """None once the run is over, or its host has been rebooted."""
+        try:
+            return Launch.from_bytes(read_bytes(self.launch))
+        except (OSError, ValueError) as error:
+            log.debug("%s has no launch: %s", self.path.name, error)
+            return None
+
+    def open_control(self) -> int | None:
+        """A writing end while the watchdog lives. Polling it gives POLLERR when the watchdog has gone."""
+        try:
+            return os.open(self.control, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+        except OSError:
+            return None
+
+    def tell(self, message: str) -> None:
+        if (fd := self.open_control()) is not None:
+            with suppress(BrokenPipeError, BlockingIOError):  # It has just ended, or is frozen; the caller insists.
+                os.write(fd, message.encode() + b"\n")
+            os.close(fd)
+
+    def request_stop(self, verdict: Verdict, now: bool) -> None:
+        """A file, so that a watchdog that is still starting, or whoever finishes for it, finds it too."""
+        try:
+            if now:
+                (self.path / "kill").touch()
+            if not self.stop_request():
+                write_json(self.path / "stop", codec.dump(verdict))
+        except FileNotFoundError:
+            log.debug("%s is over already", self.path.name)
+        except OSError as error:
+            log.info("cannot store the request to stop %s: %s", self.path.name, error.strerror)
+        self.tell(f"stop {json.dumps(codec.dump(verdict))}")
+
+    def stop_request(self) -> Verdict | None:
+        data = read_json(self.path / "stop")
+        try:
+            return codec.load(Verdict, data)._replace(outcome=Outcome.STOPPED)
+        except ValueError:
+            return None
+
+    def kill_requested(self) -> bool:
+        return (self.path / "kill").exists()
+
+    def request_extension(self, seconds: float, by: str) -> None:
+        """Raises OSError."""
+        with open(self.path / "extensions", "a") as requests:
+            requests.write(f"{seconds!r} {by}\n")
+        self.tell("extend")
+
+    def extensions(self) -> list[tuple[float, str]]:
+        """Each request so far: the seconds, and who asked."""
+        try:
+            lines = read_bytes(self.path / "extensions").decode().splitlines()
+            return [(float(seconds), by) for seconds, _, by in (line.partition(" ") for line in lines)]
+        except (FileNotFoundError, ValueError):
+            return []
+
+    def extension(self) -> float:
+        return sum(seconds for seconds, _ in self.extensions())
+
+    def pipes_are_open(self) -> bool:
+        """systemd holds them between a watchdog's death and the start of the next."""
+        try:
+            os.close(os.open(self.streams["stdout"], os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY))
+        except OSError:
+            return False
+        return True
+
+
+def ancestors_of(spec: Spec) -> dict[str, Runtime]:
+    """The live runs that this one is part of and ends with, its parent first."""
+    found: dict[str, Runtime] = {}
+    while spec.parent and not spec.detached and spec.parent not in found:
+        runtimes = (Runtime(base / "runs" / spec.parent) for base in places.own_runtimes())
+        if not (launch := next(filter(None, map(Runtime.load, runtimes)), None)):
+            break
+        found[spec.parent], spec = Runtime.of(launch.spec), launch.spec
+    return found

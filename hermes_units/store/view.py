@@ -1,0 +1,53 @@
+"""A run's summary as of now, in whatever stage. Nothing here writes."""
+
+import os
+import time
+
+from hermes_units.core import names
+from hermes_units.core.outcomes import EXIT_STATUS, Outcome, Verdict
+from hermes_units.core.records import State
+from hermes_units.core.summarise import summarise
+from hermes_units.core.summary import Summary, timestamp
+from hermes_units.store import lifecycle
+from hermes_units.store.run import Run
+
+
+def view(run: Run) -> Summary:
+    """The stored summary, or else the one that the run's state gives."""
+    with run.as_owner():
+        if summary := run.summary():
+            return summary
+        state, live = run.state(), lifecycle.is_live(run)
+        if not live and (summary := run.summary()):
+            return summary
+        if not run.spec:
+            return _damaged(run)
+        if not live:
+            state.verdict = lost_verdict(run, state)
+        elif not state.launched:
+            state.extended_s = run.runtime.extension()
+        return summarise(run.spec, state, time.monotonic() if live else None)
+
+
+def _damaged(run: Run) -> Summary:
+    return Summary(
+        id=run.id,
+        name=run.name,
+        outcome=Outcome.UNKNOWN,
+        reason=f"its record in {run.dir} is damaged",
+        exit_status=EXIT_STATUS[Outcome.UNKNOWN],
+        created_at=timestamp(names.created_at(run.id)),
+    )
+
+
+def lost_verdict(run: Run, state: State, detail: str = "") -> Verdict:
+    """For a run that is gone and has no summary. A verdict that had been reached still stands."""
+    if state.verdict:
+        return state.verdict
+    rebooted = not run.is_of_this_boot()
+    why = "the host went down" if rebooted else detail or "the watchdog died"
+    # A reboot may have lost the note that a run began, unless the run came from the queue.
+    provable = run.spec is not None and (run.spec.queued or (not rebooted and run.runtime.launch.exists()))
+    if state.launched or not provable or not os.path.lexists(run.marker):
+        return Verdict(Outcome.UNKNOWN, f"supervision was lost: {why}; side effects are unknown", "lost")
+    return run.runtime.stop_request() or Verdict(Outcome.NOT_STARTED, f"{why} before the worker began")
