@@ -11,6 +11,7 @@ from hermes_units.core.events import Event
 from hermes_units.core.findings import Finding, Step
 from hermes_units.core.registry import GENERIC
 from hermes_units.core.settings import Settings
+from hermes_units.core.transcript import Entry
 
 # What `prepare` tells the observer. It is stored as JSON, so it holds no brief and no secret.
 Plan = dict[str, Any]
@@ -35,7 +36,8 @@ class Task:
     cwd: Path  # Where the worker will run.
     repo: Path  # Where to look for its files: `cwd`, or the repo while its worktree is yet to be made.
     brief: str | None
-    brief_file: Path  # Under `chat`, this holds the brief by the time the worker starts.
+    brief_file: Path  # Under `chat` or with a session, this holds the brief by the time the worker starts.
+    session: str | None = None  # Continue this one, with the brief in place of the command's own prompt.
     cache: Path  # A directory of the adapter's own, which lasts until a reboot.
 
 
@@ -61,7 +63,11 @@ class Observer(ABC):
 
     @abstractmethod
     def report(self) -> dict[str, Any]:
-        """The keys of the summary's `agent` object, as of the last sample."""
+        """The keys of the summary's `agent` object, as of the last sample. A continued session counts from here."""
+
+    def transcript(self) -> list[Entry]:
+        """What the samples have found since the last call, in order. Called after each, in the same thread."""
+        return []
 
     def resume_command(self) -> str | None:
         """A shell line that opens the session again."""
