@@ -11,6 +11,8 @@ from typing import Any
 from hermes_units.agents import base
 from hermes_units.agents.hermes import command, doctor, home
 from hermes_units.agents.hermes.chat import chat_command
+from hermes_units.agents.hermes.continuing import continuing
+from hermes_units.agents.hermes.installation import installed
 from hermes_units.agents.hermes.observer import Observer
 from hermes_units.agents.hermes.plan import Plan
 from hermes_units.agents.hermes.prepare import prepare
@@ -42,6 +44,9 @@ class Hermes(base.Agent):
         settings, argv = task.settings, task.settings.command
         if settings.chat:
             argv = chat_command(task.brief or "", task.brief_file, argv, task.env, task.repo, task.cache)
+        if task.session:
+            features = installed(argv, task.env, task.repo, task.cache)
+            argv = continuing(argv, task.session, task.brief or "", task.brief_file, features)
         ready = prepare(
             argv,
             task.env,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hermes_units.agents.hermes.arguments import check_fits, check_not_empty
 from hermes_units.agents.hermes.command import parse
+from hermes_units.agents.hermes.features import Features
 from hermes_units.agents.hermes.installation import installed
 from hermes_units.core.errors import Refusal
 
@@ -22,8 +23,13 @@ def chat_command(
     argv = ["hermes", "chat", "-Q"]
     if features and features.stream_json and not theirs.has("--format"):
         argv += ["--format", "stream-json"]
+    return [*argv, *query_option(brief, brief_file, features), *extra]
+
+
+def query_option(brief: str, brief_file: Path, features: Features | None) -> list[str]:
+    """By file where Hermes can read one, since `ps` shows an argument to everyone."""
     if features and "--query-file" in features.chat_flags:
-        return [*argv, "--query-file", str(brief_file), *extra]
+        return ["--query-file", str(brief_file)]
     # Joined with `=`, a brief may start with a dash.
     check_fits(brief, "--query=")
-    return [*argv, f"--query={brief}", *extra]
+    return [f"--query={brief}"]

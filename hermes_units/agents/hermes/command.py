@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 PROFILE_NAME = r"[a-z0-9][a-z0-9_-]{0,63}"
@@ -55,6 +55,7 @@ class Option(NamedTuple):
     typed: str
     value: str | None
     in_chat: bool  # After the word `chat`.
+    position: tuple[int, int]  # Its word in argv, and how much of that word belongs to earlier options, as in -Qq.
     detached: bool = False  # The value is a word of its own.
 
 
@@ -152,20 +153,23 @@ def parse(argv: Sequence[str]) -> Invocation | None:
             continue
         typed, joined, tail = word.partition("=") if word.startswith("--") else (word[:2], word[2:], word[2:])
         name = _long_name(typed, in_chat)
+        index = len(argv) - len(rest) - 1
+        position = index, 0 if word == argv[index] else len(argv[index]) - len(word) + 1
         takes_value = name in _WITH_VALUE and name != "--oneshot"
         next_is_word = bool(rest) and not rest[-1].startswith("-")
         if joined and len(typed) == 2 and not takes_value and name != "--continue":
             if name in _KNOWN:
                 rest.append("-" + tail)  # A cluster such as -Qq.
-            options.append(Option(name, typed, None, in_chat))
+            options.append(Option(name, typed, None, in_chat, position))
         elif joined:
-            options.append(Option(name, typed, tail.removeprefix("=") if len(typed) == 2 else tail, in_chat))
+            value = tail.removeprefix("=") if len(typed) == 2 else tail
+            options.append(Option(name, typed, value, in_chat, position))
         elif (takes_value and rest) or (name == "--continue" and next_is_word and rest[-1] != "chat"):
-            options.append(Option(name, typed, rest.pop(), in_chat, detached=True))
+            options.append(Option(name, typed, rest.pop(), in_chat, position, detached=True))
         else:
             if name not in _KNOWN and subcommand is None and next_is_word and rest[-2:-1] == ["chat"]:
                 rest.pop()  # The value of an option newer than this table.
-            options.append(Option(name, typed, None, in_chat))
+            options.append(Option(name, typed, None, in_chat, position))
     return Invocation(list(argv[:length]), subcommand, options)
 
 
@@ -173,6 +177,24 @@ def parse_turn(argv: Sequence[str]) -> Invocation | None:
     """None unless the command is Hermes running an agent turn."""
     invocation = parse(argv)
     return invocation if invocation and invocation.is_turn else None
+
+
+def without_options(argv: Sequence[str], names: Collection[str]) -> list[str]:
+    """A Hermes command line without these options and their values."""
+    words, invocation = list(argv), parse(argv)
+    assert invocation is not None
+    for option in reversed(invocation.options):
+        if option.name in names:
+            index, kept = option.position
+            words[index : index + 1 + option.detached] = [words[index][:kept]] if kept else []
+    return words
+
+
+def with_options(argv: Sequence[str], options: Sequence[str]) -> list[str]:
+    """A Hermes command line with these options after its own."""
+    length = _launcher_length(argv) or 0
+    end = argv.index("--", length) if "--" in argv[length:] else len(argv)
+    return [*argv[:end], *options, *argv[end:]]
 
 
 def is_hermes(argv: Sequence[str]) -> bool:

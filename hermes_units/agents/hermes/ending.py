@@ -25,6 +25,7 @@ class Ending(NamedTuple):
     failure: str | None = None
     cause: Cause | None = None
     did_nothing: bool = False
+    turns_used_up: bool = False
 
 
 def weigh(sessions: Sessions, logged: Logged, output: Output, *, readable: bool) -> Ending:
@@ -39,9 +40,10 @@ def weigh(sessions: Sessions, logged: Logged, output: Output, *, readable: bool)
     answered = (main.answered and not gave_up) or (says_so and main.closing is None and not main.out_of_turns)
     error = logged.error or output.provider_error
     cause = None
+    out_of_turns = main.out_of_turns or (logged.reason or "").startswith(("max_iterations", "budget_exhausted"))
     if answered:
         fault = None
-    elif main.out_of_turns or (logged.reason or "").startswith(("max_iterations", "budget_exhausted")):
+    elif out_of_turns:
         limit = main.row.max_iterations
         fault = f"Hermes used up its turns ({limit} of {limit})" if limit else "Hermes used up its turns"
     elif main.no_reply:
@@ -63,13 +65,14 @@ def weigh(sessions: Sessions, logged: Logged, output: Output, *, readable: bool)
         failure=fault,
         cause=cause,
         did_nothing=not calls and accounted_for and len(sessions.agents) == 1,
+        turns_used_up=out_of_turns and not answered,
     )
 
 
 def _from_output(output: Output, plan: Plan, *, never_opened: bool) -> Ending:
     error = output.result.get("error") or output.provider_error
     if "out_of_turns" in output.notices:
-        return Ending(False, "Hermes used up its turns", failure="Hermes used up its turns")
+        return Ending(False, "Hermes used up its turns", failure="Hermes used up its turns", turns_used_up=True)
     if "no_reply" in output.notices:
         return Ending(False, _NO_REPLY, failure=_NO_REPLY, cause=Cause.PROVIDER)
     answered = output.result["exit_code"] == 0 if "exit_code" in output.result else None

@@ -15,6 +15,7 @@ class Features(NamedTuple):
     chat_flags: Sequence[str] = ()
     top_flags: Sequence[str] = ()
     stream_json: bool = False
+    oneshot_resumes: bool = False  # An earlier -z accepts --resume and ignores it.
     hook_events: Sequence[str] | None = None
     plugin_only_events: Sequence[str] = ()
     fail_closed: bool | None = None

@@ -21,6 +21,7 @@ from hermes_units.agents.hermes.wrappers import behind_wrapper, in_another_profi
 from hermes_units.core.events import Event, Notice, PhaseChange, Progress, ToolResult, Usage
 from hermes_units.core.phases import Phase, Source
 from hermes_units.core.text import printable
+from hermes_units.core.transcript import Entry
 from hermes_units.system import procs
 from hermes_units.system.files import names_in, read_json, write_json
 
@@ -92,6 +93,9 @@ class Observer(base.Observer):
 
     def report(self) -> dict[str, Any]:
         return dict(self._sampled.report)
+
+    def transcript(self) -> list[Entry]:
+        return self._sessions.transcript.read()
 
     def resume_command(self) -> str | None:
         return self._sampled.resume_command

@@ -31,6 +31,7 @@ class Output:
         self.open_tools = 0
         self.last_tool: str | None = None
         self.result: dict[str, Any] = {}  # stream-json's last word, without the answer.
+        self.answer: str | None = None
         self.provider_error: str | None = None
         self.complaint: str | None = None
         self.notices: frozenset[str] = frozenset()
@@ -67,6 +68,7 @@ class Output:
             self.model = _text(fields, "model") or self.model
         if kind == b"result":
             self.result = {name: fields[name] for name in ("exit_code", "tokens", "error") if name in fields}
+            self.answer = fields["text"] if isinstance(fields.get("text"), str) else None
             self.open_tools = 0
         elif kind == b"tool_use":
             self.tool_calls += 1

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_units.agents.hermes.arguments import check_flags, checked_query
-from hermes_units.agents.hermes.command import Invocation, parse_turn
+from hermes_units.agents.hermes.command import Invocation, parse_turn, with_options
 from hermes_units.agents.hermes.config import Config, expand, is_on, load_config
 from hermes_units.agents.hermes.features import Features
 from hermes_units.agents.hermes.home import Home, effective_home, loaded_environment, profiles
@@ -126,5 +126,4 @@ def _with_budget(
     tighter = isinstance(configured, int | float) and 0 < configured <= timeout
     if invocation.has("--run-budget") or tighter or not 0 < timeout < math.inf:
         return list(argv)
-    end = argv.index("--", len(invocation.launcher)) if "--" in argv[len(invocation.launcher) :] else len(argv)
-    return [*argv[:end], "--run-budget", seconds(timeout).removesuffix("s"), *argv[end:]]
+    return with_options(argv, ["--run-budget", seconds(timeout).removesuffix("s")])

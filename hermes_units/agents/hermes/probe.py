@@ -59,6 +59,7 @@ def _with_source(features: Features, directory: Path) -> Features:
         version=version[1] if version else None,
         chat_flags=[*features.chat_flags, *hidden],
         top_flags=[*features.top_flags, *hidden] if features.top_flags else [],
+        oneshot_resumes="resume" in source("hermes_cli/oneshot.py"),
         hook_events=sets.get("VALID_HOOKS"),
         plugin_only_events=sets.get("SHELL_UNSUPPORTED_HOOKS", []),
         fail_closed="fail_closed" in shell_hooks if shell_hooks else None,

@@ -34,6 +34,8 @@ def describe(sessions: Sessions, output: Output, ending: Ending) -> dict[str, An
         "last_tool": (main and main.last_tool) or output.last_tool,
         "children": [_child(agent) for agent in sessions.agents if agent is not main],
         "answered": ending.answered,
+        "answer": (main.closing.answer if main and main.closing else output.answer) if ending.answered else None,
+        "turns_used_up": ending.turns_used_up,
         **({"cause": ending.cause.value} if ending.cause else {}),
         "home": sessions.plan.home,
         "max_iterations": main.row.max_iterations if main else None,

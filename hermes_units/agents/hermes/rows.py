@@ -56,6 +56,7 @@ class Message(NamedTuple):
     archived: bool
     denied: bool
     report: str  # The whole result of a delegation.
+    answer: str  # The whole text of an assistant's message that calls no tool.
 
 
 def json_object(text: object) -> dict[str, Any]:
@@ -110,14 +111,22 @@ def messages(db: Snapshot, session: str, after: int, since: float) -> Iterator[M
             at=float(at),
             head=text.lstrip()[:80],
             gist=gist_of(result, float(at)),
-            calls=_calls(calls, float(at)),
+            calls=[call._replace(arguments=_abridged(call.arguments)) for call in _calls(calls, float(at))],
             call_id=call_id or "",
             tool=tool,
             finish_reason=finish_reason,
             archived=active == 0,
             denied=_is_denial(result),
             report=result if "deleg" in result and tool in (DELEGATE, None) else "",
+            answer=text if role == "assistant" and not calls else "",
         )
+
+
+def content_of(db: Snapshot, message: int) -> tuple[str, str, list[Call]] | None:
+    """A row's role, text and unabridged calls. None if the row is gone."""
+    query = "select role, content, tool_calls, timestamp from messages where id = ?"
+    row = db.execute(query, (message,)).fetchone()
+    return (row[0], str(row[1] or ""), _calls(row[2], float(row[3]))) if row else None
 
 
 def is_live(db: Snapshot, message: int) -> bool:
@@ -141,7 +150,7 @@ def _calls(text: str | None, at: float) -> list[Call]:
         goals = tuple(
             checksum(str(task["goal"])) for task in objects_in(asked.get("tasks")) or [asked] if "goal" in task
         )
-        calls.append(Call(str(entry.get("id") or ""), tool, _abridged(arguments), at, goals))
+        calls.append(Call(str(entry.get("id") or ""), tool, arguments, at, goals))
     return calls
 
 

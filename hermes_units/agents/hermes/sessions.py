@@ -10,6 +10,7 @@ from hermes_units.agents.hermes.delegations import Background, Delegations, ledg
 from hermes_units.agents.hermes.plan import Plan
 from hermes_units.agents.hermes.rows import Counters, Message, SessionRow
 from hermes_units.agents.hermes.state_db import Snapshot, StateDb, Unreadable
+from hermes_units.agents.hermes.transcript import NewRow, Transcript
 from hermes_units.agents.hermes.turn import REMEMBERED_CALLS, Turn
 from hermes_units.core.events import ToolResult
 
@@ -37,6 +38,7 @@ class Sessions:
         self.behind = False  # There are rows that we have not read yet.
         self._since = since
         self._db = StateDb(Path(plan.home))
+        self.transcript = Transcript(self._db)
         self._seen: object = None
         self._by_session: dict[str, Turn] = {}
         self.before: dict[str, Counters] = {}
@@ -98,11 +100,23 @@ class Sessions:
             agent.rows[row.id] = row
             agent.cursors[row.id] = messages[-1].id if messages else agent.cursors.get(row.id, 0)
             for message in messages:
-                if result := agent.take(message, maybe_copy=rewritten or continuing):
+                if result := self._take(agent, message, maybe_copy=rewritten or continuing):
                     results.append(result)
-                    if result.tool == rows.DELEGATE:
-                        self.delegations.take(message.report)
         return moved
+
+    def _take(self, agent: Turn, message: Message, *, maybe_copy: bool) -> ToolResult | None:
+        calls_before = agent.tool_calls
+        result = agent.take(message, maybe_copy=maybe_copy)
+        row = NewRow(message.id, None if agent is self.main else next(iter(agent.rows)))
+        if result:
+            self.transcript.unread.append(row._replace(tool=result.tool, call_ids=(message.call_id,)))
+            if result.tool == rows.DELEGATE:
+                self.delegations.take(message.report)
+        elif agent.tool_calls > calls_before:
+            self.transcript.unread.append(row._replace(call_ids=tuple(call.id for call in agent.pending)))
+        elif not message.calls and agent.is_new_text(message, maybe_copy=maybe_copy):
+            self.transcript.unread.append(row)
+        return result
 
     def _adopt(self, row: SessionRow, earlier_calls: list[str]) -> Turn:
         parent = self._by_session.get(row.parent or "")

@@ -30,6 +30,7 @@ class Turn:
         self._last_result_at = 0.0
         self._before = before or _NOTHING_YET
         self._finished = deque(earlier_calls, REMEMBERED_CALLS)
+        self._said: deque[tuple[str, str]] = deque(maxlen=REMEMBERED_CALLS)
 
     @property
     def row(self) -> SessionRow:
@@ -56,6 +57,13 @@ class Turn:
             self.tool_calls += len(calls)
             self.last_tool, self.just_denied = calls[0].tool, False
         return None
+
+    def is_new_text(self, message: Message, *, maybe_copy: bool) -> bool:
+        """Whether a message without calls is more than compaction's copy of one that we have seen."""
+        said = message.role, message.head
+        is_copy = maybe_copy and said in self._said
+        self._said.append(said)
+        return message.role in ("user", "assistant") and not is_copy
 
     def _finish(self, call: Call, message: Message) -> ToolResult:
         self.pending.remove(call)

@@ -444,3 +444,39 @@ def test_a_line_without_end_is_not_kept(observer):
     assert observer.feed(b'"}\n', False) == [PROGRESS]
     assert tracemalloc.get_traced_memory()[1] < 1 << 20
     tracemalloc.stop()
+
+
+def test_the_transcript_gives_each_entry_once_and_the_same_keys_after_a_restart(state, tmp_path):
+    plan = Plan(str(state.path.parent), "r1", tagged=True)
+    observer = Observer(plan, tmp_path / "memo")
+    state.open("main", TAG)
+    state.step("main", "a", "built", command="make")
+    observer.sample()
+    entries = observer.transcript()
+    state.open("child", TAG, "goal", parent_session_id="main")
+    state.call("child", "b", "read_file", path="x")
+    state.answer("main")
+    observer.sample()
+    entries += observer.transcript()
+    assert [(entry.kind, entry.text, entry.tool, entry.call_id, entry.subagent) for entry in entries] == [
+        ("user", "brief", None, None, None),
+        ("call", "make", "terminal", "a", None),
+        ("result", "built", "terminal", "a", None),
+        ("agent", "Done.", None, None, None),
+        ("user", "goal", None, None, "child"),
+        ("call", '{"path": "x"}', "read_file", "b", "child"),
+    ]
+    assert (observer.report()["answer"], observer.report()["turns_used_up"]) == ("Done.", False)
+    restarted = Observer(plan, tmp_path / "memo")
+    restarted.sample()
+    assert restarted.transcript() == entries
+
+
+def test_a_long_text_is_cut_between_words(state, observer):
+    state.step("main", "a", "start " + "a-whole-secret " * 9000 + "end")
+    observer.sample()
+    text = observer.transcript()[-1].text
+    assert len(text) < 20_000
+    assert {word for word in text.split() if not word.strip("[").isdigit()} == {
+        *("start", "a-whole-secret", "end", "characters", "left", "out]")
+    }

@@ -1,0 +1,74 @@
+"""What a run's agents said and did. A sample notes which rows are new, and their text is read only when asked for."""
+
+import logging
+import re
+from typing import NamedTuple
+
+from hermes_units.agents.hermes import rows
+from hermes_units.agents.hermes.state_db import Snapshot, StateDb, Unreadable
+from hermes_units.core.transcript import Entry, Kind
+
+log = logging.getLogger(__name__)
+
+_LONGEST_TEXT = 16_384
+_ROWS_PER_READ = 100
+
+
+class NewRow(NamedTuple):
+    id: int
+    subagent: str | None
+    tool: str | None = None  # Whose result it is.
+    call_ids: tuple[str, ...] = ()  # The calls that it makes for the first time, or the one that it answers.
+
+
+class Transcript:
+    def __init__(self, db: StateDb) -> None:
+        self._db = db
+        self.unread: list[NewRow] = []
+
+    def read(self) -> list[Entry]:
+        entries: list[Entry] = []
+        try:
+            while self.unread:
+                entries += self._db.read(self._next_entries) or []
+                del self.unread[:_ROWS_PER_READ]
+        except Unreadable as error:
+            log.debug("the rest of the transcript waits for the next sample: %s", error)
+        return entries
+
+    def _next_entries(self, db: Snapshot) -> list[Entry]:
+        return [entry for row in self.unread[:_ROWS_PER_READ] for entry in _entries(db, row)]
+
+
+def _entries(db: Snapshot, row: NewRow) -> list[Entry]:
+    if (content := rows.content_of(db, row.id)) is None:  # Compaction has deleted it since the sample.
+        return []
+    role, text, calls = content
+
+    def entry(kind: Kind, text: str, tool: str | None = None, call_id: str | None = None, part: str = "") -> Entry:
+        key = f"{row.id}{part}"
+        return Entry(key=key, kind=kind, text=_clipped(text), tool=tool, call_id=call_id or None, subagent=row.subagent)
+
+    if role == "tool":
+        return [entry(Kind.RESULT, text, row.tool, row.call_ids[0])]
+    said = [entry(Kind.USER if role == "user" else Kind.AGENT, text)] if text.strip() else []
+    return said + [
+        entry(Kind.CALL, _command_in(call), call.tool, call.id, f".{number}")
+        for number, call in enumerate(calls)
+        if call.id in row.call_ids
+    ]
+
+
+def _command_in(call: rows.Call) -> str:
+    command = rows.json_object(call.arguments).get("command")
+    return command if call.tool == "terminal" and isinstance(command, str) else call.arguments
+
+
+def _clipped(text: str) -> str:
+    """The two ends of a long text. They are cut between words, because half of a secret would not be masked."""
+    if len(text) <= _LONGEST_TEXT:
+        return text
+    half = _LONGEST_TEXT // 2
+    start = re.sub(r"^\S*", "", text[:half][::-1])[::-1]
+    end = re.sub(r"^\S*", "", text[-half:])
+    return f"{start}\n[{len(text) - len(start) - len(end)} characters left out]\n{end}"
