@@ -11,6 +11,7 @@ LONGEST_CYCLE = 4
 FEWEST_ROUNDS = 6
 _SLEEPS = r"(?:\b|\\n)(?:sleep[ (]+[\d.$]|(?:wait|watch|inotifywait)(?=[ ;\"]|$))"
 _POLLING_TOOLS = ("process", "wait", "sleep")
+_SHELLS = ("terminal", "execute_code", "Bash", "exec_command", "exec")  # Those of Hermes, Claude Code and Codex.
 
 
 class Loop(NamedTuple):
@@ -52,9 +53,7 @@ class LoopFinder:
         return None
 
     def _deliberate(self, call: ToolResult) -> bool:
-        if call.tool in _POLLING_TOOLS or (
-            call.tool in ("terminal", "execute_code") and re.search(_SLEEPS, call.arguments)
-        ):
+        if call.tool in _POLLING_TOOLS or (call.tool in _SHELLS and re.search(_SLEEPS, call.arguments)):
             return True
         # The arguments are JSON, in which quotes and backslashes are escaped.
         plain = call.arguments.replace('\\"', '"').replace("\\\\", "\\")
