@@ -17,6 +17,7 @@ from hermes_units.core.traffic import Counters, Sample, Step, steps_between
 BULK = 32 * 1024
 _PAGE = 4096
 _BUSY = 0.05  # Of a core.
+_MANY_DATAGRAMS = 10  # A second, which is more than name look-ups and keep-alives need.
 
 
 def _progress(what: str, *, weak: bool = False) -> Progress:
@@ -34,6 +35,8 @@ class Interval:
         self.total = _sum(after).minus(_sum(before))
         self.cpu_s = sum(member.cpu_s for member in after.members) - sum(member.cpu_s for member in before.members)
         self.bulk = BULK * max(self.seconds, 1)
+        datagrams = 0 if before.datagrams is None or after.datagrams is None else after.datagrams - before.datagrams
+        self.udp_flows = datagrams >= _MANY_DATAGRAMS * max(self.seconds, 1)
         same_members = len(self.steps) == len(before.members) == len(after.members)
         self.stirred = not same_members or any(step.before != step.after for step in self.steps)
 
@@ -66,6 +69,8 @@ class Reads:
             elif not step.after.holds.is_agent:
                 yield from self._inputs(step, written_by_run)
                 yield from self._bytes(step, interval.bulk)
+                if interval.udp_flows and step.after.holds.udp and step.after.wakes != step.before.wakes:
+                    yield _progress(f"{step.after.name} used a UDP socket", weak=True)
         children = interval.total.minus(own)
         # A program's start reads as much, but in small pieces.
         if children.read >= max(8 * interval.bulk, BULK * children.reads):

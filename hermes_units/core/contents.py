@@ -5,7 +5,8 @@ from typing import NamedTuple
 from hermes_units.core.events import Discount, Heartbeat
 from hermes_units.core.heartbeat import FLOOD, Classifier
 
-_PRIMING_LINES = 12
+# How many of an addition's last lines are read although an earlier one has shown work.
+_FEW_LINES, _MANY_LINES = 12, 200
 
 
 class Change(NamedTuple):
@@ -21,16 +22,20 @@ class Text:
 
     def __init__(self) -> None:
         self._classifier = Classifier()
+        self._last_lines: set[int] = set()
 
     def appended(self, data: bytes, since: float, until: float) -> Discount | None:
         """The times are those of the file's earlier and present state, and its lines are taken to lie between."""
         if b"\0" in data:
             return None
         lines = data.splitlines(keepends=True)
+        earlier, self._last_lines = self._last_lines, set(map(hash, lines[-_MANY_LINES:]))
+        # Lines that come again may be a long cycle, such as a traceback, which must be known whole.
+        to_learn = _MANY_LINES if 2 * len(earlier & self._last_lines) > len(self._last_lines) else _FEW_LINES
         whys: list[Discount | None] = []
         for index, line in enumerate(lines):
             # After one line of work the rest decide nothing, but the last few are what the next look is compared with.
-            if None in whys[-1:] and index < len(lines) - _PRIMING_LINES:
+            if None in whys[-1:] and index < len(lines) - to_learn:
                 continue
             wall = since + (until - since) * (index + 1) / len(lines)
             event = self._classifier.feed(line[: FLOOD + 1], wall)[-1]

@@ -36,6 +36,7 @@ class Holdings(NamedTuple):
     pipes_out: frozenset[str] = frozenset()
     tcp: frozenset[int] = frozenset()  # Inodes of sockets.
     unix: frozenset[int] = frozenset()
+    udp: bool = False
     discards: bool = False  # Its stdout is /dev/null.
     mutes: bool = False  # Its stdout or its stderr leads to a pipe or to /dev/null.
     wakes_itself: bool = False  # Through an eventfd or a pipe of its own, as an event loop does.
@@ -79,6 +80,7 @@ class Sample(NamedTuple):
     members: tuple[Member, ...] = ()
     output: int = 0  # All the bytes that have been written to the watchdog.
     connections: tuple[Connection, ...] = ()
+    datagrams: int | None = None  # All that the host has sent and received, if the run has a UDP socket.
 
 
 class Step(NamedTuple):

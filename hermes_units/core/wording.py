@@ -12,7 +12,8 @@ from hermes_units.core.clocks import DAY, ELAPSED, UNIT
 # A word that is part of a path or an identifier, such as error.log or test_timeout, says nothing.
 _WORD = r"\b(?<!/)(?<!\w[.-])(?:{})(?![\w/]|[.-]\w)"
 _FAILURE = _WORD.format(
-    r"fail(?:s|ed|ing|ures?)?|[a-z]*(?:error|exception)s?|\w+(?:\.\w+)+error|err|fatal|panic|refus(?:ed|ing)|denied|rejected|forbidden"
+    r"fail(?:s|ed|ing|ures?)?|[a-z]*(?:error|exception)s?|\w+(?:\.\w+)+error|err|fatal|panic|invalid"
+    r"|refus(?:ed|ing)|denied|rejected|forbidden"
     r"|unauthori[sz]ed|un(?:reachable|available|healthy|able)|cannot|can't|could ?n[o']t|did ?n[o']t|timed? ?out"
     r"|not (?:found|known|responding|reachable|connected|running|permitted)|no (?:such|route|response|answer|reply)"
     r"|does ?n[o']t exist|re-?tr(?:y|ying|ies)|try(?:ing)? again|attempts?|reconnect(?:ing)?"
@@ -39,15 +40,21 @@ _DONE = _WORD.format(
 )
 _OK = _WORD.format("ok|okay") + "|[✓✔✅]"
 
-_CLOCK = r"(?:(?P<year>\d{4})[-/]\d\d[-/]\d\d[t ])?(?<![\d.:])\d{1,4}(?::[0-5]\d){1,3}(?:[.,]\d+)?(?!\d)"
+_CLOCK = r"(?:(?P<date>\d{4}[-/]\d\d[-/]\d\d)[t ])?(?<![\d.:])\d{1,4}(?::[0-5]\d){1,3}(?:[.,]\d+)?(?!\d)"
 _SPAN = rf"(?<![\w.])(?:\d+(?:\.\d+)? ?(?:{UNIT}|[nuµ]s) ?){{1,3}}(?![\w/])"
 _TIMING = r"""((?:duration|latency|took|delay|timeout|backoff|time)\w{0,12}["\\]{0,2}[:= ]{1,3})\d+(?:\.\d+)?"""
 _EPOCH = r"(?<![\w.])\d{10}(?:(?:\d{3}){1,3}|\.\d+)?(?!\w)"
-_ID = (
-    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-f]{6,}\b|\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{6,}\b"
-    r"""|(?:\b|_)(?:(?:req|request|trace|span|session|conn|txn|correlation)(?:[_ -]?id)?|id)"""
-    r"""["\\:=# _-]{1,5}(?=[a-z]*\d)[\w-]{4,}"""
-    r"|\b(?:pid|process)\W{1,3}\d+|(?<=\w)\[\d+\]|(?:\bport |:)[3-6]\d{4}\b|(?<=/tmp/)[^/\s]+"
+_TOKEN = r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{6,}\b"
+_VALUE = r"""["\\:=# _-]{1,5}(?=[a-z]*\d)[\w-]{4,}"""
+_ID_OF_A_TRY = (
+    rf"(?:\b|_)(?:req|request|trace|span|session|conn|txn|correlation)(?:[_ -]?id)?{_VALUE}|[(\[](?:{_TOKEN})[)\]]"
+    r"|\b0x[0-9a-f]{6,}\b|\b(?:pid|process)\W{1,3}\d+|(?<=\w)\[\d+\]|(?:\bport |:)[3-6]\d{4}\b|(?<=/tmp/)[^/\s]+"
+)
+_ANY_ID = rf"(?:\b|_)id{_VALUE}|{_TOKEN}"
+# In these lines an id says which item is meant, so a new one is a new item.
+_ABOUT_AN_ITEM = (
+    r"not found|no such|n[o']t exist|missing|invalid|duplicate|skipp"
+    rf"|wait(?:ing)? (?:for|on) (?:\w+ )?(?:{_TOKEN})|^(?:{_TOKEN}): wait"
 )
 _ATTEMPT = (
     r"(?:\b|_)(?:attempt|tr(?:y|ies)|retr(?:y|ies|ying)|reconnect|restart|failure|seq|beat|heartbeat|tick|poll|probe)s?"
@@ -85,16 +92,17 @@ def says_ok(line: str) -> bool:
 
 
 def without_times(text: str, wall: float) -> str:
-    """In lower case, without stamps and durations. A date from another year is data, and stays."""
-    year = time.strftime("%Y", time.gmtime(wall))
-    text = re.sub(_CLOCK, lambda clock: "" if clock["year"] in (None, year) else clock[0], text.lower())
+    """In lower case, without stamps and durations. A date that is today in no time zone is data, and stays."""
+    today = ["", *(time.strftime("%Y-%m-%d", time.gmtime(wall + shift)) for shift in (-DAY, 0, DAY))]
+    text = re.sub(_CLOCK, lambda at: "" if (at["date"] or "").replace("/", "-") in today else at[0], text.lower())
     text = re.sub(_EPOCH, lambda epoch: "" if abs(int(epoch[0][:10]) - wall) < DAY else epoch[0], text)
     return re.sub(_TIMING, r"\1", re.sub(ELAPSED, r"\1", re.sub(_SPAN, "", text)))
 
 
 def without_ids(text: str) -> str:
     """Without what is drawn afresh for each try: request ids, pids, ports, addresses and temporary names."""
-    return re.sub(_ID, "", text)
+    text = re.sub(_ID_OF_A_TRY, "", text)
+    return text if re.search(_ABOUT_AN_ITEM, text.strip()) else re.sub(_ANY_ID, "", text)
 
 
 def without_attempts(text: str) -> str:

@@ -38,8 +38,12 @@ def _discounted(evidence: Evidence) -> str:
     return evidence.discounted + (f" ({evidence.discounted_in})" if evidence.discounted_in else "")
 
 
-def remedies(summary: Summary) -> Iterator[str]:
+def remedies(summary: Summary) -> list[str]:
     """For each sign of life in the quiet time before a stall, the setting that would have counted it."""
+    return list(dict.fromkeys(_remedies(summary)))  # Two sources may have read the same file.
+
+
+def _remedies(summary: Summary) -> Iterator[str]:
     end = summary.snapshot.at_s if summary.snapshot else summary.duration_s or 0
     sources = [each.source for each in summary.evidence if each.counts]
 

@@ -1,17 +1,20 @@
 """Looks for the files that a run writes without holding them open, in the places that it names."""
 
+import logging
 import os
 import re
 import stat
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
+from hermes_units.core.folders import Survey
 from hermes_units.core.traffic import Member
 from hermes_units.system import procs
 from hermes_units.system.files import link_of
 from hermes_units.system.procio import Paths
+
+log = logging.getLogger(__name__)
 
 _MOST_PROCESSES = 16
 _MOST_PLACES = 32
@@ -20,11 +23,6 @@ _LONGEST_SCRIPT = 32 * 1024
 _SYSTEM = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/", "/dev/", "/boot/")
 # Everybody writes here, so a change proves nothing unless the run names the file or the folder itself.
 _SHARED = ("/", "/tmp", "/var", "/var/tmp", "/var/log", "/var/lib", "/run", "/dev/shm", "/home")
-
-
-class Survey(NamedTuple):
-    changed: list[str]  # Files, the latest first.
-    listings: dict[str, int]  # For each directory that was read whole, a checksum of the names below it.
 
 
 def named_by(members: Iterable[Member], paths: Paths) -> list[str]:
@@ -56,19 +54,22 @@ def _script(path: str) -> str:
     return procs.read_proc(path)
 
 
-def survey(places: list[str], since: float, paths: Paths) -> Survey:
-    """The files that have changed since that wall-clock time. Each place gets an equal share of the effort."""
-    changed, listings = {}, {}
+def survey(places: list[str], since: float, began: float, paths: Paths) -> Survey:
+    """What has happened since a wall-clock time, in a run that `began` at another. Each place gets an equal effort."""
+    found = Survey({}, {}, {})
     for place in places:
         most, seen, checksum = _MOST_ENTRIES // len(places), 0, 0
         for path, info in _walk(place, paths):
             if stat.S_ISREG(info.st_mode) and info.st_ctime >= since:
-                changed[path] = info.st_ctime
+                found.changed[path] = info.st_ctime
+            # A file that is younger than the run may have been read by us, or by our git.
+            elif stat.S_ISREG(info.st_mode) and info.st_atime >= since and info.st_ctime < began:
+                found.read[path] = info.st_atime
             checksum += zlib.crc32(os.fsencode(path))
             if (seen := seen + 1) >= most:
                 break
-        listings[place] = checksum
-    return Survey(sorted(changed, key=changed.__getitem__, reverse=True), listings)
+        found.listings[place] = checksum
+    return found
 
 
 def _walk(top: str, paths: Paths) -> Iterator[tuple[str, os.stat_result]]:
@@ -83,6 +84,7 @@ def _walk(top: str, paths: Paths) -> Iterator[tuple[str, os.stat_result]]:
                 with os.scandir(path) as entries:
                     some = (entry for entry, _ in zip(entries, range(_MOST_ENTRIES), strict=False))
                     pending += (entry.path for entry in some if entry.name != ".git" and not paths.exclude(entry.path))
-        except OSError:  # Gone meanwhile, or not ours to read. The search only ever explains, so it may miss.
+        except OSError as error:  # Gone meanwhile, or not ours to read.
+            log.debug("the search for written files leaves out a path: %s", error)
             continue
         yield path, info

@@ -60,6 +60,13 @@ def has_own_network(pid: int) -> bool:
     return link_of(f"/proc/{pid}/ns/net") not in ("", link_of("/proc/self/ns/net"))
 
 
+def datagrams(pid: int) -> int:
+    """How many have come and gone over UDP in its network. The kernel keeps no count for one socket."""
+    rows = [line.split() for name in ("snmp", "snmp6") for line in read_proc(f"/proc/{pid}/net/{name}").splitlines()]
+    ipv4 = sum(int(row[1]) + int(row[4]) for row in rows if row[0] == "Udp:" and row[1].isdigit())
+    return ipv4 + sum(int(row[1]) for row in rows if row[0] in ("Udp6InDatagrams", "Udp6OutDatagrams"))
+
+
 def age_of(process: Member, uptime: float) -> float:
     return max(uptime - (process.started + 1) / _TICK, 0)
 
@@ -124,6 +131,7 @@ def holdings(pid: int, paths: Paths) -> Holdings:
         pipes_out=frozenset(writable - readable),
         tcp=frozenset(inode for inode, protocol in protocols.items() if protocol.startswith("TCP")),
         unix=frozenset(inode for inode, protocol in protocols.items() if protocol.startswith("UNIX")),
+        udp=any(protocol.startswith("UDP") for protocol in protocols.values()),
         discards=sinks.get("1") == os.devnull,
         mutes=bool(sinks),
         wakes_itself=has_eventfd or bool(readable & writable),

@@ -11,6 +11,7 @@ from hermes_units.core.commands import Commands
 from hermes_units.core.contents import Change
 from hermes_units.core.events import Discount, Event, Heartbeat, Notice, Progress
 from hermes_units.core.exchanges import Exchanges
+from hermes_units.core.folders import Folders
 from hermes_units.core.phases import Source
 from hermes_units.core.traffic import Command, Member, Sample
 from hermes_units.system import places, procio
@@ -43,10 +44,9 @@ class Activity:
         self._members, self._output, self._paths, self._sources = members, output, paths, sources
         self._last, self._midway = Sample(time.monotonic()), midway
         self._reads, self._writes, self._exchanges, self._commands = Reads(), Writes(), Exchanges(), Commands()
-        self._contents, self._connections = Contents(), Connections()
+        self._contents, self._connections, self._folders = Contents(), Connections(), Folders()
         self._trail = Trail(members, paths, self._connections)
-        self._looked = self._searched = time.time()
-        self._listings: dict[str, int] = {}
+        self._began = self._looked = self._searched = time.time()
         self._search_after = 0.0
         self.cost = 0.0  # CPU seconds of the last sample, without its search.
         self._stirred = False  # Since the last search.
@@ -88,7 +88,8 @@ class Activity:
         connections = self._connections.read({inode: each.pid for each in members for inode in each.holds.tcp})
         # Where we cannot count a connection's bytes, its owner's waking is all that we have.
         members = tuple(each._replace(awaits_socket=True) if self._is_uncounted(each) else each for each in members)
-        return Sample(now, members, output, connections)
+        datagrams = next((procio.datagrams(each.pid) for each in members if each.holds.udp), None)
+        return Sample(now, members, output, connections, datagrams)
 
     def _is_uncounted(self, member: Member) -> bool:
         return bool(member.holds.tcp) and bool(self._connections.problem or procio.has_own_network(member.pid))
@@ -123,10 +124,12 @@ class Activity:
         # These come first, since they can be dated.
         commands = [Command(procio.argv_of(new.pid), procio.age_of(new, uptime)) for new in newcomers]
         for command in (*commands, *_drain(self._trail.commands)):
-            progress = self._commands.weigh(command, wall)
-            # One that began with the last progress, as the worker itself did, is no news.
-            if progress and interval.after.at - progress.age > self._last_progress + min(self._limit / 10, 1):
+            if (progress := self._commands.weigh(command, wall)) and self._is_news(progress):
                 yield progress
+
+    def _is_news(self, progress: Progress) -> bool:
+        """What came with the last progress is part of it, as the worker's own command is part of its start."""
+        return self._last.at - progress.age > self._last_progress + min(self._limit / 10, 1)
 
     def _changes(self, paths: list[str], since: float) -> list[Change]:
         found = filter(None, (self._contents.look(path, since) for path in paths))
@@ -136,16 +139,15 @@ class Activity:
         """For the files behind writes that nothing explains, and for work that writes no bytes, such as renaming."""
         began, since, self._searched = time.thread_time(), self._searched, time.time()
         since = max(since, time.time() - (time.monotonic() - self._last_progress))
-        survey = places.survey(places.named_by(members, self._paths), since - 0.05, self._paths)
+        survey = places.survey(places.named_by(members, self._paths), since - 0.05, self._began, self._paths)
         if self._writes.unexplained:
-            changes = self._changes([path for path in survey.changed if path not in self._contents.known], 0)
+            unknown = set(survey.changed).difference(self._contents.known)
+            changes = self._changes(sorted(unknown, key=survey.changed.__getitem__, reverse=True), 0)
             yield from map(_event, changes)
             if changes:
                 self._writes.forget(math.inf)
-        for place, listing in survey.listings.items():
-            if self._listings.get(place, listing) != listing:
-                yield Progress(Source.ACTIVITY, what=f"files came or went in {place}", weak=True)
-        self._listings, self._stirred = survey.listings, False
+        yield from filter(self._is_news, self._folders.weigh(survey, self._contents.known, time.time()))
+        self._stirred = False
         rest = min((time.thread_time() - began) / _SEARCH_SHARE, self._limit * _WARY / 2)
         self._search_after = time.monotonic() + rest
 

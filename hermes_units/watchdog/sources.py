@@ -62,6 +62,9 @@ class Sampled:
             events: list[Event] = []
             try:
                 events = self._read()
+            except Exception as error:
+                events = [Notice(f"a source of progress failed, so some work may go unseen: {error!r}")]
+                raise  # For its traceback in the journal.
             finally:
                 self._events = events
                 os.eventfd_write(bell, 1)
