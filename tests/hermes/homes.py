@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -12,8 +13,20 @@ from hermes_units.agents.hermes.observer import Observer
 from hermes_units.agents.hermes.plan import Plan
 from hermes_units.agents.hermes.prepare import prepare
 
-REAL_HERMES = Path("/opt/hermes/bin/hermes")
+# tests/hermes/run-0.22 sets this.
+FROM_GIT = os.environ.get("HERMES_UNDER_TEST") == "0.22"
+GIT_ROOT = Path("/opt/hermes-0.22")
+REAL_HERMES = GIT_ROOT / "hermes-agent/.hermes/bin/hermes" if FROM_GIT else Path("/opt/hermes/bin/hermes")
 PATIENCE = 120
+
+
+def add_dependencies(home):
+    """A Hermes from git finds its dependencies through its home, and cannot start in an empty one."""
+    for shared in GIT_ROOT.glob("installs/*") if FROM_GIT else ():
+        (own := home / "installs" / shared.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(shared / "facts.json", own)
+        if not (own / "environments").exists():
+            (own / "environments").symlink_to(shared / "environments")
 
 
 def offline_config(model_url):

@@ -16,12 +16,14 @@ from hermes_units.agents.hermes.installation import installed
 from hermes_units.agents.hermes.observer import Observer
 from hermes_units.agents.hermes.plan import Plan
 from hermes_units.agents.hermes.prepare import prepare
+from hermes_units.core import kanban
+from hermes_units.core.errors import Refusal
 from hermes_units.core.findings import Finding, Step
 from hermes_units.core.secrets import find_secrets
 from hermes_units.core.settings import Settings
 
 # A profile's alias has a name of its own.
-_A_TURN = r" chat -Q|(?<![\w-])hermes +(-p +\S+ +)?(chat|-z)\b"
+_A_TURN = r" chat -Q|(?<![\w-])hermes +(-p +\S+ +)?(chat|-z|cron +run)\b"
 
 
 class Hermes(base.Agent):
@@ -37,13 +39,18 @@ class Hermes(base.Agent):
 
     def survey(self, settings: Settings, env: Mapping[str, str], cwd: Path) -> base.Survey:
         argv = ["hermes", "chat", *settings.command] if settings.chat else settings.command
-        its_home = home.effective_home(argv, env, cwd)
-        return base.Survey(find_secrets(home.dotenv(its_home)), command.query_of(argv), home.sentinel_paths(its_home))
+        # Its version is not known yet, so where versions would choose different homes, both count.
+        homes = dict.fromkeys(home.effective_home(argv, env, cwd, early=early) for early in (False, True))
+        secrets = {value: name for each in homes for value, name in find_secrets(home.dotenv(each)).items()}
+        sentinels = dict.fromkeys(path for each in homes for path in home.sentinel_paths(each))
+        return base.Survey(secrets, command.query_of(argv), list(sentinels))
 
     def prepare(self, task: base.Task) -> base.Prepared:
         settings, argv = task.settings, task.settings.command
         if settings.chat:
             argv = chat_command(task.brief or "", task.brief_file, argv, task.env, task.repo, task.cache)
+        if task.session and kanban.TASK in settings.env:
+            raise Refusal("this run worked on a kanban card, which its board owns", "have the board dispatch it again")
         if task.session:
             features = installed(argv, task.env, task.repo, task.cache)
             argv = continuing(argv, task.session, task.brief or "", task.brief_file, features)
@@ -56,7 +63,8 @@ class Hermes(base.Agent):
             allow_skipped_hooks=settings.allow_skipped_hooks,
             cache=task.cache,
         )
-        plan = ready.plan._replace(cwd=str(task.cwd))._asdict()
+        counts_tokens = bool(settings.max_tokens or settings.daily_max_tokens)
+        plan = ready.plan._replace(cwd=str(task.cwd), token_budget=counts_tokens)._asdict()
         return base.Prepared(ready.argv, ready.env, plan, ready.warnings, ready.overrides)
 
     def own_directories(self, plan: base.Plan) -> list[str]:

@@ -63,6 +63,7 @@ class Invocation(NamedTuple):
     launcher: list[str]  # The words up to and including Hermes itself.
     subcommand: str | None
     options: list[Option]
+    operands: list[str]  # The words after the subcommand that are no options.
 
     def has(self, name: str) -> bool:
         return any(option.name == name for option in self.options)
@@ -84,7 +85,12 @@ class Invocation(NamedTuple):
 
     @property
     def is_turn(self) -> bool:
-        return self.subcommand in (None, "chat") and not self.has("--help") and not self.has("--version")
+        runs_an_agent = self.subcommand in (None, "chat") or self.is_cron_run
+        return runs_an_agent and not self.has("--help") and not self.has("--version")
+
+    @property
+    def is_cron_run(self) -> bool:
+        return self.subcommand == "cron" and self.operands[:1] == ["run"]
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """What Hermes inherits once any `env` in front of it has had its say."""
@@ -109,6 +115,11 @@ def _program(word: str) -> str:
     return re.sub(r"^python[0-9.]*$", "python", os.path.basename(word))
 
 
+def _starts_hermes(script: Sequence[str]) -> bool:
+    """An installation from git starts Hermes as `python -I -c SCRIPT`."""
+    return any(re.search(r"(?m)^from hermes_cli\.main import main$", text) for text in script)
+
+
 def _launcher_length(argv: Sequence[str]) -> int | None:
     valued: list[str] | None = None
     words = enumerate(argv, 1)
@@ -119,6 +130,8 @@ def _launcher_length(argv: Sequence[str]) -> int | None:
             continue
         elif _program(word) == "hermes" or (word == "hermes_cli.main" and argv[length - 2] == "-m"):
             return length
+        elif word == "-c" and valued is not None and _starts_hermes(argv[length : length + 1]):
+            return length + 1
         elif _program(word) in _PREFIXES:
             valued = _PREFIXES[_program(word)].split()
         elif word != "-c" or _program(argv[length - 2]) != "taskset":
@@ -144,12 +157,15 @@ def parse(argv: Sequence[str]) -> Invocation | None:
         return None
     subcommand = None
     options: list[Option] = []
+    operands: list[str] = []
     rest = list(reversed(argv[length:]))
     while rest and (word := rest.pop()) != "--":
         in_chat = subcommand == "chat"
         if not word.startswith("-") or word == "-":
             if subcommand is None:
                 subcommand = word
+            else:
+                operands.append(word)
             continue
         typed, joined, tail = word.partition("=") if word.startswith("--") else (word[:2], word[2:], word[2:])
         name = _long_name(typed, in_chat)
@@ -170,7 +186,7 @@ def parse(argv: Sequence[str]) -> Invocation | None:
             if name not in _KNOWN and subcommand is None and next_is_word and rest[-2:-1] == ["chat"]:
                 rest.pop()  # The value of an option newer than this table.
             options.append(Option(name, typed, None, in_chat, position))
-    return Invocation(list(argv[:length]), subcommand, options)
+    return Invocation(list(argv[:length]), subcommand, options, operands)
 
 
 def parse_turn(argv: Sequence[str]) -> Invocation | None:

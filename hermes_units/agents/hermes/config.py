@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hermes_units.agents.hermes.features import Features
 from hermes_units.agents.hermes.home import Home, managed_dir
 from hermes_units.core.text import printable, shorten
 from hermes_units.system.files import MIB, read_bytes
@@ -32,17 +33,28 @@ class Config(NamedTuple):
         return value
 
 
-def load_config(home: Home, env: Mapping[str, str]) -> Config:
+def load_config(home: Home, env: Mapping[str, str], features: Features | None) -> Config:
     """The user's config.yaml under the administrator's. Hermes ignores the whole of a file that it cannot parse."""
     values: dict[Any, Any] = {}
     broken = []
     for path in (home.path / "config.yaml", managed_dir(env) / "config.yaml"):
         if os.path.exists(path):
             try:
-                values = _overlay(values, read_yaml(path))
+                values = _overlay(
+                    values, read_yaml(path, strict=bool(features and features.source_dir and features.strict_yaml))
+                )
             except BadFile as error:
                 broken.append(error)
-    return Config(values, broken)
+    return Config(values if features and not features.env_references else _plain_references(values), broken)
+
+
+def _plain_references(value: Any) -> Any:
+    """With each ${env:NAME} written as ${NAME}, which is what `expand` knows."""
+    if isinstance(value, dict):
+        return {key: _plain_references(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain_references, value))
+    return re.sub(r"\$\{ *(?:env: *)?(\w+) *\}", r"${\1}", value) if isinstance(value, str) else value
 
 
 def _overlay(below: dict[Any, Any], above: dict[Any, Any]) -> dict[Any, Any]:
@@ -83,7 +95,8 @@ def parse_json(path: Path, text: str) -> Any:
         raise BadFile(path, "is nested too deeply or holds too long a number") from None
 
 
-def read_yaml(path: Path) -> dict[Any, Any]:
+def read_yaml(path: Path, *, strict: bool = False) -> dict[Any, Any]:
+    """`strict` is for a Hermes that reads with ruamel.yaml."""
     text = read_text(path)
 
     import yaml
@@ -91,7 +104,10 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         _check_size(path, yaml.parse(text, loader))
-        value = yaml.load(text, loader) or {}
+        reader = loader(text)
+        if (document := reader.get_single_node()) and strict:
+            _read_strictly(path, document)
+        value = (reader.construct_document(document) if document else None) or {}
     except yaml.MarkedYAMLError as error:
         # Not str(error): it quotes the line, which may hold a key.
         where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -101,6 +117,23 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     if not isinstance(value, dict):
         raise BadFile(path, "is not a YAML mapping")
     return value
+
+
+def _read_strictly(path: Path, node: Any) -> None:
+    """Refuses a repeated key, and makes booleans of a bare y and n."""
+    if node.id == "scalar":
+        if not node.style and node.value in ("y", "Y", "n", "N"):
+            node.tag, node.value = "tag:yaml.org,2002:bool", str(node.value in "yY")
+    elif node.id == "sequence":
+        for item in node.value:
+            _read_strictly(path, item)
+    else:
+        keys = set()
+        for key, item in node.value:
+            if (name := (key.tag, str(key.value))) in keys:
+                raise BadFile(path, f"repeats a key at line {key.start_mark.line + 1}")
+            keys.add(name)
+            _read_strictly(path, item)
 
 
 def _check_size(path: Path, events: Any) -> None:

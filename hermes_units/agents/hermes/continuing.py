@@ -21,6 +21,8 @@ def continuing(
     invocation = parse_turn(argv)
     if invocation is None:
         raise Refusal("the command is a wrapper, so we cannot tell its Hermes which session to continue", by_hand)
+    if invocation.is_cron_run:
+        raise Refusal("a cron job always starts a session of its own", f"use `rerun`, or {by_hand}")
     if invocation.has("--worktree"):
         raise Refusal("Hermes deleted the worktree of its -w when it exited, so the work is gone", "use `rerun`")
     check_not_empty(message)

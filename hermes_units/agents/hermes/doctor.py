@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hermes_units.agents.hermes import doctor_extensions, doctor_shell_hooks
 from hermes_units.agents.hermes.config import load_config
-from hermes_units.agents.hermes.features import Features
+from hermes_units.agents.hermes.features import LATEST_TESTED, Features
 from hermes_units.agents.hermes.home import effective_home, loaded_environment
 from hermes_units.agents.hermes.installation import installed
 from hermes_units.agents.hermes.prepare import remote_backend
@@ -23,9 +23,9 @@ def check(env: Mapping[str, str], cache: Path, *, deep: bool) -> list[Finding]:
     except OSError:
         cwd = Path("/")
     features = installed(["hermes"], env, cwd, cache)
-    home = effective_home([], env, cwd)
+    home = effective_home([], env, cwd, early=bool(features and features.early))
     inside = loaded_environment(home, env)
-    config = load_config(home, inside)
+    config = load_config(home, inside, features)
 
     findings = list(_installation(features))
     for error in config.broken:
@@ -61,6 +61,9 @@ def _installation(features: Features | None) -> Iterator[Finding]:
     if features.too_old:
         fact = "it saves a turn only at its end, so its progress, budgets and tool loops go unseen"
         yield Finding(Severity.WARNING, "hermes", fact, "upgrade to Hermes 0.18 or later")
+    if features.release and features.release > LATEST_TESTED:
+        fact = "it is later than {}.{}, the last that was tested".format(*LATEST_TESTED)
+        yield Finding(Severity.INFO, "hermes", fact, "a run says so if it cannot read this version's state")
     abilities = {
         "--query-file": ("--query-file" in features.chat_flags, "briefs show in ps"),
         "stream-json": (features.stream_json, "a slow answer looks silent"),

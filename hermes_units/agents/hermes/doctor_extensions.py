@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hermes_units.agents.hermes.config import BadFile, Config, expand, read_yaml
+from hermes_units.agents.hermes.config import BadFile, Config, expand, parse_json, read_text, read_yaml
 from hermes_units.agents.hermes.features import Features
 from hermes_units.agents.hermes.home import Home
 from hermes_units.agents.hermes.shell_hooks import TOOL_EVENTS
@@ -18,6 +18,7 @@ from hermes_units.core.text import shorten
 from hermes_units.system.files import MIB, names_in, read_bytes
 
 _LONGEST_WEBHOOK_TIMEOUT_S = 60
+_MANIFESTS = ("plugin.yaml", "plugin.yml", "plugin.json")
 
 
 def _directories(parent: Path) -> list[Path]:
@@ -83,7 +84,7 @@ def plugins(config: Config, home: Home) -> Iterator[Finding]:
             yield Finding(Severity.WARNING, check, evidence, f"write {name}: [NAME, ...]")
     for key, manifest in _manifests(home.path / "plugins"):
         try:
-            fields = read_yaml(manifest)
+            fields = _json_manifest(manifest) if manifest.suffix == ".json" else read_yaml(manifest)
         except BadFile as error:
             yield Finding(Severity.WARNING, check, str(error), "mend it, or the plugin cannot load")
             continue
@@ -99,10 +100,17 @@ def plugins(config: Config, home: Home) -> Iterator[Finding]:
             yield Finding(Severity.WARNING, check, evidence, f"hermes plugins enable {shlex.quote(key)}")
 
 
+def _json_manifest(path: Path) -> dict[Any, Any]:
+    fields = parse_json(path, read_text(path))
+    if not isinstance(fields, dict):
+        raise BadFile(path, "is not a JSON object")
+    return fields
+
+
 def _manifests(parent: Path, category: str = "") -> Iterator[tuple[str, Path]]:
     """Plugins lie in `plugins/NAME` or `plugins/CATEGORY/NAME`."""
     for directory in _directories(parent):
-        found = [directory / name for name in ("plugin.yaml", "plugin.yml") if os.path.exists(directory / name)]
+        found = [directory / name for name in _MANIFESTS if os.path.exists(directory / name)]
         if found:
             yield category + directory.name, found[0]
         elif not category:

@@ -12,6 +12,7 @@ from hermes_units.core.outcomes import Cause
 from hermes_units.core.text import printable, shorten
 
 _NO_REPLY = "Hermes got no reply from the model"
+_PROVIDERS_ERROR = r"(HTTP|code:) [45]\d\d|API call failed|Connection error"
 # Reasons for the end of a turn, in agent.log, that leave a real answer behind.
 _GOOD_ENDS = ("text_response", "partial_stream_recovery", "fallback_prior_turn_content")
 
@@ -31,14 +32,36 @@ class Ending(NamedTuple):
 def weigh(sessions: Sessions, logged: Logged, output: Output, *, readable: bool) -> Ending:
     main = sessions.main
     if main is None or not readable or sessions.behind:
-        return _from_output(output, sessions.plan, never_opened=readable and main is None)
+        # A later version may keep its sessions where we do not look, and a cron job may be a script.
+        expected = not sessions.later_format and not sessions.plan.cron
+        ending = _from_output(output, sessions.plan, never_opened=readable and main is None and expected)
+    else:
+        ending = _from_rows(sessions, main, logged, output)
+    return _as_cron_job(ending, output) if sessions.plan.cron else ending
+
+
+def _as_cron_job(ending: Ending, output: Output) -> Ending:
+    """`hermes cron run` exits 0 whatever became of the job."""
+    if output.cron is None or output.cron.startswith("Ran now: succeeded"):
+        return ending
+    fault = "the cron job failed" if output.cron.startswith("Ran now") else f"no job ran: {_quote(output.cron)}"
+    return ending._replace(unfinished=ending.unfinished or fault)
+
+
+def _from_rows(sessions: Sessions, main: Turn, logged: Logged, output: Output) -> Ending:
     # Hermes writes a closing message of its own, with no finish reason, when it gives up.
     gave_up = logged.reason and not logged.reason.startswith(_GOOD_ENDS)
     gave_up = gave_up and not (main.closing and main.closing.finish_reason)
     # Hermes's own word counts too, in case the answer is among rows that it failed to save.
     says_so = str(logged.reason).startswith(_GOOD_ENDS) or output.result.get("exit_code") == 0
-    answered = (main.answered and not gave_up) or (says_so and main.closing is None and not main.out_of_turns)
+    stored = main.answered and not gave_up and not output.result.get("exit_code")
+    answered = stored or (says_so and main.closing is None and not main.out_of_turns)
     error = logged.error or output.provider_error
+    closing = main.closing
+    # What Hermes says in place of an answer. A provider's error is among those.
+    apology = (closing.failure or closing.answer) if closing and not closing.finish_reason else None
+    if closing and closing.failure and re.search(_PROVIDERS_ERROR, closing.failure):
+        error = error or closing.failure
     cause = None
     out_of_turns = main.out_of_turns or (logged.reason or "").startswith(("max_iterations", "budget_exhausted"))
     if answered:
@@ -53,7 +76,7 @@ def weigh(sessions: Sessions, logged: Logged, output: Output, *, readable: bool)
     elif gave_up:
         fault = f"Hermes gave up its turn: {_quote(logged.reason)}"
     else:
-        fault = _quote(output.result.get("error") or output.complaint)
+        fault = _quote(output.result.get("error") or output.complaint or apology)
         cause = cause_of(fault) if fault and output.result and re.search(r"(HTTP|code:) [45]\d\d", fault) else None
     calls = output.tool_calls + sum(agent.tool_calls for agent in sessions.agents)
     # A reply that is counted but not stored may have called a tool.
@@ -77,7 +100,7 @@ def _from_output(output: Output, plan: Plan, *, never_opened: bool) -> Ending:
         return Ending(False, _NO_REPLY, failure=_NO_REPLY, cause=Cause.PROVIDER)
     answered = output.result["exit_code"] == 0 if "exit_code" in output.result else None
     failure, cause = _quote(error or output.complaint), None
-    if error and not answered and re.search(r"(HTTP|code:) [45]\d\d|API call failed", str(error)):
+    if error and not answered and re.search(_PROVIDERS_ERROR, str(error)):
         failure, cause = _provider_fault(str(error)), cause_of(str(error))
     if never_opened:
         # Behind a wrapper, it may have opened one where we do not look.

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+LATEST_TESTED = (0, 22)
+
 
 class Features(NamedTuple):
     """None means that it could not be found out."""
@@ -22,9 +24,21 @@ class Features(NamedTuple):
     webhooks: bool | None = None
     allowlist_takes_bom: bool = False
     verifies_by_source: bool = False  # By default, a session's source decides whether edits are verified.
+    env_references: bool = True  # Its config fills in ${env:NAME} as well as ${NAME}.
+    strict_yaml: bool = True  # A repeated key spoils the whole file, and `y` and `n` are booleans.
+
+    @property
+    def release(self) -> tuple[int, int] | None:
+        found = re.match(r"(\d{1,9})\.(\d{1,9})\b", self.version or "")
+        # A checkout with no stamp calls itself 0.0.0.
+        return (int(found[1]), int(found[2])) if found and found[0] != "0.0" else None
 
     @property
     def too_old(self) -> bool:
         """Before 0.18, Hermes ignores a session's label, and saves a turn only when it is over."""
-        found = re.match(r"0\.(\d{1,9})\b", self.version or "")
-        return found is not None and int(found[1]) < 18
+        return self.release is not None and self.release < (0, 18)
+
+    @property
+    def early(self) -> bool:
+        """Whether it chooses its home and its directory as the releases on PyPI do."""
+        return self.release is not None and self.release <= (0, 19)

@@ -16,7 +16,7 @@ _NAMED = """id in (
 _RECENT = """id in (
     select id from (select id from sessions order by started_at desc limit 50)
     union select session_id from (select session_id from messages order by id desc limit 500)
-    union select id from (select id from sessions s where source = 'cli'
+    union select id from (select id from sessions s where source in ('cli', 'oneshot')
         order by (select max(timestamp) from messages where session_id = s.id) desc limit 20))"""
 
 
@@ -42,7 +42,7 @@ def roots(db: Snapshot, plan: Plan, since: float, announced: str | None, earlier
         return found
     if plan.resume == LATEST:
         return _by_brief(db, plan, since, session_rows(db, f"id in ({', '.join('?' * len(earlier))})", *earlier))
-    if plan.tagged or plan.resume:
+    if plan.tagged or plan.resume or plan.cron:
         return []
     unlabelled = f"instr(source, ?) != 1 and not instr({_prompt(db)}, ?)"
     return _by_brief(db, plan, since, session_rows(db, f"{_FRESH} and {unlabelled}", since, SOURCE_PREFIX, MARK_PREFIX))

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from hermes_units.agents.hermes.command import PROFILE_NAME, parse
 from hermes_units.system.files import MIB, decode_text, names_in, read_bytes
 
+_LATER_VARIABLES = ("HERMES_DATA_DIR_SUFFIX", "HERMES_SUPERVISED_CHILD", "HERMES_GATEWAY_EXTERNAL_SUPERVISOR")
+
 
 class Home(NamedTuple):
     path: Path
@@ -30,9 +32,26 @@ def _home_of(account: int | str) -> Path | None:
         return None
 
 
+def _usual_home(env: Mapping[str, str]) -> Path:
+    return account_home(env) / f".hermes{env.get('HERMES_DATA_DIR_SUFFIX', '')}"
+
+
+def expand_path(text: str, env: Mapping[str, str]) -> str:
+    """Fills in $NAME, ${NAME} and a leading ~ from `env`, not from our own environment."""
+    text = re.sub(r"\$(?:(\w+)|\{([^}]*)\})", lambda match: env.get(match[1] or match[2], match[0]), text)
+    first, slash, rest = text.partition("/")
+    home = account_home(env) if first == "~" else _home_of(first[1:]) if first.startswith("~") else None
+    return f"{home}{slash}{rest}" if home else text
+
+
+def with_expanded_home(env: Mapping[str, str]) -> dict[str, str]:
+    """Hermes 0.22 expands HERMES_HOME and 0.19 does not. Given it expanded, both use the home that we check."""
+    return {name: expand_path(value.strip(), env) if name == "HERMES_HOME" else value for name, value in env.items()}
+
+
 def root_of(home: Path, env: Mapping[str, str]) -> Path:
     """The directory that holds `profiles/` and `active_profile` for this home."""
-    usual = account_home(env) / ".hermes"
+    usual = _usual_home(env)
     if Path(os.path.realpath(home)).is_relative_to(os.path.realpath(usual)):
         return usual
     return above_profiles(home)
@@ -42,25 +61,37 @@ def above_profiles(home: Path) -> Path:
     return home.parent.parent if home.parent.name == "profiles" else home
 
 
-def effective_home(argv: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> Home:
-    """The home that this command will use. A relative HERMES_HOME is taken from `cwd`, by default our own."""
+def effective_home(
+    argv: Sequence[str], env: Mapping[str, str], cwd: Path | None = None, *, early: bool = False
+) -> Home:
+    """The home that this command will use. A relative HERMES_HOME is taken from `cwd`, by default our own.
+
+    `early` is for Hermes 0.19 and before, which ignore some of the variables.
+    """
     invocation = parse(argv)
     if invocation:
         env = invocation.environment(env)
-    given = (cwd or Path()) / (env.get("HERMES_HOME", "").strip() or account_home(env) / ".hermes")
+    env = {name: value for name, value in with_expanded_home(env).items() if not (early and name in _LATER_VARIABLES)}
+    given = (cwd or Path()) / (env.get("HERMES_HOME") or _usual_home(env))
     path = given.absolute()
     root = root_of(path, env)
     profile = invocation.profile if invocation else None
-    if profile is None and path.parent.name != "profiles" and not env.get("HERMES_S6_SUPERVISED_CHILD"):
+    if profile is None and path.parent.name != "profiles" and not _is_supervised(env):
         sticky = _text(root / "active_profile").strip()
         profile = sticky if sticky not in ("", "default") else None
     if profile is not None:
         path = _profile_home(profile.strip().lower(), root, env)
     # A home's .env is loaded before anything else is opened, and may itself name another home.
     moved = loaded_environment(Home(path, root), {**env, "HERMES_HOME": str(path)})["HERMES_HOME"].strip()
-    if os.path.isabs(moved):
+    if os.path.isabs(moved := moved if early else expand_path(moved, env)):
         path = Path(moved)
     return Home(path, root_of(path, env))
+
+
+def _is_supervised(env: Mapping[str, str]) -> bool:
+    """Under a supervisor of its own, Hermes ignores the sticky profile."""
+    opted_in = env.get("HERMES_GATEWAY_EXTERNAL_SUPERVISOR", "").strip().lower() in ("1", "true", "yes", "on")
+    return opted_in or bool(env.get("HERMES_SUPERVISED_CHILD") or env.get("HERMES_S6_SUPERVISED_CHILD"))
 
 
 def _profile_home(name: str, root: Path, env: Mapping[str, str]) -> Path:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _SOURCES = (
     *("hermes_cli", "hermes_cli/__init__.py", "hermes_cli/_parser.py", "hermes_cli/main.py", "hermes_cli/plugins.py"),
     *("hermes_cli/config.py", "hermes_cli/config_defaults.py", "agent/shell_hooks.py", "agent/outbound_webhooks.py"),
-    "hermes_cli/oneshot.py",
+    *("hermes_cli/oneshot.py", "hermes_yaml.py", "install-stamp.json"),
 )
 # Behind a launcher whose source we cannot find, a change may go unseen.
 _BLIND_TRUST_S = 600

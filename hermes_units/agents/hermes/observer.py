@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ from hermes_units.system.files import names_in, read_json, write_json
 
 log = logging.getLogger(__name__)
 
+_SESSION_OPENS_WITHIN_S = 60
 _STRICTEST_FIRST = (Phase.FIRST_CALL, Phase.MODEL, Phase.ANSWERED, Phase.TOOL)
 
 
@@ -59,6 +61,7 @@ class Observer(base.Observer):
         self._phase = PhaseChange(Phase.STARTING)
         self._usage: Usage | None = None
         self._complained = False
+        self._said: list[str] = []
         self._sampled = self._summarise(readable=False)
 
     def feed(self, data: bytes, stderr: bool) -> list[Event]:
@@ -89,7 +92,17 @@ class Observer(base.Observer):
         if usage and usage != self._usage:
             events.append(usage)
         self._phase, self._usage = phase, usage
-        return events
+        notices = [text for text in self._caveats() if text not in self._said]
+        self._said += notices
+        return events + [Notice(text) for text in notices]
+
+    def _caveats(self) -> Iterator[str]:
+        main = self._sessions.main
+        # Hermes may store a reply a little before its usage.
+        if main and self._sessions.plan.token_budget and main.replies > 1 and main.counters.input_tokens is None:
+            yield "the provider reports no usage, so a limit on tokens cannot be enforced; use --max-api-calls"
+        if main and main.told_to_wrap_up:
+            yield "Hermes told the model to stop verifying and wrap up, as time was short; check its work"
 
     def report(self) -> dict[str, Any]:
         return dict(self._sampled.report)
@@ -120,6 +133,8 @@ class Observer(base.Observer):
         moved = sessions.update(announced, results)
         if sessions.main is None and sessions.plan.too_old:
             raise Unreadable("only Hermes 0.18 and later record a turn as it goes")
+        if sessions.main is None and sessions.later_format and time.time() > self._since + _SESSION_OPENS_WITHIN_S:
+            raise Unreadable("it is a later version's, and we find no session of this run in it")
         if sessions.main is None and (spoke or self._log.store_failed or "no_store" in output.notices):
             raise Unreadable(f"its session is not in {sessions.plan.home}/state.db")
         return sessions.delegations.transcripts_grew([call for a in sessions.agents for call in a.pending]) or moved

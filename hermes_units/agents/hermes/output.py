@@ -10,8 +10,10 @@ _LONGEST_LINE = 65536
 _LINES = re.compile(
     rb'\n(?:\{"type": ?"(?P<event>\w+)"'
     rb"|session_id: (?P<session>[\w.:-]{1,100})\r?$"
+    rb"|  (?P<cron>Ran now: \w+|It will run on the next|Job (?:is|no longer) |Running in background)"
     rb"|(?P<error>HTTP [45]\d\d\b|API call failed after \d+ retries: )"
     rb"|(?P<complaint>Error: |Session not found|No session found|No previous \w+ session|It looks like Hermes isn't"
+    rb"|Failed to run job: "
     rb"|Response truncated due|Model generated invalid tool call|[ \x80-\xff]{3,16}The model declined to respond)"
     rb"|[ \x80-\xff]{3,16}(?:(?P<out_of_turns>Reached maximum iterations)|(?P<no_reply>No reply: )"
     rb"|(?P<no_store>Session store unavailable))).*",
@@ -34,6 +36,7 @@ class Output:
         self.answer: str | None = None
         self.provider_error: str | None = None
         self.complaint: str | None = None
+        self.cron: str | None = None  # What `cron run` says became of the job.
         self.notices: frozenset[str] = frozenset()
         self._partial = [b"", b""]
 
@@ -53,6 +56,8 @@ class Output:
                 # On stdout it may be part of the answer, and only a wrapper that merges the streams puts it there.
                 if stderr or (self.session is None and re.fullmatch(rb"\d{8}_\d{6}_\w+", match["session"])):
                     self.session, self.signed_off = match["session"].decode(), True
+            elif match["cron"]:
+                self.cron = strip_escapes(line[:300]).strip()
             elif match["error"]:
                 self.provider_error = strip_escapes(line[:300]).strip()
             elif match["complaint"]:

@@ -20,6 +20,9 @@ class Plan(NamedTuple):
     program: str = "hermes"
     cwd: str = ""
     too_old: bool = False  # Its session will not show until Hermes names it, at the end.
+    early: bool = False  # As in Features.
+    cron: bool = False  # It runs a cron job, which may be a script with no session.
+    token_budget: bool = False
 
     @property
     def source(self) -> str:

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_units.agents.hermes import workdir
 from hermes_units.agents.hermes.arguments import check_flags, checked_query
 from hermes_units.agents.hermes.command import Invocation, parse_turn, with_options
 from hermes_units.agents.hermes.config import Config, expand, is_on, load_config
 from hermes_units.agents.hermes.features import Features
-from hermes_units.agents.hermes.home import Home, effective_home, loaded_environment, profiles
+from hermes_units.agents.hermes.home import Home, effective_home, loaded_environment, profiles, with_expanded_home
 from hermes_units.agents.hermes.installation import installed
 from hermes_units.agents.hermes.plan import LATEST, Plan
 from hermes_units.agents.hermes.shell_hooks import Hook, review
@@ -46,16 +47,21 @@ def prepare(
 ) -> Prepared:
     """Raises Refusal. A command that is not Hermes's own is taken for a wrapper around it."""
     invocation = parse_turn(argv)
-    home = effective_home(argv, env, cwd)
-    inside = loaded_environment(home, invocation.environment(env) if invocation else env)
-    config = load_config(home, inside)
+    env = with_expanded_home(env)
     features = installed(argv if invocation else ["hermes"], env, cwd, cache)
+    home = effective_home(argv, env, cwd, early=bool(features and features.early))
+
+    def loaded() -> dict[str, str]:
+        return loaded_environment(home, invocation.environment(env) if invocation else env)
+
+    inside = loaded()
+    config = load_config(home, inside, features)
     query = None
-    if invocation:
+    if invocation and not invocation.is_cron_run:
         check_flags(invocation, features)
         query = checked_query(invocation, cwd)
-        if features:
-            _check_profile(home)
+    if invocation and features:
+        _check_profile(home)
 
     def given(flag: str) -> bool:
         return invocation is not None and invocation.has(flag)
@@ -74,6 +80,9 @@ def prepare(
         warnings.append(f"safe mode turns off {plural(len(hooks), 'Hermes shell hook')} ({guards} for pre_tool_call)")
     if remote := remote_backend(config, inside):
         warnings.append(remote)
+    elif given("-z"):
+        env[workdir.VARIABLE] = str(cwd)
+        warnings += filter(None, [workdir.strays(config, loaded(), cwd, features)])
     if given("--worktree") or config.get("worktree") is True:
         warnings.append(_OWN_WORKTREE)
     if invocation and features and features.problem:
@@ -120,7 +129,7 @@ def _with_budget(
     argv: Sequence[str], invocation: Invocation | None, features: Features | None, config: Config, timeout: float
 ) -> list[str]:
     """Tell Hermes the deadline, so that it wraps up first."""
-    if not (invocation and invocation.subcommand and features and "--run-budget" in features.chat_flags):
+    if not (invocation and invocation.subcommand == "chat" and features and "--run-budget" in features.chat_flags):
         return list(argv)
     configured = config.get("agent", "run_budget_seconds")
     tighter = isinstance(configured, int | float) and 0 < configured <= timeout

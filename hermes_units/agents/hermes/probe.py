@@ -1,44 +1,73 @@
 """Ask a Hermes for its help texts, and read from its source what they do not say."""
 
 import ast
+import logging
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from hermes_units.agents.hermes.features import Features
+from hermes_units.agents.hermes.home import effective_home
 from hermes_units.core.text import printable, shorten, strip_escapes
-from hermes_units.system.commands import capture
+from hermes_units.system.commands import Reply, capture
 from hermes_units.system.files import read_bytes
+
+log = logging.getLogger(__name__)
 
 _TIMEOUT_S = 30
 
 
 def probe(executable: Path, launcher: Sequence[str], env: Mapping[str, str], cwd: Path) -> Features:
+    root = effective_home(launcher, env, cwd).root
     try:
-        # Even --help creates and repairs files in Hermes's home.
+        # Even --help creates and repairs files in Hermes's home, so it gets an empty one where it can start in that.
+        # An installation from git cannot: its dependencies are in the real one.
+        if os.path.isdir(root / "installs"):
+            return _ask(executable, launcher, env, cwd)
         with tempfile.TemporaryDirectory(prefix="hermes-units-probe-", ignore_cleanup_errors=True) as scratch:
-            env = {**env, "HERMES_HOME": scratch, "COLUMNS": "200", "NO_COLOR": "1"}
-            # The import trace gives away the source directory, whatever shim stands in front of it.
-            chat = capture(
-                [*launcher, "chat", "--help"], timeout=_TIMEOUT_S, env={**env, "PYTHONVERBOSE": "1"}, cwd=cwd
-            )
-            chat_help = strip_escapes(chat.stdout.decode(errors="replace"))
-            chat_flags = _flags_in(chat_help)
-            if chat.status or not {"-q", "--query"} & set(chat_flags):
-                return Features(str(executable), f"`hermes chat --help` gave no help (exit status {chat.status})")
-            top = capture([*launcher, "--help"], timeout=_TIMEOUT_S, env=env, cwd=cwd)
+            return _ask(executable, launcher, {**env, "HERMES_HOME": scratch}, cwd)
     except OSError as error:
         return Features(str(executable), shorten(printable(str(error)), 200))
+
+
+def _ask(executable: Path, launcher: Sequence[str], env: Mapping[str, str], cwd: Path) -> Features:
+    def hermes(*words: str, **more: str) -> Reply:
+        plain = {**env, "COLUMNS": "200", "NO_COLOR": "1", **more}
+        return capture([*launcher, *words], timeout=_TIMEOUT_S, env=plain, cwd=cwd)
+
+    # The import trace gives away the source directory, whatever shim stands in front of it.
+    chat = hermes("chat", "--help", PYTHONVERBOSE="1")
+    chat_flags = _flags_in(chat_help := _printed(chat))
+    if chat.status or not {"-q", "--query"} & set(chat_flags):
+        return Features(str(executable), f"`hermes chat --help` gave no help (exit status {chat.status})")
     features = Features(
         str(executable),
         chat_flags=chat_flags,
-        top_flags=_flags_in(strip_escapes(top.stdout.decode(errors="replace"))),
+        top_flags=_flags_in(_printed(hermes("--help"))),
         stream_json="--format" in chat_flags and "stream-json" in chat_help,
     )
-    found = re.search(rb"(?m)^# (?:.* matches |code object from )(/.*)/hermes_cli/\w+\.py$", chat.stderr)
-    return _with_source(features, Path(os.fsdecode(found[1]))) if found else features
+    if traced := re.search(rb"(?m)^# (?:.* matches |code object from )(/.*)/hermes_cli/\w+\.py$", chat.stderr):
+        features = _with_source(features, Path(os.fsdecode(traced[1])))
+    return features if features.version else _with_version(features, hermes)
+
+
+def _printed(reply: Reply) -> str:
+    return strip_escapes(reply.stdout.decode(errors="replace"))
+
+
+def _with_version(features: Features, hermes: Callable[[str], Reply]) -> Features:
+    """`python -I` gives no import trace. --version is the last resort, because it also looks for updates."""
+    try:
+        said = _printed(hermes("--version"))
+    except OSError as error:
+        log.info("this Hermes's version is unknown, and so is what only its source tells: %s", error)
+        return features
+    if directory := re.search(r"(?m)^Install directory: (/.*)$", said):
+        features = _with_source(features, Path(directory[1]))
+    version = re.search(r"\bv(\d+\.\d+[\w.+-]*)", said)
+    return features._replace(version=version[1]) if version else features
 
 
 def _with_source(features: Features, directory: Path) -> Features:
@@ -66,6 +95,8 @@ def _with_source(features: Features, directory: Path) -> Features:
         webhooks=bool(source("agent/outbound_webhooks.py")) if shell_hooks else None,
         allowlist_takes_bom="utf-8-sig" in shell_hooks,
         verifies_by_source='"verify_on_stop": "auto"' in defaults,
+        env_references='"env:"' in defaults or not defaults,
+        strict_yaml="ruamel" in source("hermes_yaml.py"),
     )
 
 

@@ -12,8 +12,10 @@ from hermes_units.core.results import Gist, gist_of
 DELEGATE = "delegate_task"
 _LONGEST_ARGUMENTS = 4096
 _LONGEST_RESULT = 200_000
-# Hermes appends these to a repeated result, with a count that differs each time.
-_LOOP_NOTE = "\n\n[Tool loop "
+# What Hermes appends to a result. The notes on a repeated one have a count that differs each time.
+_NOTES = re.compile(r"\n\n?\[(?:Tool loop |hermes note: |SYSTEM NOTICE)")
+_WRAP_UP = "[SYSTEM NOTICE — run time budget nearly exhausted]"
+_NO_LIMIT = 2**63 - 1
 
 
 class Counters(NamedTuple):
@@ -57,6 +59,8 @@ class Message(NamedTuple):
     denied: bool
     report: str  # The whole result of a delegation.
     answer: str  # The whole text of an assistant's message that calls no tool.
+    failure: str | None  # Set on the message with which Hermes closes a failed turn: the error, if it gives one.
+    wrap_up: bool  # Hermes has added that the time is nearly up.
 
 
 def json_object(text: object) -> dict[str, Any]:
@@ -89,22 +93,23 @@ def _session(*row: Any) -> SessionRow:
     counters = Counters(calls, None if fresh is None else fresh + (read or 0) + (written or 0), output, cost)
     settings = json_object(settings)
     limit = settings.get("max_iterations")
-    limit = limit if isinstance(limit, int) else None
+    limit = limit if isinstance(limit, int) and limit < _NO_LIMIT else None
     return SessionRow(session, parent, float(started), ended, why, model, limit, "_delegate_from" in settings, counters)
 
 
 def messages(db: Snapshot, session: str, after: int, since: float) -> Iterator[Message]:
     """The ids come first so that SQLite does not sort whole rows in our memory."""
     ids = "select id from messages where session_id = ? and id > ? and timestamp >= ? order by id"
-    optional = db.optional("messages", "tool_name", "finish_reason", "active")
+    optional = db.optional("messages", "tool_name", "finish_reason", "active", "display_kind", "display_metadata")
     one = (
         f"select role, timestamp, substr(content, 1, {_LONGEST_RESULT}), tool_calls, tool_call_id, {optional} "
         "from messages where id = ?"
     )
     for (number,) in db.execute(ids, (session, after, since)):
-        role, at, content, calls, call_id, tool, finish_reason, active = db.execute(one, (number,)).fetchone()
+        role, at, content, calls, call_id, *rest = db.execute(one, (number,)).fetchone()
+        tool, finish_reason, active, kind, details = rest
         text = str(content or "")
-        result = text.partition(_LOOP_NOTE)[0] if role == "tool" else ""
+        result = _NOTES.split(text, 1)[0] if role == "tool" else ""
         yield Message(
             id=number,
             role=role,
@@ -119,6 +124,8 @@ def messages(db: Snapshot, session: str, after: int, since: float) -> Iterator[M
             denied=_is_denial(result),
             report=result if "deleg" in result and tool in (DELEGATE, None) else "",
             answer=text if role == "assistant" and not calls else "",
+            failure=str(json_object(details).get("error") or "") if kind == "failed_turn" else None,
+            wrap_up=role == "tool" and _WRAP_UP in text[len(result) :],
         )
 
 
@@ -144,14 +151,25 @@ def _calls(text: str | None, at: float) -> list[Call]:
     calls = []
     for entry in objects_in(json.loads(text)) if text else []:
         function = entry.get("function") or entry
-        tool, arguments = str(function.get("name")), function.get("arguments")
-        arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        tool, arguments = _unwrapped(function)
         asked = json_object(arguments) if tool == DELEGATE else {}
         goals = tuple(
             checksum(str(task["goal"])) for task in objects_in(asked.get("tasks")) or [asked] if "goal" in task
         )
         calls.append(Call(str(entry.get("id") or ""), tool, arguments, at, goals))
     return calls
+
+
+def _unwrapped(function: dict[str, Any]) -> tuple[str, str]:
+    """A call's tool and arguments. Hermes 0.22 reaches its rarer tools through one that is named tool_call."""
+    tool, arguments = str(function.get("name")), function.get("arguments")
+    arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    if tool == "tool_call":
+        asked = json_object(arguments)
+        inner = objects_in(asked.get("calls")) or [asked]
+        if len(inner) == 1 and inner[0].get("name") not in (None, tool):
+            return _unwrapped(inner[0])
+    return tool, arguments
 
 
 def _abridged(arguments: str) -> str:

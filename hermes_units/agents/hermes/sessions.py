@@ -9,16 +9,18 @@ from hermes_units.agents.hermes import finder, rows
 from hermes_units.agents.hermes.delegations import Background, Delegations, ledger
 from hermes_units.agents.hermes.plan import Plan
 from hermes_units.agents.hermes.rows import Counters, Message, SessionRow
-from hermes_units.agents.hermes.state_db import Snapshot, StateDb, Unreadable
+from hermes_units.agents.hermes.state_db import LATEST_SCHEMA, Snapshot, StateDb, Unreadable
 from hermes_units.agents.hermes.transcript import NewRow, Transcript
 from hermes_units.agents.hermes.turn import REMEMBERED_CALLS, Turn
 from hermes_units.core.events import ToolResult
 
 log = logging.getLogger(__name__)
 
+_ROLES = ("user", "assistant", "tool", "system", "session_meta")
 _BATCH = 500
 _BATCH_S = 0.3  # On a busy host a full batch would outlast the limit on one read, every time.
 _CATCH_UP_S = 0.7
+_COPYING_S = 2
 
 
 class _News(NamedTuple):
@@ -35,6 +37,7 @@ class Sessions:
         self.agents: list[Turn] = []
         self.main: Turn | None = None
         self.delegations = Delegations(Path(plan.home))
+        self.later_format = False  # The database is of a later version than any that we have been tested with.
         self.behind = False  # There are rows that we have not read yet.
         self._since = since
         self._db = StateDb(Path(plan.home))
@@ -71,6 +74,7 @@ class Sessions:
     def _read(self, db: Snapshot, announced: str | None) -> tuple[list[_News], list[Background]]:
         # At the end Hermes names the session that it has moved on to, which is no news.
         announced = next(iter(agent.rows)) if (agent := self._by_session.get(announced or "")) else announced
+        self.later_format = db.schema_version() > LATEST_SCHEMA
         roots = finder.roots(db, self.plan, self._since, announced, list(self.before))
         news = []
         enough = time.monotonic() + _BATCH_S
@@ -82,6 +86,8 @@ class Sessions:
             for message in rows.messages(db, row.id, cursor, self._since):
                 if more := len(messages) == _BATCH or (bool(messages) and time.monotonic() > enough):
                     break
+                if message.role not in _ROLES and self.later_format:
+                    raise Unreadable(f"a later Hermes has written a message with the role {message.role!r}")
                 messages.append(message)
             rewritten = any(message.archived for message in messages) or bool(cursor and not rows.is_live(db, cursor))
             earlier = [] if agent else rows.earlier_call_ids(db, row.id, self._since, REMEMBERED_CALLS)
@@ -97,10 +103,13 @@ class Sessions:
             agent = self._by_session.get(row.id) or self._adopt(row, earlier_calls)
             moved |= bool(messages) or row.id not in agent.cursors or agent.rows[row.id].counters != row.counters
             continuing = len(agent.rows) > 1 and not agent.cursors.get(row.id)
+            if rewritten or continuing:
+                # Compaction's copies may take several reads, and only the first of them shows what happened.
+                agent.copies_until = time.time() + _COPYING_S
             agent.rows[row.id] = row
             agent.cursors[row.id] = messages[-1].id if messages else agent.cursors.get(row.id, 0)
             for message in messages:
-                if result := self._take(agent, message, maybe_copy=rewritten or continuing):
+                if result := self._take(agent, message, maybe_copy=message.at <= agent.copies_until):
                     results.append(result)
         return moved
 
@@ -113,8 +122,10 @@ class Sessions:
             if result.tool == rows.DELEGATE:
                 self.delegations.take(message.report)
         elif agent.tool_calls > calls_before:
+            agent.replies += 1
             self.transcript.unread.append(row._replace(call_ids=tuple(call.id for call in agent.pending)))
         elif not message.calls and agent.is_new_text(message, maybe_copy=maybe_copy):
+            agent.replies += message.finish_reason is not None
             self.transcript.unread.append(row)
         return result
 

@@ -12,6 +12,7 @@ from hermes_units.system.files import open_regular
 T = TypeVar("T")
 Stamp = tuple[object, ...]
 
+LATEST_SCHEMA = 31  # That of Hermes 0.22.2.
 _PATIENCE_S = 0.5
 _LONGEST_READ_S = 1.0
 # Two writes in one tick of the file system's clock leave the same times behind.
@@ -94,6 +95,11 @@ class Snapshot:
     def _has_rows(self, table: str) -> bool:
         quoted = table.replace('"', '""')
         return self.execute(f'select 1 from "{quoted}" limit 1').fetchone() is not None
+
+    def schema_version(self) -> int:
+        if "version" not in self.columns("schema_version"):
+            return 0
+        return int(self.execute("select max(version) from schema_version").fetchone()[0] or 0)
 
     def columns(self, table: str) -> set[str]:
         if table not in self._columns:

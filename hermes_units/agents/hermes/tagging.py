@@ -31,11 +31,13 @@ def tag(
     def arriving(given: Mapping[str, str]) -> dict[str, str]:
         return loaded_environment(home, invocation.environment(given) if invocation else given)
 
-    too_old = features is not None and features.too_old
-    plan = Plan(str(home.path), run_id, cwd=str(cwd), wrapper=invocation is None, too_old=too_old)
+    plan = Plan(str(home.path), run_id, cwd=str(cwd), wrapper=invocation is None)
+    if features:
+        plan = plan._replace(too_old=features.too_old, early=features.early)
     if invocation:
         plan = plan._replace(
             resume=resume_target(invocation),
+            cron=invocation.is_cron_run,
             brief_checksum=checksum(query) if query else None,
             program=features.executable if features and len(invocation.launcher) == 1 else plan.program,
         )
@@ -45,7 +47,8 @@ def tag(
     if _HINT in result:
         result[_HINT] = re.sub(rf"\n*{MARK_PREFIX}\S+", "", result[_HINT])
 
-    if not result.get(_SOURCE, "").strip() and not (invocation and invocation.value("--source")):
+    has_a_source = result.get(_SOURCE, "").strip() or plan.cron or (invocation and invocation.value("--source"))
+    if not has_a_source:
         with_source = {**result, _SOURCE: plan.source}
         if arriving(with_source).get(_SOURCE) == plan.source:
             result, plan = with_source, plan._replace(tagged=True)

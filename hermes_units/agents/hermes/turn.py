@@ -11,6 +11,11 @@ from hermes_units.core.phases import Phase
 REMEMBERED_CALLS = 256
 _OUT_OF_TURNS = "You've reached the maximum number of tool-calling iterations"
 _NOT_FINAL = ("verification_required", "verify_hook_continue", "kanban_terminal_required", "incomplete", "length")
+# How the messages begin that Hermes itself writes in place of an answer. They have no finish reason.
+_GIVING_UP = (
+    *("Operation interrupted", "I stopped retrying", "I apologize, but I encountered"),
+    *("Model generated invalid tool call", "Response truncated due"),
+)
 _NOTHING_YET = Counters(0, 0, 0, 0.0)
 
 
@@ -20,11 +25,14 @@ class Turn:
         self.rows = {row.id: row}  # More than one if compaction has moved it to a new session.
         self.parent = row.parent
         self.cursors: dict[str, int] = {}
+        self.copies_until = 0.0  # A message up to this time may be compaction's copy of an earlier one.
         self.pending: list[Call] = []
         self.last: Message | None = None
         self.last_tool: str | None = None
         self.tool_calls = 0
+        self.replies = 0  # Hermes counts a model call only if the provider reports its usage.
         self.out_of_turns = False
+        self.told_to_wrap_up = False
         self.denied: str | None = None  # The last tool that was denied an approval.
         self.just_denied = False
         self._last_result_at = 0.0
@@ -69,6 +77,7 @@ class Turn:
         self.pending.remove(call)
         self._finished.append(call.id)
         self._last_result_at = message.at
+        self.told_to_wrap_up |= message.wrap_up
         self.last = message._replace(report="")
         self.last_tool = self.pending[0].tool if self.pending else call.tool
         self.just_denied = message.denied
@@ -93,9 +102,9 @@ class Turn:
 
     @property
     def answered(self) -> bool:
-        if self.closing is None or self.out_of_turns or self.no_reply:
+        if self.closing is None or self.out_of_turns or self.no_reply or self.closing.failure is not None:
             return False
-        return self.closing.finish_reason is not None or not self.closing.head.startswith("Operation interrupted")
+        return self.closing.finish_reason is not None or not self.closing.head.startswith(_GIVING_UP)
 
     @property
     def phase(self) -> Phase:
@@ -115,11 +124,12 @@ class Turn:
         total = add(row.counters for row in self.rows.values())
         calls, given, taken, cost = total
         old_calls, old_given, old_taken, old_cost = self._before
+        unreported = self.replies and (given, taken) == (old_given, old_taken)
         return Counters(
-            None if calls is None else max(calls - (old_calls or 0), 0),
-            None if given is None else max(given - (old_given or 0), 0),
-            None if taken is None else max(taken - (old_taken or 0), 0),
-            None if cost is None else max(cost - (old_cost or 0), 0),
+            (self.replies or None) if calls is None else max(calls - (old_calls or 0), self.replies),
+            None if given is None or unreported else max(given - (old_given or 0), 0),
+            None if taken is None or unreported else max(taken - (old_taken or 0), 0),
+            None if cost is None or unreported else max(cost - (old_cost or 0), 0),
         )
 
 

@@ -28,8 +28,9 @@ def behind_wrapper(plan: Plan) -> Plan | None:
         # It has ended, or is another account's.
         with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
             return plan._replace(
-                home=str(effective_home(argv, env, Path(os.readlink(f"/proc/{pid}/cwd"))).path),
-                tagged=source == plan.source and not invocation.value("--source"),
+                home=str(effective_home(argv, env, Path(os.readlink(f"/proc/{pid}/cwd")), early=plan.early).path),
+                tagged=source == plan.source and not invocation.value("--source") and not invocation.is_cron_run,
+                cron=invocation.is_cron_run,
                 resume=resume_target(invocation),
                 brief_checksum=checksum(invocation.query) if invocation.query else None,
             )

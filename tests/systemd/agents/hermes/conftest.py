@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.hermes.homes import REAL_HERMES, Site, offline_config
+from tests.hermes.homes import REAL_HERMES, Site, add_dependencies, offline_config
 from tests.hermes.scripted_model import ScriptedModel
 
 
@@ -42,6 +42,7 @@ def real_hermes():
 def hermes(site, model, real_hermes):
     """A Hermes home in which the real Hermes talks to the scripted model."""
     (site.bin / "hermes").symlink_to(real_hermes)
+    add_dependencies(site.home)
     site.configure(**offline_config(model.url))
     return site
 
@@ -52,6 +53,7 @@ def equip(model, real_hermes):
 
     def equip(host, **sections):
         host.env |= {"PATH": f"{host.env['PATH']}:{real_hermes.parent}", "HERMES_WORKER_POLL": "0.3"}
+        add_dependencies(host.home / ".hermes")
         host.write(host.home / ".hermes/config.yaml", json.dumps(offline_config(model.url) | sections))
         host.init_git()
 

@@ -25,7 +25,8 @@ def test_the_commands_of_the_guide(user, equip):
     (user.base / "app").symlink_to(user.repo)
     user.write(user.base / "briefs/fix.md", script(FIX_HELLO))
     user.write(user.base / "briefs/look.md", script(say("Nothing to do.")))
-    commands = "".join(re.findall(r"(?s)```sh\n(.*?)```", GUIDE.read_text()))
+    blocks = re.findall(r"(?s)```sh\n(.*?)```", GUIDE.read_text())
+    commands = "".join(block for block in blocks if " PATH\n" not in block)  # That one is for the reader to fill in.
     result = user.call("sh", "-ec", commands, cwd=user.base)
     assert result.returncode == 0, result.stdout + result.stderr
     fix = user.summary("fix")

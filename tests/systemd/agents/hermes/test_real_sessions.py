@@ -49,7 +49,7 @@ def test_a_turn_is_followed_and_a_resumed_one_counts_only_its_own_share(hermes):
     assert (resumed["session_id"], resumed["api_calls"], resumed["tool_calls"]) == (report["session_id"], 2, 1)
     assert len(second.seen(ToolResult)) == 1
 
-    line = f"{report['resume_command']} -Q -q {script(shell('pwd > where'))}"
+    line = f"{first.observer.resume_command()} -Q -q {script(shell('pwd > where'))}"
     subprocess.run(line, shell=True, env={"PATH": "/usr/bin:/bin"}, stdin=subprocess.DEVNULL, check=True, cwd="/")
     assert (hermes.repo / "where").read_text().strip() == str(hermes.repo)
     assert len(sources(hermes.home)) == 1
