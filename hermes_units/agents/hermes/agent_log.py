@@ -1,17 +1,11 @@
 """What logs/agent.log adds to the database: provider errors and why a turn ended. Its growth is not progress."""
 
-import logging
-import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_units.system.files import MIB, open_regular
+from hermes_units.agents.hermes.log_tail import LogTail
 
-log = logging.getLogger(__name__)
-
-_MOST_PER_READ = 6 * MIB
 _MOST_SESSIONS = 256
 _LINE = re.compile(
     rb"[\d-]+ [\d:,]+ [A-Z]+ (?:\[(?P<session>[^\] ]+)\] )?[\w.]+: (?:"
@@ -37,40 +31,16 @@ class AgentLog:
         self.path = home / "logs" / "agent.log"
         self.store_failed = False  # Some Hermes in this home, perhaps ours, runs without its database.
         self._sessions: dict[str, Logged] = {}
-        self._inode = self._offset = 0
-        try:
-            status = os.stat(self.path)
-            self._inode, self._offset = status.st_ino, status.st_size
-        except OSError as error:
-            log.debug("no agent.log to start from: %s", error.strerror)
+        self._tail = LogTail(self.path)
 
     def about(self, session: str) -> Logged:
         return self._sessions.get(session, Logged())
 
     def update(self, ours: set[str]) -> None:
-        try:
-            status = os.stat(self.path)
-            if status.st_ino != self._inode or status.st_size < self._offset:
-                with suppress(FileNotFoundError):  # It was truncated, not rotated.
-                    self._read(self.path.with_name("agent.log.1"))
-                self._inode, self._offset = status.st_ino, 0
-            if status.st_size > self._offset:
-                self._read(self.path)
-        except OSError as error:
-            log.debug("cannot read agent.log: %s", error.strerror)
+        for match in filter(None, map(_LINE.match, self._tail.lines())):
+            self._note(match)
         for session in [name for name in self._sessions if name not in ours][:-_MOST_SESSIONS]:
             del self._sessions[session]
-
-    def _read(self, path: Path) -> None:
-        with open(open_regular(path), "rb") as file:
-            status = os.fstat(file.fileno())
-            if status.st_ino != self._inode:
-                return
-            self._offset = file.seek(max(self._offset, status.st_size - _MOST_PER_READ))
-            while self._offset < status.st_size and ((line := file.readline(2048))[-1:] == b"\n" or len(line) == 2048):
-                self._offset += len(line)
-                if match := _LINE.match(line):
-                    self._note(match)
 
     def _note(self, match: re.Match[bytes]) -> None:
         self.store_failed |= match.lastgroup == "no_store"

@@ -61,7 +61,7 @@ def prepare(
         check_flags(invocation, features)
         query = checked_query(invocation, cwd)
     if invocation and features:
-        _check_profile(home)
+        check_profile(home)
 
     def given(flag: str) -> bool:
         return invocation is not None and invocation.has(flag)
@@ -96,7 +96,7 @@ def prepare(
     return Prepared(_with_budget(argv, invocation, features, config, timeout), worker_env, plan, warnings, overrides)
 
 
-def _check_profile(home: Home) -> None:
+def check_profile(home: Home) -> None:
     if home.path.parent == home.root / "profiles" and not os.path.isdir(home.path):
         names = ", ".join(path.name for path in profiles(home.root))
         remedy = f"choose from default, {names}" if names else "create it with `hermes profile create`"

@@ -132,7 +132,7 @@ def test_unreadable_state_is_said_once_and_recovered_from(state, observer, write
     assert observer.false_success(changed=False) is None
     assert not observer.did_nothing()
     writer(*mend)
-    assert [type(event) for event in observer.sample()] == [Progress, PhaseChange, ToolResult]
+    assert [type(event) for event in observer.sample()] == [Progress, PhaseChange, ToolResult, Usage]
 
 
 def test_a_database_that_is_still_being_made_is_not_unreadable(state, writer):
@@ -229,7 +229,7 @@ def test_a_wrappers_second_hermes_takes_over_but_a_tools_does_not(state):
     assert observer.report()["session_id"] == "first"
     state.open("second", TAG)
     assert PhaseChange(Phase.FIRST_CALL) in observer.sample()
-    assert (observer.report()["session_id"], observer.report()["api_calls"]) == ("second", 2)
+    assert (observer.report()["session_id"], observer.report()["api_calls"]) == ("second", 3)
 
 
 def test_a_wrappers_hermes_is_found_in_another_profile_after_it_has_gone(state):
@@ -261,7 +261,7 @@ def test_compaction_does_not_repeat_a_call(state, observer, how):
     state.answer(session)
     assert [result.session for result in only(ToolResult, observer.sample())] == ["main"]
     report = observer.report()
-    assert [report[key] for key in ("session_id", "tool_calls", "api_calls", "children")] == [session, 2, 2, []]
+    assert [report[key] for key in ("session_id", "tool_calls", "api_calls", "children")] == [session, 2, 3, []]
     assert report["answered"]
 
 
