@@ -6,11 +6,35 @@ The names in `__all__` are the Python API, which docs/python.md describes. Every
 from importlib import import_module
 
 __version__ = "0.1.0"
-__all__ = ["NoSuchRun", "Outcome", "Paused", "Refusal", "Run", "Summary", "Unavailable", "get", "runs", "submit"]
+__all__ = [
+    "Batch",
+    "NoSuchRun",
+    "Outcome",
+    "Paused",
+    "Refusal",
+    "Run",
+    "Summary",
+    "Unavailable",
+    "get",
+    "runs",
+    "submit",
+]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hermes_units.api import NoSuchRun, Outcome, Paused, Refusal, Run, Summary, Unavailable, get, runs, submit
+    from hermes_units.api import (
+        Batch,
+        NoSuchRun,
+        Outcome,
+        Paused,
+        Refusal,
+        Run,
+        Summary,
+        Unavailable,
+        get,
+        runs,
+        submit,
+    )
 else:
 
     def __getattr__(name):

@@ -18,7 +18,8 @@ from hermes_units.core.settings import DECLARED
 from hermes_units.core.text import nearest
 from hermes_units.dispatch import config, control, extending, settling
 from hermes_units.dispatch import submit as submission
-from hermes_units.report import lookup, selection
+from hermes_units.report import selection
+from hermes_units.store import lookup
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
 from hermes_units.store.workroot import WorkRoot, visible_roots
@@ -30,19 +31,21 @@ log = logging.getLogger(__name__)
 Address = list[Any]  # A run's id, name, work root and account.
 
 
-def submit(keywords: dict[str, Any], job: str | None, replace: bool) -> Address:
+def submit(keywords: dict[str, Any], job: str | None, replace: bool) -> dict[str, Any]:
     if unknown := min(keywords.keys() - DECLARED.keys(), default=None):
         guess = nearest(unknown, DECLARED, 1)
         raise Refusal(f"there is no setting {unknown!r}", f"did you mean {guess[0]}?" if guess else "see its reference")
     if keywords.get("chat") and isinstance(keywords.get("brief"), str):
         keywords["name"] = keywords.get("name") or Path(keywords["brief"]).stem
-    (request,) = submission.requests([keywords], job, detach=True)
-    launch = submission.prepare(request, replace=replace)
-    for warning in launch.warnings:
+    requests = submission.arrange(submission.requests([keywords], job, detach=True))
+    launches = [submission.prepare(request, replace=replace) for request in requests]
+    for warning in (warning for launch in launches for warning in launch.warnings):
         log.warning("%s", warning)
-    run = submission.accept(request, launch, replace=replace)
-    submission.await_start(run)
-    return _address(run)
+    with submission.together(launches):
+        runs = [submission.accept(*each, replace=replace) for each in zip(requests, launches, strict=True)]
+    for run in runs:
+        submission.await_start(run)
+    return {"runs": list(map(_address, runs)), "is_batch": requests[0].is_task}
 
 
 def find(wanted: str, work_root: str | None) -> Address:
@@ -74,8 +77,9 @@ def wait(address: Address, timeout: float | None) -> dict[str, Any]:
     return control.wait_for_last(_run(address), time_left).to_json()
 
 
-def stop(address: Address, now: bool) -> dict[str, Any]:
-    return control.stop_and_wait([_run(address)], control.stopped_by("Run.stop()"), now=now)[0].to_json()
+def stop(addresses: list[Address], now: bool) -> list[dict[str, Any]]:
+    summaries = control.stop_and_wait(list(map(_run, addresses)), control.stopped_by("Run.stop()"), now=now)
+    return [each.to_json() for each in summaries]
 
 
 def extend(address: Address, by: object) -> dict[str, Any]:

@@ -4,15 +4,14 @@ import math
 import os
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from hermes_units.api import helper
 from hermes_units.core.summary import Summary
-from hermes_units.dispatch import control
-from hermes_units.store import lifecycle, pools
+from hermes_units.store import attempts, lifecycle, pools
 from hermes_units.store.run import Run as StoredRun
 from hermes_units.store.view import view
 from hermes_units.system import files
@@ -35,7 +34,7 @@ class Run:
         return view(self._stored) if self._is_own else self._ask("summary")
 
     def wait(self, timeout: float | None = None) -> Summary:
-        """Waits until the run is over, and follows its retries. After `timeout` seconds it raises TimeoutError."""
+        """Waits until the run is over, and gives its last attempt. After `timeout` seconds it raises TimeoutError."""
         give_up = time.monotonic() + (math.inf if timeout is None else timeout)
         try:
             summary = _watch(self._stored, give_up) if self._is_own else None
@@ -45,7 +44,7 @@ class Run:
 
     def stop(self, *, now: bool = False) -> Summary:
         """Ends the run, and returns when all its processes are gone. `now` skips the grace."""
-        return self._ask("stop", now)
+        return Batch([self]).stop(now=now)[0]
 
     def extend(self, by: Duration) -> Summary:
         """Gives a live run that much more time."""
@@ -60,7 +59,20 @@ class Run:
         return self.uid == os.geteuid()
 
     def _ask(self, operation: str, *args: object) -> Summary:
-        return Summary.from_json(helper.call(operation, [self.id, self.name, self.work_root, self.uid], *args))
+        return Summary.from_json(helper.call(operation, astuple(self), *args))
+
+
+class Batch(list[Run]):
+    """The runs of a job file's tasks."""
+
+    def wait(self, timeout: float | None = None) -> list[Summary]:
+        """Waits until all are over. After `timeout` seconds it raises TimeoutError."""
+        began = time.monotonic()
+        return [run.wait(None if timeout is None else max(began + timeout - time.monotonic(), 0)) for run in self]
+
+    def stop(self, *, now: bool = False) -> list[Summary]:
+        """Ends them all, the queued ones first."""
+        return list(map(Summary.from_json, helper.call("stop", list(map(astuple, self)), now)))
 
 
 def _watch(run: StoredRun, give_up: float) -> Summary | None:
@@ -75,7 +87,7 @@ def _watch(run: StoredRun, give_up: float) -> Summary | None:
         raise TimeoutError
     if os.path.lexists(run.marker) or not (summary := run.summary()):
         return None
-    following = control.next_attempt(run, summary)
+    following = attempts.following(run, summary)
     return _watch(following, give_up) if following else summary
 
 
@@ -84,15 +96,21 @@ def _handle(address: list[Any]) -> Run:
     return Run(run_id, name, Path(work_root), uid)
 
 
+@overload
+def submit(command: Sequence[StrPath] = (), *, job: None = None, replace: bool = False, **settings: Any) -> Run: ...
+@overload
+def submit(command: Sequence[StrPath] = (), *, job: StrPath, replace: bool = False, **settings: Any) -> Run | Batch: ...
 def submit(
     command: Sequence[StrPath] = (), *, job: StrPath | None = None, replace: bool = False, **settings: Any
-) -> Run:
+) -> Run | Batch:
     """Starts a command, or queues it, and returns once it has begun. The run does not need this process.
 
     The keywords are the keys of the settings. `job` takes others from a job file, and `replace` ends the live run of
-    the same name first. Raises Refusal if nothing was started.
+    the same name first. A job file with tasks gives a Batch. Raises Refusal if nothing was started.
     """
-    return _handle(helper.call("submit", {"command": command or None} | settings, job, replace))
+    reply = helper.call("submit", {"command": command or None} | settings, job, replace)
+    started = Batch(map(_handle, reply["runs"]))
+    return started if reply["is_batch"] else started[0]
 
 
 def get(run: str, *, work_root: StrPath | None = None) -> Run:

@@ -95,6 +95,7 @@ def watchdog(spec: Spec) -> list[Property]:
     # EXTEND_TIMEOUT_USEC= alone would not do: a daemon-reload forgets it.
     gates = settings.preflight_limit() if spec.queued and settings.preflight else 0
     gates += HOUSEKEEPING if settings.worktree else 0
+    gates += settings.preflight_limit() if settings.worktree and settings.setup else 0
     # A gate may make what the worker's sandbox needs, and a scope's deadline starts with the scope.
     early = [] if spec.queued or settings.worktree or settings.scope else ["--early"]
     return [
@@ -112,7 +113,7 @@ def watchdog(spec: Spec) -> list[Property]:
         Property("WatchdogUSec", "t", _microseconds(settings.watchdog_sec)),
         Property("WatchdogSignal", "i", _SIGUSR1),
         Property("TimeoutStartUSec", "t", _microseconds(max(settings.watchdog_sec, HOUSEKEEPING) + gates)),
-        Property("TimeoutStopUSec", "t", _microseconds(settings.kill_after + HOUSEKEEPING + 3 * hooks)),
+        Property("TimeoutStopUSec", "t", _microseconds(settings.kill_after + HOUSEKEEPING + 4 * hooks)),
         Property("KillMode", "s", "mixed"),
         Property("OOMPolicy", "s", "continue"),
         *again,

@@ -9,9 +9,10 @@ from hermes_units.cli.console import print_json, print_lines, screen, write
 from hermes_units.cli.options import PATH, F, complete_run, json_option, roots_for, with_settings
 from hermes_units.core.errors import Refusal
 from hermes_units.dispatch import settling
-from hermes_units.report import lookup, selection, views
+from hermes_units.report import selection, views
 from hermes_units.report.journaled import Journal
-from hermes_units.report.layout import wants_colour
+from hermes_units.report.layout import terminal_width, wants_colour
+from hermes_units.store import lookup
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
 
@@ -66,7 +67,7 @@ def list_runs(
             summaries = [summary for _, summary in selection.stored(roots, wanted, most)]
         if as_json:
             return print_json({"runs": [summary.to_json() for summary in summaries]})
-        lines = views.listing(summaries, time.time(), wants_colour(1), hosts=journaled)
+        lines = views.listing(summaries, time.time(), wants_colour(1), terminal_width(), hosts=journaled)
         if not watch:
             print_lines(lines)
             if limit is None and sum(not summary.live for summary in summaries) == most and os.isatty(2):
@@ -91,4 +92,4 @@ def show(wanted: str, as_json: bool, work_root: str | None) -> None:
     if as_json:
         print_json(summary.to_json())
     else:
-        print_lines(views.details(summary, wants_colour(1)))
+        print_lines(views.details(summary, wants_colour(1), terminal_width()))

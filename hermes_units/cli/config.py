@@ -12,7 +12,7 @@ from hermes_units.core.masking import Masker
 from hermes_units.core.secrets import find_secrets
 from hermes_units.core.settings import DECLARED
 from hermes_units.dispatch import config as layers
-from hermes_units.report.layout import table
+from hermes_units.report.layout import table, terminal_width
 from hermes_units.store import places
 
 
@@ -38,4 +38,4 @@ def config(job: str | None, as_json: bool, **flags: Any) -> None:
         print_json({"settings": shown, "files": list(map(str, places.config_files()))})
     else:
         rows = [(key, display(DECLARED[key], value) or None, origins[key]) for key, value in values.items()]
-        print_lines(table([("SETTING", "VALUE", "FROM"), *rows]))
+        print_lines(table([("SETTING", "VALUE", "FROM"), *rows], width=terminal_width()))

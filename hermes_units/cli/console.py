@@ -1,12 +1,13 @@
 """Our own output."""
 
+import codecs
 import json
 import logging
 import os
 import select
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -14,9 +15,11 @@ from hermes_units.core.masking import Masker
 from hermes_units.core.records import FORMAT
 from hermes_units.core.secrets import find_secrets
 from hermes_units.core.text import printable
+from hermes_units.report.layout import cut
 from hermes_units.system.log import send_to
 
 _ERASE = b"\r\x1b[K"
+_UP = b"\x1b[A"
 
 
 def write(fd: int, data: bytes) -> None:
@@ -33,16 +36,26 @@ def print_lines(lines: Iterable[str]) -> None:
     write(1, "".join(f"{line}\n" for line in lines).encode(sys.stdout.encoding, "backslashreplace"))
 
 
+def for_terminal(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """A worker's bytes, with their control characters neutralised."""
+    for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"):
+        yield "\n".join(map(printable, text.replace("\r\n", "\n").replace("\r", "\n").split("\n"))).encode()
+
+
+def as_json(data: dict[str, Any]) -> str:
+    return json.dumps({"format": FORMAT} | data, indent=2)
+
+
 def print_json(data: dict[str, Any]) -> None:
-    print_lines([json.dumps({"format": FORMAT} | data, indent=2)])
+    print_lines([as_json(data)])
 
 
 class Screen:
-    """stderr: our few lines, and on a terminal one live line that keeps out of the way of all other output."""
+    """stderr: our few lines, and on a terminal live lines that keep out of the way of all other output."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._shown = False
+        self._shown = 0  # Lines.
         self._mid_line = False
         self._lost_output = False
 
@@ -73,12 +86,14 @@ class Screen:
         self.pass_on(2, f"{start}hermes-units: {printable(text)}\n".encode(errors="backslashreplace"))
 
     def live(self, text: str) -> None:
-        """An empty text takes the line away."""
+        """An empty text takes the lines away."""
         if (self._shown or (text and self.is_live and not self._mid_line)) and self._lock.acquire(blocking=False):
             with suppress(OSError):  # The terminal has hung up, and there is nobody left to tell.
-                width = (os.get_terminal_size(2).columns or 80) - 1
-                self._shown = bool(text)
-                write(2, _ERASE + text[:width].encode())
+                size = os.get_terminal_size(2)
+                lines = [cut(line, (size.columns or 80) - 1) for line in text.splitlines()[: (size.lines or 24) - 1]]
+                erase = _ERASE + (_UP + _ERASE) * max(self._shown - 1, 0)
+                self._shown = len(lines)
+                write(2, erase + "\n".join(lines).encode())
             self._lock.release()
 
 

@@ -11,7 +11,7 @@ from hermes_units.core.outcomes import interrupted_verdict
 from hermes_units.core.summary import Summary
 from hermes_units.dispatch import control
 from hermes_units.report import views
-from hermes_units.store import lifecycle, relay, sentinels
+from hermes_units.store import dependencies, lifecycle, relay, sentinels
 from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
@@ -23,6 +23,8 @@ def standing(run: Run) -> str:
     assert run.spec
     pool = Pool.of(run.spec)
     ticket = pool.ticket(run.id)
+    if awaited := dependencies.standing(run.spec.after).waiting_for:
+        return f"{run.id} is queued until {awaited[0].id} has succeeded"
     paused = sentinels.engaged(map(Path, ticket.sentinels)) if ticket else []
     hold = f"paused by {paused[0]}" if paused else pool.hold() and "the pool is held; see `hermes-units status`"
     return f"{run.id} is queued, number {pool.place_of(run.id)} in the pool {pool.name}" + (f"; {hold}" if hold else "")

@@ -1,16 +1,15 @@
 """`logs`."""
 
-import codecs
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import click
 
 from hermes_units.cli.browse import find_run, run_argument
-from hermes_units.cli.console import print_json, write
+from hermes_units.cli.console import for_terminal, print_json, write
 from hermes_units.cli.options import json_option, with_settings
 from hermes_units.core.errors import Refusal
-from hermes_units.core.text import printable, valid_utf8
+from hermes_units.core.text import valid_utf8
 from hermes_units.dispatch import settling
 from hermes_units.store import lifecycle
 from hermes_units.store.run import Run
@@ -53,7 +52,7 @@ def logs(wanted: str, follow: bool, tail: int | None, as_json: bool, work_root: 
     if as_json:
         print_json({"id": run.id, "output": valid_utf8(b"".join(chunks).decode(errors="surrogateescape"))})
         return
-    for chunk in _for_terminal(chunks) if os.isatty(1) else chunks:
+    for chunk in for_terminal(chunks) if os.isatty(1) else chunks:
         write(1, chunk)
 
 
@@ -71,8 +70,3 @@ def _chunks(run: Run, fd: int, position: int, follow: bool) -> Iterator[bytes]:
         if not more:
             return
         files.wait_until(lambda at=position: os.fstat(fd).st_size != at or not alive(), 60)  # type: ignore[misc]
-
-
-def _for_terminal(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"):
-        yield "\n".join(map(printable, text.replace("\r\n", "\n").replace("\r", "\n").split("\n"))).encode()

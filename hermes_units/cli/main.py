@@ -3,13 +3,15 @@
 import os
 import sys
 from importlib import import_module
+from itertools import takewhile
 from typing import Any, NoReturn
 
 import click
 
 from hermes_units import __version__
-from hermes_units.cli.console import log_to_screen, screen
-from hermes_units.core.errors import Refusal
+from hermes_units.cli.console import as_json, log_to_screen, screen
+from hermes_units.core.errors import Refusal, Unavailable
+from hermes_units.core.text import valid_utf8
 from hermes_units.system import inherited
 from hermes_units.system.log import DEBUG_VARIABLE
 
@@ -19,10 +21,15 @@ COMMANDS = {
     "list": "browse.list_runs",
     "show": "browse.show",
     "logs": "logs.logs",
+    "transcript": "transcript.transcript",
+    "diff": "work.diff",
+    "report": "report.report",
     "wait": "operate.wait",
     "stop": "operate.stop",
     "extend": "extend.extend",
+    "continue": "rerun.continue_run",
     "rerun": "rerun.rerun",
+    "discard": "work.discard",
     "postmortem": "postmortem.postmortem",
     "pause": "pause.pause",
     "resume": "pause.resume",
@@ -74,28 +81,36 @@ def cli() -> None:
     """
 
 
+def _refuse(refusal: Refusal) -> None:
+    screen.say(str(refusal))
+    # The flag is looked for by hand, since click may have given up before it came to it.
+    if "--json" in takewhile("--".__ne__, sys.argv):
+        error = {"error": valid_utf8(str(refusal)), "kind": refusal.kind, "exit_status": refusal.status}
+        screen.pass_on(1, as_json(error).encode() + b"\n")
+
+
 def _exit_with(command: click.Command, name: str, **extra: Any) -> NoReturn:
     inherited.restart_in_utf8()
     inherited.put_right()
     log_to_screen(debug=os.environ.get(DEBUG_VARIABLE, "") not in ("", "0"))
-    status, message = 2, None
+    status, refusal = 2, None
     try:
         status = command.main(prog_name=name, standalone_mode=False, **extra) or 0
-    except Refusal as refusal:
-        status, message = refusal.status, str(refusal)
+    except Refusal as error:
+        refusal = error
     except click.UsageError as error:
         if type(error).__name__ == "NoArgsIsHelpError":
             error.show()
         else:
-            message = (
-                f"{error.format_message().rstrip('.')}; see `{error.ctx.command_path if error.ctx else name} --help`"
-            )
+            called = error.ctx.command_path if error.ctx else name
+            refusal = Refusal(error.format_message().rstrip("."), f"see `{called} --help`")
     except click.Abort:
         status = 130
     except OSError as error:
-        status, message = 69, f"{error}; see `hermes-units doctor`"
-    if message:
-        screen.say(message)
+        refusal = Unavailable(str(error), "see `hermes-units doctor`")
+    if refusal:
+        status = refusal.status
+        _refuse(refusal)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
     os._exit(status)  # Tearing the interpreter down would add a tenth to a short run.

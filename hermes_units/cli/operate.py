@@ -8,7 +8,7 @@ from hermes_units.cli.options import complete_run, json_option, roots_for, with_
 from hermes_units.cli.waiting import await_batch, first_failure, report
 from hermes_units.core.errors import Refusal
 from hermes_units.dispatch import control, settling
-from hermes_units.report import lookup
+from hermes_units.store import lookup
 from hermes_units.store.run import Run
 
 runs_argument = click.argument("wanted", nargs=-1, metavar="RUN...", shell_complete=complete_run)
@@ -32,7 +32,7 @@ def chosen_runs(wanted: Sequence[str], batch: str | None, work_root: str | None)
 def wait(wanted: tuple[str, ...], batch: str | None, as_json: bool, work_root: str | None) -> int:
     """Wait for runs to end, and exit as the first one that failed.
 
-    Retries are followed to the last attempt. Ctrl-C ends the waiting, not the runs.
+    Retries and automatic continuations are followed to the last attempt. Ctrl-C ends the waiting, not the runs.
     """
     runs = chosen_runs(wanted, batch, work_root)
     if batch:

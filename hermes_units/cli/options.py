@@ -11,7 +11,7 @@ from hermes_units.core.errors import Refusal
 from hermes_units.core.quantities import byte_size, span
 from hermes_units.core.settings import DECLARED, Setting
 from hermes_units.dispatch import config
-from hermes_units.report.lookup import newest_first
+from hermes_units.store.lookup import newest_first
 from hermes_units.store.workroot import WorkRoot, visible_roots
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -1,73 +1,98 @@
-"""`rerun`."""
+"""`rerun` and `continue`."""
 
-import os
+from collections.abc import Callable
+from typing import Any
 
 import click
 
 from hermes_units.cli.console import screen
 from hermes_units.cli.operate import batch_option, chosen_runs, runs_argument
-from hermes_units.cli.options import json_option, with_settings
+from hermes_units.cli.options import F, json_option, with_settings
 from hermes_units.cli.start import ClientOptions, start
 from hermes_units.core.errors import Refusal
-from hermes_units.core.masking import unmask
-from hermes_units.core.outcomes import Outcome
-from hermes_units.core.settings import Settings
-from hermes_units.dispatch import environment, request
+from hermes_units.core.outcomes import LIVE, Outcome
+from hermes_units.core.settings import DECLARED
+from hermes_units.dispatch import again
+from hermes_units.dispatch.request import Request
 from hermes_units.report.selection import parse_outcomes
+from hermes_units.store import attempts
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
-from hermes_units.system import accounts, files, procs
+
+# These say what the work is, or how it starts.
+_SETTLED = {
+    *("name", "repo", "brief", "worker", "agent", "worktree", "base", "setup", "after", "uid", "scope"),
+    *("preflight", "require_symbol", "symbol_glob", "strict_brief"),
+}
 
 
-@with_settings("work_root")
+def _common_options(function: F) -> F:
+    options = [
+        runs_argument,
+        batch_option,
+        click.option(
+            "--outcome", "outcomes", multiple=True, metavar="OUTCOME", help="Only runs that ended so.  [repeats]"
+        ),
+        click.option("--force", is_flag=True, help="Even after `unknown`, when side effects may have happened."),
+        click.option("--detach", is_flag=True, help="Print the ids and return."),
+        click.option("--dry-run", is_flag=True, help="Print the units and the command, and run nothing."),
+        json_option,
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+@with_settings(*(key for key in DECLARED if key not in ("batch", "uid")))
 @click.command()
-@runs_argument
-@batch_option
-@click.option("--outcome", "outcomes", multiple=True, metavar="OUTCOME", help="Only runs that ended so.  [repeats]")
-@click.option("--force", is_flag=True, help="Even after `unknown`, when side effects may have happened.")
-@click.option("--detach", is_flag=True, help="Print the ids and return.")
+@_common_options
 @click.option("--replace", is_flag=True, help="End the live run of the name first.")
-@json_option
-def rerun(
-    wanted: tuple[str, ...],
-    batch: str | None,
-    outcomes: tuple[str, ...],
-    force: bool,
-    work_root: str | None,
-    **client: bool,
-) -> int:
-    """Run again with the stored options and brief, and your present environment.
+def rerun(force: bool, **options: Any) -> int:
+    """Start afresh with the stored options and brief, and your present environment.
 
-    For a batch, --outcome defaults to all that did not succeed.
+    A setting that you give replaces the stored one. For a batch, --outcome defaults to all that did not succeed.
     """
-    chosen = parse_outcomes(outcomes)
-    if batch and not chosen:
-        chosen = set(Outcome) - {Outcome.SUCCEEDED, Outcome.RUNNING, Outcome.QUEUED}
-    runs = [run for run in chosen_runs(wanted, batch, work_root) if not chosen or view(run).outcome in chosen]
+    runs = _chosen(options, set(Outcome) - {Outcome.SUCCEEDED, *LIVE})
+    if options["name"] and runs[1:]:
+        raise Refusal("--name is for one run", "leave it out, or rerun them one by one")
+    return _start(runs, options, lambda run, flags, detach: again.rerun(run, flags, force=force, detach=detach))
+
+
+@with_settings(*(key for key in DECLARED if key not in {"batch", *_SETTLED}))
+@click.command("continue")
+@_common_options
+@click.option(
+    "--message", metavar="TEXT", help="What to tell the agent. By default: why it ended, and what was running."
+)
+def continue_run(force: bool, message: str | None, **options: Any) -> int:
+    """Start a new attempt in the same session and the same working tree.
+
+    \b
+    Examples:
+      hermes-units continue fix-login --tool-idle 1h
+      hermes-units continue fix-login --message 'Also update the changelog.'
+
+    A setting that you give replaces the stored one; budgets count over all attempts. A generic worker's command runs
+    again. For a batch, --outcome defaults to all that started and did not succeed, except `unknown`.
+    """
+
+    def request_for(run: Run, flags: dict[str, Any], detach: bool) -> Request:
+        return again.continuation(run, flags, message, force=force, detach=detach)
+
+    runs = _chosen(options, set(Outcome) - {Outcome.SUCCEEDED, Outcome.NOT_STARTED, Outcome.UNKNOWN, *LIVE})
+    return _start(list({run.dir: run for run in map(attempts.last, runs)}.values()), options, request_for)
+
+
+def _chosen(options: dict[str, Any], of_a_batch: set[Outcome]) -> list[Run]:
+    outcomes = parse_outcomes(options["outcomes"]) or (of_a_batch if options["batch"] else set(Outcome))
+    runs = chosen_runs(options["wanted"], options["batch"], options["work_root"])
+    return [run for run in runs if view(run).outcome in outcomes]
+
+
+def _start(runs: list[Run], options: dict[str, Any], make: Callable[[Run, dict[str, Any], bool], Request]) -> int:
     if not runs:
         screen.say("no run has such an outcome, so there is nothing to do")
         return 0
-    detach = client["detach"] or len(runs) > 1
-    how = ClientOptions(detach=client["detach"], replace=client["replace"], as_json=client["as_json"])
-    return start([_stored_request(run, force, detach) for run in runs], how)
-
-
-def _stored_request(run: Run, force: bool, detach: bool) -> request.Request:
-    if run.uid != os.geteuid():
-        owner = accounts.name_of(run.uid)
-        raise Refusal(f"{run.id} belongs to {owner}", f"use `runuser -u {owner} -- hermes-units rerun {run.id}`")
-    if not (spec := run.spec):
-        raise Refusal(f"the options of {run.id} cannot be read from {run.dir}", "start it afresh with `run`")
-    if view(run).outcome is Outcome.UNKNOWN and not force:
-        raise Refusal(f"{run.id} ended as unknown, so its side effects may have happened", "check, then give --force")
-    settings = Settings(spec.job.given | {"uid": "", "quiet": False, "work_root": str(run.root)})
-    caller = procs.original_environment()
-    try:
-        known = caller | environment.additions(settings.changed(env=[]), caller)
-        brief = files.read_bytes(run.dir / "brief").decode(errors="surrogateescape") if settings.brief else None
-        settings, brief = Settings(unmask(settings.given, known)), unmask(brief, known)
-    except KeyError as error:
-        raise Refusal(f"{run.id} used the secret {error.args[0]}, which is not stored", "export it first") from None
-    except OSError as error:
-        raise Refusal(f"the stored brief of {run.id} cannot be read: {error.strerror}", "start it afresh") from None
-    return request.build(settings, environment.gather(settings), job_file=spec.job.file, detach=detach, brief=brief)
+    flags = {key: value for key, value in options.items() if key in DECLARED and key not in ("batch", "work_root")}
+    client = ClientOptions(**{key: value for key, value in options.items() if key in ClientOptions._fields})
+    return start([make(run, flags, client.detach or len(runs) > 1) for run in runs], client)

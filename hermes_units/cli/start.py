@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hermes_units.cli.console import print_json, print_lines, screen
 from hermes_units.cli.foreground import Foreground
 from hermes_units.cli.waiting import await_batch
-from hermes_units.core.outcomes import Outcome
+from hermes_units.core.outcomes import AFTER, Outcome
 from hermes_units.dispatch import admission, submit
 from hermes_units.dispatch.request import Request
 from hermes_units.report import views
@@ -29,6 +29,7 @@ class ClientOptions(NamedTuple):
 
 def start(requests: list[Request], client: ClientOptions) -> int:
     """Every request is checked before any starts, so that one bad brief does not leave half a batch."""
+    requests = submit.arrange(requests, dry_run=client.dry_run)
     launches = [_prepared(each, client) for each in requests]
     if client.dry_run:
         described = [describe(launch) for launch in launches]
@@ -40,17 +41,20 @@ def start(requests: list[Request], client: ClientOptions) -> int:
     if not requests[0].detach:
         return _in_foreground(requests[0], launches[0], client)
     runs = []
-    for request, launch in zip(requests, launches, strict=True):
-        runs.append(started := _accepted(request, launch, client))
-        if client.detach and not client.as_json:
-            submit.await_start(started)
-            print_lines([started.id])
+    with submit.together(launches):
+        for request, launch in zip(requests, launches, strict=True):
+            runs.append(started := _accepted(request, launch, client))
+            if client.detach and not client.as_json:
+                submit.await_start(started)
+                print_lines([started.id])
     if not client.detach:
         return await_batch(runs, client.as_json, stop_on_signal=True)
     summaries = [submit.await_start(each) for each in runs]
     if client.as_json:
-        print_json(summaries[0].to_json() if len(runs) == 1 else {"runs": [each.to_json() for each in summaries]})
+        is_one = len(runs) == 1 and not requests[0].is_task
+        print_json(summaries[0].to_json() if is_one else {"runs": [each.to_json() for each in summaries]})
     failed = [each for each in summaries if each.outcome is Outcome.NOT_STARTED and not each.next_attempt]
+    failed = [each for each in failed if each.rule != AFTER]  # That is no failure of the submission.
     for summary in failed:
         screen.say(views.ending(summary))
     return 69 if failed else 0

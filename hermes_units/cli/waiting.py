@@ -4,11 +4,13 @@ import signal
 import time
 
 from hermes_units.cli.console import print_json, print_lines, screen
-from hermes_units.core.outcomes import interrupted_verdict
+from hermes_units.core.outcomes import Outcome, interrupted_verdict
 from hermes_units.core.summary import Summary
+from hermes_units.core.text import shorten
 from hermes_units.dispatch import control
 from hermes_units.report import views
-from hermes_units.report.layout import wants_colour
+from hermes_units.report.layout import table, terminal_width, wants_colour
+from hermes_units.store import attempts
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
 from hermes_units.system import procs
@@ -18,7 +20,11 @@ def report(summaries: list[Summary], as_json: bool, *, as_table: bool = False) -
     if as_json:
         print_json({"runs": [summary.to_json() for summary in summaries]})
     else:
-        print_lines(views.batch_table(summaries, wants_colour(1)) if as_table else map(views.ending, summaries))
+        print_lines(
+            views.batch_table(summaries, wants_colour(1), terminal_width())
+            if as_table
+            else map(views.ending, summaries)
+        )
 
 
 def first_failure(summaries: list[Summary]) -> int:
@@ -26,14 +32,14 @@ def first_failure(summaries: list[Summary]) -> int:
 
 
 def await_batch(runs: list[Run], as_json: bool, *, stop_on_signal: bool = False) -> int:
-    """With a bar on a terminal, and a table at the end."""
+    """On a terminal, it shows a bar and each live run's phase. At the end it prints a table."""
     signals = procs.signal_pipe(signal.SIGINT, signal.SIGTERM) if stop_on_signal else None
     caught: list[int] = []
     pending, drawn = list(runs), 0.0
 
     def still_live(run: Run) -> Run | None:
         summary = view(run)
-        following = control.next_attempt(run, summary)
+        following = attempts.following(run, summary)
         return run if summary.live else following and still_live(following)
 
     def tick(_: Run) -> float:
@@ -47,7 +53,9 @@ def await_batch(runs: list[Run], as_json: bool, *, stop_on_signal: bool = False)
         if time.monotonic() > drawn + 0.5:
             pending, drawn = list(filter(None, map(still_live, pending))), time.monotonic()
             done = len(runs) - len(pending)
-            screen.live(f"[{'#' * (30 * done // len(runs)):.<30}] {done} of {len(runs)} finished")
+            bar = f"[{'#' * (30 * done // len(runs)):.<30}] {done} of {len(runs)} finished"
+            running = (each for each in map(view, pending) if each.outcome is Outcome.RUNNING)
+            screen.live("\n".join([bar, *table([(shorten(each.name, 24), views.live_line(each)) for each in running])]))
         return 0.5
 
     try:
@@ -55,4 +63,6 @@ def await_batch(runs: list[Run], as_json: bool, *, stop_on_signal: bool = False)
     finally:
         screen.live("")
     report(summaries, as_json, as_table=True)
+    if len(tags := {each.batch for each in summaries}) == 1 and (tag := tags.pop()) and screen.is_live:
+        screen.say(f"see `hermes-units report --batch {tag}`")
     return first_failure(summaries)

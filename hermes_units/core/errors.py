@@ -5,6 +5,7 @@ class Refusal(Exception):
     """Bad input or a failed check. Nothing was started."""
 
     status = 2
+    kind = "invalid"
 
     def __init__(self, fact: str, remedy: str = "") -> None:
         super().__init__(f"{fact}; {remedy}" if remedy else fact)
@@ -16,12 +17,14 @@ class Paused(Refusal):
     """An emergency stop is engaged."""
 
     status = 75
+    kind = "paused"
 
 
 class Unavailable(Refusal):
     """The runner itself cannot work on this host just now."""
 
     status = 69
+    kind = "unavailable"
 
 
 class NoSuchRun(Refusal):

@@ -7,7 +7,7 @@ from hermes_units.core import parsers
 from hermes_units.core.outcomes import LIVE, Outcome
 from hermes_units.core.text import nearest
 
-EVENTS = ("start", "stall", "finish", "refusal", "hold")
+EVENTS = ("start", "stall", "finish", "refusal", "hold", "batch")
 LONGEST = 300.0
 
 
@@ -19,6 +19,7 @@ class Hook(NamedTuple):
     url: str
     secret_env: str
     timeout: float
+    format: str = "json"
 
     def wants(self, event: str, outcome: str | None) -> bool:
         """The filter on outcomes applies to the events that have one."""
@@ -35,7 +36,9 @@ class HookResult(NamedTuple):
 def parse_hooks(value: object) -> list[dict[str, Any]]:
     if not isinstance(value, list) or not all(isinstance(table, dict) for table in value):
         raise ValueError("start each hook with [[hooks]], in double brackets")
-    return [_parse(table, number)._asdict() for number, table in enumerate(value, 1)]
+    hooks = (_parse(table, number)._asdict() for number, table in enumerate(value, 1))
+    # 0.1.0 may have to finish the run, and fails on a key that it does not know.
+    return [{key: item for key, item in hook.items() if (key, item) != ("format", "json")} for hook in hooks]
 
 
 def _address(value: object) -> str:
@@ -77,11 +80,12 @@ def _parse(written: dict[str, Any], number: int) -> Hook:
     timeout = get("timeout", parsers.interval, 10.0)
     events = get("events", parsers.many(parsers.choice(*EVENTS)), ["finish"])
     outcomes = get("outcomes", parsers.many(parsers.choice(*(each for each in Outcome if each not in LIVE))), [])
+    form = get("format", parsers.choice("json", "chat"), "json")
     if bool(command) == bool(url):
         raise ValueError(f"give hook {number} either a command or a url")
-    if url and not secret_env:
-        raise ValueError(f"give hook {number} a secret_env; a webhook is never sent unsigned")
+    if url and not secret_env and form == "json":
+        raise ValueError(f'give hook {number} a secret_env; only a webhook with format = "chat" is sent unsigned')
     if timeout > LONGEST:
         raise ValueError(f"give hook {number} a timeout of at most {LONGEST:g} s")
     name = get("name", parsers.text, command[0] if command else _host_of(url))
-    return Hook(name, list(dict.fromkeys(events)), outcomes, command, url, secret_env, timeout)
+    return Hook(name, list(dict.fromkeys(events)), outcomes, command, url, secret_env, timeout, form)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from hermes_units.core.names import worker_unit
 from hermes_units.core.registry import GENERIC
@@ -50,6 +50,24 @@ class Placement:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Continuation:
+    """How an attempt takes up the work of an earlier one."""
+
+    of: str  # That attempt's id.
+    session: str | None = None  # Without one, the command runs again as it is.
+    setback: str | None = None  # How that attempt ended, as core/continuing.py names it.
+    remakes_tree: bool = False  # That attempt left nothing, so its worktree was removed.
+
+
+class Spent(NamedTuple):
+    """What the earlier attempts have used of the budgets."""
+
+    api_calls: int = 0
+    tokens: int = 0
+    cost_usd: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Spec:
     """One attempt at a job in one place. run.json holds it, with its secrets masked."""
 
@@ -64,6 +82,11 @@ class Spec:
     queued: bool = False
     attempt: int = 1
     previous: str | None = None
+    after: list[str] = field(default_factory=list)  # The directories of the runs that must succeed first.
+    continuation: Continuation | None = None
+    spent: Spent = field(default_factory=Spent)
+    retries_used: int = 0
+    continues_used: int = 0
 
     @property
     def name(self) -> str:

@@ -20,6 +20,7 @@ _STRUCTURAL = {
     *("id", "name", "outcome", "phase", "rule", "cause", "backend", "manager", "unit", "host", "boot_id", "log"),
     *("repo", "sentinels", "cwd", "tree", "work_root", "runtime", "code", "relay", "parent", "previous", "base"),
     *("next_attempt", "pool", "batch", "job", "progress", "diff", "worktree", "home", "resume_command"),
+    *("after", "commit", "continuation"),
 }
 
 

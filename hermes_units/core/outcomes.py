@@ -22,6 +22,8 @@ class Outcome(StrEnum):
 
 
 LIVE = (Outcome.QUEUED, Outcome.RUNNING)
+VERIFY_FAILED = "--verify failed"  # How that reason starts.
+AFTER = "after"  # The rule that ends a run because one that it waited for has failed.
 
 EXIT_STATUS = {
     Outcome.SUCCEEDED: 0,

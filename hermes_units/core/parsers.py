@@ -109,6 +109,7 @@ def matching(pattern: str, example: str) -> Callable[[object], str]:
     return parse
 
 
+not_an_option = matching(r"[^-].*", "something that does not start with a dash")
 tag = matching(r"[A-Za-z0-9][A-Za-z0-9_.:@+-]{0,99}", "up to 100 letters, digits and _.:@+-, a letter or digit first")
 
 

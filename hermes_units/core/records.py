@@ -22,6 +22,12 @@ class Ticket(NamedTuple):
     daily_max_cost: float = 0.0
     daily_max_tokens: int = 0
     nested: bool = False  # Its parent may hold the tree, and then it need not wait as those before it do.
+    priority: int = 0
+    after: list[str] | None = None  # The directories of the runs that must succeed first.
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        return -self.priority, self.order
 
 
 class Moment(NamedTuple):
@@ -84,6 +90,11 @@ class State:
     tool: str | None = None
     iteration: list[int] | None = None
     verifying: bool = False
+    verify_offset: int | None = None  # Where the output of --verify starts in the log.
+    step: str | None = None  # The phase while --setup, --commit or --push runs.
+    commit: str | None = None
+    pushed_to: str | None = None
+    open_calls: list[str] = field(default_factory=list)  # The agent's tool calls that have no result yet.
     extended_s: float = 0.0
     watchdog_restarts: int = 0
     verdict: Verdict | None = None

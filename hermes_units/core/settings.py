@@ -111,9 +111,17 @@ class Settings:
     daily_max_cost = Setting(p.money, 0.0, None, "Hold the pool's queue once it has spent this in a day.")
     daily_max_tokens = Setting(p.count, 0, None, "Hold the pool's queue once it has used this many tokens in a day.")
     breaker_delay = Setting(p.interval, 60.0, None, "The first wait of an open breaker; it doubles.")
-    batch = Setting(p.tag, "", "TAG", "A tag for list, wait, stop and rerun.", one_run=True)
+    batch = Setting(p.tag, "", "TAG", "A tag for list, wait, report, stop and rerun.", one_run=True)
     lock_repo = _switch("Queue behind other runs in the same working tree.")
     worktree = _switch("Work in a new git worktree and branch.")
+    base = Setting(p.not_an_option, "", "REF", "Where the worktree starts; by default, at HEAD.")
+    setup = Setting(p.text, "", "CMD", "A bash command that prepares the worktree.")
+    commit = _switch("Commit a successful run's work on its worktree's branch.")
+    push = Setting(p.not_an_option, "", "REMOTE", "Push a successful run's branch to this remote.")
+    git_timeout = Setting(p.interval, 600.0, None, "How long the commit and the push may each take, with their hooks.")
+    after: Setting[list[str]] = Setting(p.many(p.text), [], "RUN", "Start once this run has succeeded.", one_run=True)
+    priority = Setting(p.integer(-1000000, 1000000), 0, "N", "In the queue, a higher number starts first.")
+    continues = Setting(p.integer(0, 100), 0, "N", "Continue after a stall, a loop or another setback, this often.")
     retries = Setting(p.integer(0, 100), 0, "N", "Repeat a run that provably did nothing.")
     retry_delay = Setting(p.interval, 10.0, None, "The wait before the first retry; it doubles.")
 
@@ -140,6 +148,7 @@ class Settings:
         return Settings(self.given | values, self.origins, self.defaults)
 
     def preflight_limit(self) -> float:
+        """Also that of --setup."""
         return self.timeout or Settings({}).timeout
 
     def look_limit(self) -> float:
@@ -153,6 +162,9 @@ class Settings:
             self.batch,
             self.lock_repo,
             self.retries,
+            self.continues,
+            self.after,
+            self.priority,
             self.daily_max_cost,
             self.daily_max_tokens,
         )

@@ -13,7 +13,7 @@ def summarise(spec: Spec, state: State, now: float | None) -> Summary:
     summary = Summary(
         id=spec.id,
         name=spec.name,
-        outcome=Outcome.QUEUED if spec.queued and not state.launched else Outcome.RUNNING,
+        outcome=Outcome.QUEUED if spec.queued and not state.launched and not state.step else Outcome.RUNNING,
         host=spec.place.host,
         uid=spec.place.uid,
         backend=spec.place.backend,
@@ -35,7 +35,11 @@ def summarise(spec: Spec, state: State, now: float | None) -> Summary:
         batch=settings.batch or None,
         labels=dict(label.split("=", 1) for label in settings.label),
         parent=spec.parent,
+        after=[directory.rpartition("/")[2] for directory in spec.after],
         attempt=spec.attempt,
+        continued=spec.continuation is not None,
+        commit=state.commit,
+        pushed_to=state.pushed_to,
         previous=spec.previous,
         pid=state.pid,
         killed=state.killed,
@@ -62,6 +66,8 @@ def summarise(spec: Spec, state: State, now: float | None) -> Summary:
         if summary.duration_s is not None:
             until = state.snapshot.at_s if state.snapshot else summary.duration_s
             summary.quiet_s = round(max(state.started + until - (state.last_progress or state.started), 0), 3)
+    if now is not None and state.step:
+        summary.phase = state.step
     if death := state.death:
         summary.rc, summary.signal = death.rc, signal_name(death.signal) if death.signal else None
         summary.unit_result, summary.cpu_s = death.unit_result, death.cpu_s

@@ -2,7 +2,7 @@
 
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hermes_units.core import codec
@@ -58,8 +58,11 @@ class Summary:
     quiet_s: float | None = None
     last_progress_source: str | None = None
     base: str | None = None
+    commit: str | None = None
+    pushed_to: str | None = None
     changed_paths: int | None = None
     changed_files: list[str] = field(default_factory=list)
+    changed_lines: dict[str, int] | None = None
     diff: str | None = None
     worktree: dict[str, str] | None = None
     leftovers_killed: int | None = None
@@ -74,7 +77,9 @@ class Summary:
     batch: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     parent: str | None = None
+    after: list[str] = field(default_factory=list)
     attempt: int = 1
+    continued: bool = False
     previous: str | None = None
     next_attempt: str | None = None
     agent: dict[str, Any] | None = None
@@ -117,6 +122,11 @@ class Summary:
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = codec.dump(self) | {"hermes": self.hermes}
         return {key: _utf8(value) for key, value in data.items() if value is not None or key not in _OPTIONAL}
+
+    def to_public_json(self) -> dict[str, Any]:
+        """For the journal and for hooks, which get the agent's answer no more than the brief."""
+        agent = self.agent and {key: value for key, value in self.agent.items() if key != "answer"}
+        return replace(self, agent=agent).to_json()
 
     @staticmethod
     def from_json(data: object) -> "Summary":

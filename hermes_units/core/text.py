@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from itertools import islice
 
 _ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z])"
 # C0 and C1 controls, line separators and the marks that reorder text.
@@ -36,6 +37,12 @@ def printable(text: str) -> str:
 
 def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def some(items: Iterable[str], most: int = 3) -> str:
+    """The first few, on one line."""
+    first = list(islice(items, most + 1))
+    return printable(", ".join(first[:most])) + (" and more" if first[most:] else "")
 
 
 def plural(count: int, noun: str) -> str:

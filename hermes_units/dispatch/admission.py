@@ -16,7 +16,7 @@ from hermes_units.finish import queueing
 from hermes_units.finish.changes import Changes
 from hermes_units.finish.conclude import conclude
 from hermes_units.gates import checks
-from hermes_units.store import lifecycle, pools, trees
+from hermes_units.store import dependencies, lifecycle, pools, trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
@@ -118,8 +118,11 @@ def _must_wait(spec: Spec) -> bool:
     unable = unable or next((f"its parent {each}" for each in ancestors_of(spec) if each in running), None)
     if unable:
         running = [each for each in running if (run := pool.run(each)) and lifecycle.is_live(run)]
+    awaited = dependencies.standing(spec.after)
     why = (
-        (0 < settings.max_concurrent <= len(running) and f"all {settings.max_concurrent} slots are taken")
+        (awaited.failure and awaited.failure.reason)
+        or (awaited.waiting_for and f"{awaited.waiting_for[0].id} is not over")
+        or (0 < settings.max_concurrent <= len(running) and f"all {settings.max_concurrent} slots are taken")
         or (state.breaker.tripped and pool.hold())
         or state.spending.exceeds(settings.daily_max_cost, settings.daily_max_tokens)
         or (settings.lock_repo and trees.is_taken(spec) and f"{spec.place.tree} is in use")

@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,20 +88,20 @@ class TomlFile:
                 hint = "remove the Markdown fences"
             raise Refusal(f"{self.path} is not valid TOML: {error}", hint) from None
 
-    def _where(self, key: str, after: str = "") -> str:
-        start = max(self._text.find(after), 0)
+    def _where(self, key: str, start: int = 0) -> str:
         found = re.compile(rf"(?m)^[ \t\[\"']*{re.escape(key)}[\"'\]\s]*(?:[=.#]|\]$)").search(self._text, start)
         line = self._text.count("\n", 0, found.start()) + 1 if found else None
         return f"{self.path}, line {line}" if line else str(self.path)
 
-    def _layer(self, table: Mapping[str, Any], allowed: list[str], section: str = "") -> Layer:
+    def _layer(self, table: Mapping[str, Any], allowed: list[str], start: int = 0, task: str = "") -> Layer:
+        """`start` is where the table begins in the text."""
         layer = Layer({}, {})
         for written, value in table.items():
-            key, where = written.replace("-", "_"), self._where(written, section)
-            if key in DECLARED and key not in allowed and not section:
+            key, where = written.replace("-", "_"), self._where(written, start) + (f", task {task}" if task else "")
+            if key in DECLARED and key not in allowed and not start:
                 raise Refusal(f"{where}: {written} describes one job", "move it to a job file or a flag")
             if key not in allowed:
-                guess = nearest(key.lower(), allowed, 1)
+                guess = nearest(key.lower(), [*allowed, *(["task"] if self._what == "job file" else [])], 1)
                 remedy = f"did you mean {guess[0]}?" if guess else "`hermes-units config` lists the keys"
                 raise Refusal(f"{where}: unknown key {written!r}", remedy)
             if key in layer.values:
@@ -118,14 +119,28 @@ class TomlFile:
     def layer(self) -> Layer:
         is_job = self._what == "job file"
         allowed = [key for key, setting in DECLARED.items() if is_job or not setting.one_run]
-        return self._layer({k: v for k, v in self._table.items() if is_job or k != "pools"}, allowed)
+        own_tables = "task" if is_job else "pools"
+        return self._layer({key: value for key, value in self._table.items() if key != own_tables}, allowed)
+
+    def task_layers(self) -> list[Layer]:
+        """One for each [[task]]."""
+        tables = self._table.get("task", [])
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise Refusal(f"{self._where('task')}: task is not a list of tables", "start each task with [[task]]")
+        starts = [found.start() for found in re.finditer(r"(?m)^[ \t]*\[\[[ \t]*task[ \t]*\]\]", self._text)]
+        layers = []
+        for number, (table, start) in enumerate(zip(tables, chain(starts, repeat(0)), strict=False), 1):
+            label = table.get("name") or Path(str(table.get("brief", ""))).stem
+            layers.append(self._layer(table, list(DECLARED), start, f"{number} ({label})" if label else str(number)))
+        return layers
 
     def pool_layer(self, name: str) -> Layer:
         """Every pool's table is checked, so that a mistake shows before the night on which it matters."""
         pools = self._table.get("pools", {})
         if not isinstance(pools, dict) or not all(isinstance(table, dict) for table in pools.values()):
             raise Refusal(f"{self._where('pools')}: pools must be tables", "write [pools.NAME]")
-        layers = {each: self._layer(table, list(_POOL_KEYS), f"pools.{each}") for each, table in pools.items()}
+        starts = {each: max(self._text.find(f"pools.{each}"), 1) for each in pools}
+        layers = {each: self._layer(table, list(_POOL_KEYS), starts[each]) for each, table in pools.items()}
         return layers.get(name, Layer({}, {}))
 
 
@@ -143,7 +158,12 @@ def find_job(job: str) -> Path:
 
 
 def load(flags: Mapping[str, Any], job: Path | None = None, defaults: Layer | None = None) -> Settings:
-    layers = [flag_layer(flags), *([TomlFile(job, "job file").layer()] if job else []), _environment_layer()]
+    return over_config([flag_layer(flags), *([TomlFile(job, "job file").layer()] if job else [])], defaults)
+
+
+def over_config(given: list[Layer], defaults: Layer | None = None) -> Settings:
+    """These layers, then the environment and the config files."""
+    layers = [*given, _environment_layer()]
     configs = [TomlFile(path, "config file") for path in places.config_files() if os.path.exists(path)]
     general = [config.layer() for config in configs]
     pool = next((each.values["pool"] for each in (*layers, *general) if "pool" in each.values), "default")

@@ -9,12 +9,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from hermes_units.core.job import Spec
-from hermes_units.core.names import is_id
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.summary import Summary
 from hermes_units.dispatch import settling
 from hermes_units.finish.conclude import end_if_queued
-from hermes_units.store import lifecycle
+from hermes_units.store import attempts, lifecycle
 from hermes_units.store.lifecycle import Stage
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
@@ -86,17 +85,11 @@ def stop_and_wait(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -
     summaries = []
     for run in runs:
         summary = wait(run)
-        while following := next_attempt(run, summary):  # It was queued just before our request came.
+        while following := attempts.following(run, summary):  # It was queued just before our request came.
             stop([run := following], verdict, now=now)
             summary = wait(run)
         summaries.append(summary)
     return summaries
-
-
-def next_attempt(run: Run, summary: Summary) -> Run | None:
-    following = run.sibling(summary.next_attempt) if summary.next_attempt and is_id(summary.next_attempt) else None
-    # By the count and not by the id, whose time a stepped clock can set back.
-    return following if following and view(following).attempt > summary.attempt else None
 
 
 def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None = None) -> Summary:
@@ -130,7 +123,7 @@ def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None 
 
 
 def wait_for_last(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None = None) -> Summary:
-    """Follows retries."""
-    while following := next_attempt(run, summary := wait(run, tick, wake)):
+    """Follows retries and automatic continuations."""
+    while following := attempts.following(run, summary := wait(run, tick, wake)):
         run = following
     return summary

@@ -17,6 +17,8 @@ def save(path: Path, settings: Settings, source: Path | None) -> None:
     """Keeps what the flags and the job file `source` gave; the environment and the config still apply later."""
     if not settings.command and not settings.chat:
         raise Refusal("no worker command given", "put it after --")
+    if source and TomlFile(source, "job file").task_layers():
+        raise Refusal(f"--save-job cannot carry over the tasks of {source}", "copy that file, and edit the copy")
     inherited = TomlFile(source, "job file").layer().values if source else {}
     flags = {key: value for key, value in settings.given.items() if settings.origins.get(key, "").startswith("--")}
     chosen = {"repo": os.getcwd()} | inherited | flags

@@ -30,7 +30,9 @@ def place(request: Request) -> tuple[Placement, list[str]]:
         raise Unavailable(f"cannot write to {runtime}: {error}", "make room there") from None
     code.pin(copy)
     tree = find_top(cwd) or cwd
-    if settings.worktree and os.path.isdir(cwd):
+    if settings.worktree and (previous := request.previous):
+        tree, cwd = Path(previous.spec.place.tree), Path(previous.spec.place.cwd)
+    elif settings.worktree and os.path.isdir(cwd):
         tree, cwd = worktree.place(work_root.resolve(), request.id, cwd)
     log.debug("%s runs on the %s backend in %s, and is stored in %s", request.id, choice.backend, cwd, work_root)
     placement = Placement(

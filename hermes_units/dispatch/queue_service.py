@@ -15,7 +15,7 @@ from hermes_units.core.records import Ticket
 from hermes_units.finish import queueing, recover
 from hermes_units.finish.accounting import announce_hold
 from hermes_units.finish.conclude import end_if_queued
-from hermes_units.store import lifecycle, pools, sentinels, trees
+from hermes_units.store import dependencies, lifecycle, pools, sentinels, trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
@@ -92,10 +92,11 @@ class PoolQueue:
         if time.monotonic() > self._swept + _LOOK_EVERY / 2:
             self._swept = time.monotonic()
             self._sweep()
+        self._check_dependencies()
         engaged = cache(lambda path: sentinels.inspect(Path(path)) is not None)
         running, busy_trees = set(self._pool.running()), set()
         for run_id, ticket in self.tickets.items():
-            if run_id in running or ticket.not_before > time.monotonic():
+            if run_id in running or ticket.after or ticket.not_before > time.monotonic():
                 continue
             if ticket.lock in busy_trees and not ticket.nested:
                 continue
@@ -134,7 +135,21 @@ class PoolQueue:
             else:
                 self._drop(run_id, run)
         if arrivals:
-            self.tickets = dict(sorted((self.tickets | arrivals).items(), key=lambda item: item[1].order))
+            self.tickets = dict(sorted((self.tickets | arrivals).items(), key=lambda item: item[1].rank))
+
+    def _check_dependencies(self) -> None:
+        """Clears a ticket's `after` once those runs have succeeded, and ends its run if one has not."""
+        standing_of = cache(dependencies.standing)
+        for run_id, ticket in list(self.tickets.items()):
+            if not ticket.after:
+                continue
+            standing = standing_of(tuple(ticket.after))
+            for awaited in standing.waiting_for:
+                recover.settle(awaited)
+            if standing.failure and (run := self._pool.run(run_id)):
+                end_if_queued(run, standing.failure)
+            elif not standing.waiting_for:
+                self.tickets[run_id] = ticket._replace(after=None)
 
     def _give_up(self, why: str) -> None:
         for run in filter(None, map(self._pool.run, self.tickets)):

@@ -5,14 +5,14 @@ import logging
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hermes_units import agents
 from hermes_units.agents.base import Agent, Survey
 from hermes_units.core import names
 from hermes_units.core.errors import Refusal
-from hermes_units.core.job import Job
+from hermes_units.core.job import Continuation, Job, Spec, Spent
 from hermes_units.core.masking import Masker
 from hermes_units.core.phases import Source
 from hermes_units.core.registry import DEFAULT_AGENT, GENERIC
@@ -30,6 +30,15 @@ _INVISIBLE = "\ufeff\u200b\u200c\u200d\u2060\0"
 
 
 @dataclass(frozen=True, kw_only=True)
+class Previous:
+    """The last attempt of a run that is to be continued."""
+
+    spec: Spec
+    continuation: Continuation
+    spent: Spent
+
+
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """What a caller asks for, still unchecked. It is enough to log a refusal with."""
 
@@ -41,6 +50,9 @@ class Request:
     origin: str  # The caller's directory.
     job_file: str | None
     detach: bool
+    is_task: bool = False  # One of several that a job file describes.
+    after: list[str] = field(default_factory=list)  # The directories of the runs that --after names.
+    previous: Previous | None = None
 
     def masker(self) -> Masker:
         return self.inputs.masker(self.settings)
@@ -134,8 +146,19 @@ def _check_options(request: Request) -> None:
     if not settings.command and not settings.chat:
         raise Refusal("no worker command given", "put it after --, as in `hermes-units run -- make test`")
     if settings.chat and not (settings.brief and is_agent):
-        raise Refusal("chat needs a brief and an agent", "give --brief FILE, and no --worker generic")
-    queues = settings.retries or _asked_for(settings, "max_concurrent") or _asked_for(settings, "lock_repo")
+        raise Refusal(
+            "chat needs a brief and an agent",
+            "give --brief FILE, and no --worker generic; for a plain command in a job file, set chat = false",
+        )
+    for key in ("base", "setup", "commit", "push"):
+        if _asked_for(settings, key) and not settings.worktree:
+            raise Refusal(
+                f"{DECLARED[key].flag} needs a worktree", "give --worktree, so that your checkout is left alone"
+            )
+    if settings.uid and settings.continues:
+        raise Refusal("--uid cannot be combined with --continues", "run the command as that account")
+    queues = settings.retries or settings.continues or settings.after
+    queues = queues or _asked_for(settings, "max_concurrent") or _asked_for(settings, "lock_repo")
     if settings.scope and (request.detach or queues):
         raise Refusal("--scope makes the worker our child, so it cannot detach or queue", "leave one of them out")
     if not settings.progress:

@@ -3,19 +3,22 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace as changed
+from pathlib import Path
 from typing import Any
 
 from hermes_units.core import names
-from hermes_units.core.errors import Paused, Refusal, Unavailable
+from hermes_units.core.errors import Refusal
 from hermes_units.core.job import Spec
 from hermes_units.core.settings import Settings
 from hermes_units.core.summary import Summary
-from hermes_units.dispatch import admission, config, environment, placement, settling
+from hermes_units.dispatch import admission, config, environment, ordering, placement, settling, tasks
 from hermes_units.dispatch.request import Request, build, hidden_agents, job_of
+from hermes_units.finish import batch_end
 from hermes_units.finish.hooks import fire_all
 from hermes_units.gates import checks
-from hermes_units.store import lifecycle, run_log, sentinels
+from hermes_units.store import batches, lifecycle, run_log, sentinels
 from hermes_units.store.launch import Launch
 from hermes_units.store.lifecycle import Stage
 from hermes_units.store.run import Run
@@ -39,14 +42,44 @@ def requests(
     """A request for each set of flags, over the job file, the environment and the config. Raises Refusal."""
     try:
         path = config.find_job(job) if job else None
-        loaded = [config.load(flags, path, defaults) for flags in flag_sets]
-        env = environment.gather(loaded[0])
+        of_tasks = [each for flags in flag_sets for each in tasks.load(flags, path, defaults)] if path else []
+        loaded = of_tasks or [config.load(flags, path, defaults) for flags in flag_sets]
+        environments = _environments(loaded)
     except Refusal as refusal:
         if not dry_run:
             settings = _readable_settings(flag_sets[0], defaults)
             log_refusal(build(settings, procs.original_environment(), detach=detach), refusal)
         raise
-    return [build(settings, env, job_file=path.stem if path else None, detach=detach) for settings in loaded]
+    job_file, detach = path.stem if path else None, detach or bool(of_tasks)
+    built = (build(each, env, job_file=job_file, detach=detach) for each, env in zip(loaded, environments, strict=True))
+    return [changed(each, is_task=bool(of_tasks)) for each in built]
+
+
+def _environments(loaded: list[Settings]) -> list[dict[str, str]]:
+    """Gathered once for all that ask for the same."""
+    keys = [(each.uid, tuple(each.env), tuple(each.env_file)) for each in loaded]
+    if len(set(keys)) > 1 and any(each.uid for each in loaded):  # This process can become an account only once.
+        raise Refusal("with uid, all tasks must have the same uid, env and env_file", "set them above the first task")
+    gathered = {}
+    for key, settings in dict(zip(keys, loaded, strict=True)).items():
+        try:
+            gathered[key] = environment.gather(settings)
+        except Refusal as refusal:
+            task = f"the task {settings.name}: " if len(set(keys)) > 1 else ""
+            raise type(refusal)(task + refusal.fact, refusal.remedy) from None
+    return [gathered[key] for key in keys]
+
+
+def arrange(unordered: list[Request], *, dry_run: bool = False) -> list[Request]:
+    """In the order of submission, each with the runs that it waits for. Raises Refusal."""
+    together = {each.settings.name: each for each in unordered}
+    with _refusals(changed(unordered[0], is_task=False), logged=not dry_run):
+        ordered = ordering.in_order(unordered)
+    found = []
+    for request in ordered:
+        with _refusals(request, logged=not dry_run):
+            found.append(ordering.with_dependencies(request, together))
+    return found
 
 
 def _readable_settings(flags: dict[str, Any], defaults: config.Layer | None) -> Settings:
@@ -76,7 +109,11 @@ def prepare(
             parent=parent if names.is_id(parent) else None,
             detached=request.detach,
             relay=None if request.detach else request.id,
+            after=request.after,
         )
+        if previous := request.previous:
+            spec = changed(spec, attempt=previous.spec.attempt + 1, previous=previous.spec.id, base=previous.spec.base)
+            spec = changed(spec, continuation=previous.continuation, spent=previous.spent)
         if not dry_run:
             admission.check(spec, replace=replace)  # Before a preflight, which would disturb the twin's repo.
         launch = checks.run(spec, inputs, [*warnings, *hidden_agents(request)], preflight=not dry_run, echo=echo)
@@ -90,12 +127,29 @@ def accept(request: Request, launch: Launch, *, replace: bool = False) -> Run:
         return admission.admit(launch, replace=replace)
 
 
+@contextmanager
+def together(launches: list[Launch]) -> Iterator[None]:
+    """Accept them within this block, so that no batch is taken to be over while only its first runs are in."""
+    by_batch = {(each.spec.place.work_root, each.spec.settings.batch): each for each in launches if launches[1:]}
+    try:
+        with ExitStack() as held:
+            for root, tag in by_batch:
+                if tag:
+                    held.enter_context(batches.being_filled(Path(root), tag))
+            yield
+    finally:
+        for result in (result for launch in by_batch.values() for result in batch_end.announce_if_over(launch)):
+            if not result.ok:
+                log.warning("the batch hook %s failed: %s", result.name, result.detail)
+
+
 def await_start(run: Run) -> Summary:
-    """Returns once the worker has begun, the run is queued, or it has ended."""
+    """Returns once the worker or its --setup has begun, the run is queued, or it has ended."""
     if run.spec and not run.spec.queued:
 
         def is_starting() -> bool:
-            return not run.state().pid and lifecycle.stage_of(run) in (Stage.STARTING, Stage.ENDING)
+            state = run.state()
+            return not state.pid and not state.step and lifecycle.stage_of(run) in (Stage.STARTING, Stage.ENDING)
 
         files.wait_until(lambda: not is_starting(), float("inf"), slowest=0.02)
         settling.settle(run)
@@ -110,14 +164,15 @@ def _refusals(request: Request, *, logged: bool = True) -> Iterator[None]:
         if logged:
             log_refusal(request, refusal)
         masker = request.masker()
-        raise type(refusal)(masker.text(refusal.fact), masker.text(refusal.remedy)) from None
+        task = f"the task {request.settings.name} of {request.job_file}: " if request.is_task else ""
+        raise type(refusal)(task + masker.text(refusal.fact), masker.text(refusal.remedy)) from None
 
 
 def log_refusal(request: Request, refusal: Refusal) -> None:
     """In the audit log and the journal, and to the hooks."""
     settings, root = request.settings, WorkRoot.of(request.settings)
     told = RunLog(request.id, settings.name, root.path, request.masker())
-    kind = "paused" if isinstance(refusal, Paused) else "unavailable" if isinstance(refusal, Unavailable) else "invalid"
+    kind = refusal.kind
     facts = {"name": settings.name, "kind": kind, "exit_status": refusal.status}
     try:
         root.prepare()

@@ -7,7 +7,11 @@ from typing import NamedTuple
 
 from hermes_units import agents
 from hermes_units.core import codec
+from hermes_units.finish import unseen
+from hermes_units.store import handover
+from hermes_units.store.handover import Handover
 from hermes_units.store.launch import Launch
+from hermes_units.store.run import Run
 from hermes_units.store.runtime import Runtime
 from hermes_units.system import files, threads
 from hermes_units.system.checkout import Baseline, Checkout
@@ -24,6 +28,8 @@ class Changes(NamedTuple):
     elsewhere: list[str] | None = None  # The branches, commits and stashes that hold changes which the files do not.
     head_name: str | None = None  # What is checked out at the end.
     base: str | None = None
+    unseen: dict[str, str] | None = None  # In a worktree, what git does not show, each with the reason.
+    by_this_attempt: bool | None = None  # In a continuation, where the rest is about all attempts.
 
     def warnings(self) -> list[str]:
         places = self.elsewhere or []
@@ -49,15 +55,43 @@ def checkout_of(launch: Launch, timeout: float = 30, directory: str | None = Non
 
 
 def record_baseline(launch: Launch) -> Baseline:
-    """Raises OSError."""
-    baseline = checkout_of(launch).baseline(exact=launch.spec.settings.require_changes)
-    files.write_json(Runtime.of(launch.spec).baseline, codec.dump(baseline))
+    """How things stand as this attempt starts. Raises OSError."""
+    spec, runtime = launch.spec, Runtime.of(launch.spec)
+    baseline = checkout_of(launch).baseline(exact=spec.settings.require_changes or spec.continuation is not None)
+    if spec.continuation:
+        files.write_json(runtime.attempt_baseline, codec.dump(baseline))
+    files.write_json(runtime.baseline, codec.dump(_before_first_attempt(launch, baseline)))
     return baseline
 
 
+def earlier_attempts(launch: Launch) -> Handover | None:
+    """What they have left in the working tree."""
+    continuation = launch.spec.continuation
+    if not continuation or (launch.spec.settings.worktree and continuation.remakes_tree):
+        return None
+    return handover.load(Run.of(launch.spec).sibling(continuation.of))
+
+
+def _before_first_attempt(launch: Launch, now: Baseline) -> Baseline:
+    """In a worktree, what somebody has edited between the attempts is part of the work. In their checkout it is not."""
+    if not now.in_git or not (earlier := earlier_attempts(launch)):
+        return now
+    if is_own_tree := launch.spec.settings.worktree:
+        not_work = set(earlier.by_products)
+    else:
+        not_work = {path for path, _, _ in now.dirty_paths()}.difference(earlier.work)
+    dirty = {path: marks for path, *marks in now.dirty_paths() if path in not_work}
+    head = earlier.base if earlier.base and (is_own_tree or earlier.head == now.head) else now.head
+    return now._replace(head=head, dirty=dirty, packs=None)
+
+
 def stored_baseline(launch: Launch) -> Baseline | None:
+    return _baseline_at(Runtime.of(launch.spec).baseline)
+
+
+def _baseline_at(path: Path) -> Baseline | None:
     try:
-        return codec.load(Baseline, files.read_json(Runtime.of(launch.spec).baseline, limit=512 * files.MIB))
+        return codec.load(Baseline, files.read_json(path, limit=512 * files.MIB))
     except ValueError:
         return None
 
@@ -72,6 +106,17 @@ def _measure(launch: Launch, since: float | None) -> Changes:
     if not (baseline := stored_baseline(launch)):
         log.warning("the changes of %s are not counted: there is no record of how it began", launch.spec.id)
         return Changes()
+    found = _compare(launch, baseline, since)
+    if launch.spec.settings.worktree and found.paths is not None:
+        found = found._replace(unseen=unseen.find(checkout_of(launch, timeout=10), found.paths, baseline))
+    if own := _baseline_at(Runtime.of(launch.spec).attempt_baseline):
+        found = found._replace(by_this_attempt=_compare(launch, own, since).changed)
+    if not baseline.in_git and (earlier := earlier_attempts(launch)) and earlier.changed:
+        found = found._replace(changed=True)
+    return found
+
+
+def _compare(launch: Launch, baseline: Baseline, since: float | None) -> Changes:
     checkout = checkout_of(launch, timeout=20)
     if launch.spec.settings.worktree and checkout.top != checkout.directory:
         checkout.top = None  # It has lost its .git, and a checkout further up is somebody else's.

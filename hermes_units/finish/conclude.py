@@ -13,10 +13,9 @@ from hermes_units.core.records import State
 from hermes_units.core.summarise import summarise
 from hermes_units.core.summary import Summary, timestamp
 from hermes_units.core.text import printable, shorten
-from hermes_units.finish import accounting, diff, worktrees
+from hermes_units.finish import accounting, batch_end, diff, handing_over, next_attempt, worktrees
 from hermes_units.finish.changes import Changes
 from hermes_units.finish.hooks import fire_for
-from hermes_units.finish.queueing import queue_retry
 from hermes_units.store import lifecycle, relay, trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
@@ -37,24 +36,27 @@ def conclude(run: Run, launch: Launch, state: State, changes: Changes, *, may_re
     summary.base = changes.base or summary.base
     if changes.paths is not None:
         summary.changed_paths, summary.changed_files = len(changes.paths), changes.paths[:_LISTED_FILES]
-    if summary.outcome is not Outcome.SUCCEEDED:
-        summary.diff, lacking = diff.save(run, launch, changes)
-        summary.warnings += filter(None, [lacking])
+    succeeded = summary.outcome is Outcome.SUCCEEDED
+    summary.diff, lacking, summary.changed_lines = diff.save(run, launch, changes, succeeded=succeeded)
+    summary.warnings += filter(None, [lacking])
+    if not succeeded:
         summary.journal = _journal_excerpt(spec)
     # After a reboot we no longer know which values are secret.
     if run.runtime.launch.exists():
         summary.last_output = _last_output(run.log, masker)
     if spec.settings.worktree:
         worktrees.settle(launch, changes, summary)
+    handing_over.save(run, launch, state, changes, summary)
     hold = accounting.account(spec, summary)
-    if may_retry and spec.settings.retries:
-        summary.next_attempt = queue_retry(run, launch, state, summary)
+    if may_retry:
+        summary.next_attempt = next_attempt.queue(run, launch, state, changes, summary)
     summary = Summary.from_json(masker.deep(summary.to_json()))
     saved = run.save_summary(summary)
     RunLog.of(spec, launch.inputs).finish(summary)
     accounting.free_slot(spec)
     results = accounting.announce_hold(launch, hold) if hold else []
-    results += fire_for(launch, "finish", summary.to_json(), summary.outcome)
+    results += fire_for(launch, "finish", summary.to_public_json(), summary.outcome)
+    results += batch_end.announce_if_over(launch)
     if results:
         summary.hooks += [result._replace(name=masker.text(result.name)) for result in results]
         saved = run.save_summary(summary)

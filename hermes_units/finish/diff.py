@@ -1,21 +1,21 @@
-"""Saves changes.diff. Like worker.log it is private, so nothing in it is masked."""
+"""A run's changes as a patch. Like worker.log it is private, so nothing in it is masked."""
 
-import os
-import stat
-from collections.abc import Iterator
-from pathlib import PurePath
+import logging
+from pathlib import Path
 from typing import NamedTuple
 
 from hermes_units.core.text import printable, shorten
+from hermes_units.finish import unseen
 from hermes_units.finish.changes import Changes, checkout_of, stored_baseline
+from hermes_units.store import diffs
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
 from hermes_units.system import files, patch, threads
-from hermes_units.system.checkout import Baseline, Checkout
-from hermes_units.system.git import SUBMODULE, Git, quoted, split_paths
+from hermes_units.system.git import Git, quoted
+
+log = logging.getLogger(__name__)
 
 _PATIENCE = 60.0
-_IGNORED = "ignored by git"
 _NAMED_IN_WARNING = 5
 _HEADING_LIMIT = files.MIB - 100
 
@@ -23,70 +23,52 @@ _HEADING_LIMIT = files.MIB - 100
 class Saved(NamedTuple):
     path: str | None = None
     warning: str | None = None
+    lines: dict[str, int] | None = None  # How many it adds and removes.
 
 
-def save(run: Run, launch: Launch, changes: Changes) -> Saved:
+def make(launch: Launch, changes: Changes, scratch: Path, *, thorough: bool = True) -> patch.Patch:
+    """Its first lines name what it leaves out. Only `thorough` walks the tree for ignored files. Raises OSError."""
+    baseline, checkout = stored_baseline(launch), checkout_of(launch, timeout=10)
+    if not baseline or not checkout.top:
+        raise OSError("the checkout, or our record of its start, is gone")
+    git, paths = Git(checkout.top, checkout.git.env), changes.paths or []
+    text, omitted = patch.make(git, git.tree_of(baseline.head), paths, scratch)
+    hidden = unseen.find(checkout, paths, baseline) if changes.unseen is None and thorough else changes.unseen
+    omitted = (hidden or {}) | omitted
+    return patch.Patch(text and _heading(omitted, changes.elsewhere or []) + text, omitted)
+
+
+def save(run: Run, launch: Launch, changes: Changes, *, succeeded: bool = False) -> Saved:
+    """A success needs no rescue, so its patch is only there for `diff`, and is not in the summary."""
     if not changes.paths:
         return Saved()
-    return threads.within(_PATIENCE, lambda: _save(run, launch, changes), _failed(launch, "it took too long"))
+    saved = threads.within(
+        _PATIENCE, lambda: _save(run, launch, changes, succeeded), _failed(launch, "it took too long")
+    )
+    if succeeded and saved.warning:
+        log.info("%s", saved.warning)
+    return Saved(lines=saved.lines) if succeeded else saved
 
 
 def _failed(launch: Launch, why: object) -> Saved:
     return Saved(warning=f"changes.diff could not be saved: {why}; the changes are still in {launch.spec.place.tree}")
 
 
-def _save(run: Run, launch: Launch, changes: Changes) -> Saved:
-    baseline, checkout, target = stored_baseline(launch), checkout_of(launch, timeout=10), run.dir / "changes.diff"
-    if not baseline or not checkout.top:
-        return _failed(launch, "the checkout, or our record of its start, is gone")
-    git = Git(checkout.top, checkout.git.env)
+def _save(run: Run, launch: Launch, changes: Changes, succeeded: bool) -> Saved:
+    target = run.dir / (diffs.OF_SUCCESS if succeeded else diffs.CHANGES)
     try:
-        text, omitted = patch.make(git, git.tree_of(baseline.head), changes.paths or [], run.dir / ".objects")
-        omitted = _unseen(checkout, git, changes.paths or [], baseline) | omitted
+        text, omitted = make(launch, changes, run.dir / ".objects", thorough=not succeeded)
         if text:
-            files.write_atomic(target, _heading(omitted, changes.elsewhere or []) + text, durable=True)
+            files.write_atomic(target, text, durable=not succeeded)
     except OSError as error:
         return _failed(launch, error)
-    return Saved(str(target) if text else None, _warning(omitted, launch.spec.place.tree, bool(text)))
+    return Saved(str(target) if text else None, _warning(omitted, launch.spec.place.tree, bool(text)), _lines(text))
 
 
-def _unseen(checkout: Checkout, git: Git, paths: list[str], baseline: Baseline) -> dict[str, str]:
-    """What the run wrote that is no change to git, with the reason. A folder stands for all within it."""
-    found: dict[str, str] = {}
-    try:
-        if baseline.taken_at:
-            seen = {path for path, _, _ in baseline.dirty_paths()}
-            seen.update(paths)
-            found.update(_written(checkout, git, seen, baseline.taken_at))
-    except OSError as error:
-        found["."] = f"perhaps files that git ignores: {error}"
-    return found
-
-
-def _written(checkout: Checkout, git: Git, seen: set[str], since: float) -> Iterator[tuple[str, str]]:
-    index = git.index()
-    tracked = {entry.path for entry in index}
-    ignored = set(split_paths(git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")))
-    folders = {path.rstrip("/"): _IGNORED for path in ignored if path.endswith("/")}
-    folders |= {entry.path: patch.NESTED for entry in index if entry.mode == SUBMODULE}
-    folders |= {path: patch.NESTED for path in seen if os.path.lexists(git.directory / path / ".git")}
-    for file, info in checkout.walk():
-        if info.st_ctime < since:
-            continue
-        path = PurePath(file).relative_to(git.directory)
-        if stat.S_ISDIR(info.st_mode):
-            if not os.access(file, os.R_OK | os.X_OK):
-                yield str(path), patch.UNREADABLE
-            elif str(path) not in folders and not os.listdir(file):
-                yield _outermost(path, folders) or (str(path), "an empty directory")
-        elif str(path) not in seen and str(path) not in tracked:
-            why = _IGNORED if str(path) in ignored else "written after the worker ended"
-            ordinary = stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
-            yield _outermost(path, folders) or (str(path), why if ordinary else patch.SPECIAL)
-
-
-def _outermost(path: PurePath, folders: dict[str, str]) -> tuple[str, str] | None:
-    return next(((each, folders[each]) for each in map(str, reversed(path.parents)) if each in folders), None)
+def _lines(text: bytes) -> dict[str, int]:
+    """In each file, the lines before the first hunk start with + and - too."""
+    hunks = [section.partition(b"\n@@ ")[2] for section in text.split(b"\ndiff --git ")]
+    return {key: sum(each.count(start) for each in hunks) for key, start in (("added", b"\n+"), ("removed", b"\n-"))}
 
 
 def _heading(omitted: dict[str, str], elsewhere: list[str]) -> bytes:
@@ -104,7 +86,7 @@ def _warning(omitted: dict[str, str], tree: str, saved: bool) -> str | None:
     if not omitted:
         return None
     # Most builds write ignored files, so those are the least news.
-    first = sorted(omitted.items(), key=lambda each: (each[1] == _IGNORED, each[0]))[:_NAMED_IN_WARNING]
+    first = sorted(omitted.items(), key=lambda each: (each[1] == unseen.IGNORED, each[0]))[:_NAMED_IN_WARNING]
     named = [f"{shorten(printable(path), 200)} ({why})" for path, why in first]
     more = f" and {len(omitted) - len(named)} more" if len(omitted) > len(named) else ""
     fact = "changes.diff leaves out" if saved else "there is no changes.diff, since it cannot hold"

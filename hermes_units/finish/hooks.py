@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hermes_units.core.chat_text import chat_text
 from hermes_units.core.hooks import Hook, HookResult
 from hermes_units.core.masking import Masker, unmask
 from hermes_units.core.records import FORMAT
@@ -33,14 +34,14 @@ def fire(hook: Hook, event: str, body: Mapping[str, Any], env: dict[str, str], c
     }
     # Strict JSON readers reject the lone surrogates that stand for stray bytes. A summary has none left.
     fields = {key: valid_utf8(item) if isinstance(item, str) else item for key, item in masker.deep(dict(body)).items()}
-    payload = json.dumps(envelope | fields)
+    payload = json.dumps({"text": chat_text(event, fields)} if hook.format == "chat" else envelope | fields)
     env = child_environment(env) | {EVENT_VARIABLE: event}
     env.pop("HERMES_UNITS_RUN", None)  # What a hook dispatches is no part of the run that is ending.
     cwd = threads.within(5, lambda: cwd if os.access(cwd, os.X_OK) and os.path.isdir(cwd) else "/", "/")
     try:
         # After a reboot, all that is left of a hook is the run's record, in which secrets are masked.
         hook = hook._replace(url=unmask(hook.url, env), command=unmask(hook.command, env))
-        ok, detail = (_post if hook.url else _execute)(hook, payload, env, cwd)
+        ok, detail = _post(hook, payload, envelope, env, cwd) if hook.url else _execute(hook, payload, env, cwd)
     except KeyError as error:
         ok, detail = False, f"not sent, because {error.args[0]} is not set"
     except OSError as error:
@@ -62,12 +63,18 @@ def program_of(written: str, env: Mapping[str, str]) -> str:
     return env["HOME"] + written[1:] if written.startswith("~/") and "HOME" in env else written
 
 
-def _post(hook: Hook, payload: str, env: dict[str, str], cwd: str) -> tuple[bool, str]:
-    if not env.get(hook.secret_env):
+def _post(hook: Hook, payload: str, envelope: dict[str, Any], env: dict[str, str], cwd: str) -> tuple[bool, str]:
+    if hook.secret_env and not env.get(hook.secret_env):
         raise KeyError(hook.secret_env)
     # In a process of its own, the time limit also holds for name lookups and a server that drips.
     argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("webhook.py"))]
-    request = {"url": hook.url, "secret_env": hook.secret_env, "timeout": hook.timeout, "body": payload}
+    request: dict[str, object] = {
+        "url": hook.url,
+        "secret_env": hook.secret_env,
+        "timeout": hook.timeout,
+        "body": payload,
+    }
+    request["envelope"] = envelope
     ended = contained.run(argv, env=env, cwd=cwd, timeout=2 * hook.timeout + 5, stdin=json.dumps(request).encode())
     return not ended.problem, ended.last_line or ended.problem or ""
 

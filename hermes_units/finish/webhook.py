@@ -22,15 +22,15 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
     http_error_301 = http_error_303 = http_error_307 = http_error_308 = http_error_302
 
 
-def deliver(url: str, body: bytes, secret: bytes, timeout: float) -> tuple[bool, str]:
-    payload = json.loads(body)
+def deliver(url: str, body: bytes, envelope: dict[str, str], secret: bytes, timeout: float) -> tuple[bool, str]:
     headers = {
         "Content-Type": "application/json",
         "User-Agent": "hermes-units",
-        "X-Hermes-Event": payload["event"],
-        "X-Hermes-Delivery": payload["delivery_id"],
-        "X-Hermes-Signature-256": "sha256=" + hmac.new(secret, body, hashlib.sha256).hexdigest(),
+        "X-Hermes-Event": envelope["event"],
+        "X-Hermes-Delivery": envelope["delivery_id"],
     }
+    if secret:
+        headers["X-Hermes-Signature-256"] = "sha256=" + hmac.new(secret, body, hashlib.sha256).hexdigest()
     parts = urllib.parse.urlsplit(url)
     if parts.username is not None:
         login = urllib.parse.unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
@@ -56,7 +56,7 @@ def deliver(url: str, body: bytes, secret: bytes, timeout: float) -> tuple[bool,
 
 if __name__ == "__main__":
     request = json.load(sys.stdin)
-    key = os.fsencode(os.environ[request["secret_env"]])
-    ok, said = deliver(request["url"], request["body"].encode(), key, request["timeout"])
+    key = os.fsencode(os.environ.get(request["secret_env"], ""))
+    ok, said = deliver(request["url"], request["body"].encode(), request["envelope"], key, request["timeout"])
     print(said)
     sys.exit(not ok)

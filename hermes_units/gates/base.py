@@ -10,22 +10,23 @@ from hermes_units.system.git import Git, GitError
 log = logging.getLogger(__name__)
 
 
-def head_of(repo: Path, env: Mapping[str, str]) -> str | None:
-    """The repo's present HEAD. Without one, making the worktree fails and says why."""
+def resolve(repo: Path, env: Mapping[str, str], ref: str) -> str | None:
+    """The commit that --base names now, or else HEAD. Without a HEAD, making the worktree fails and says why."""
+    ref = ref or "HEAD"
     try:
-        return Git(repo, env).commit_of("HEAD")
+        return Git(repo, env).commit_of(ref)
     except (GitError, FileNotFoundError) as error:
-        log.warning("cannot read HEAD in %s: %s", repo, error)
+        log.warning("cannot read %s in %s: %s", ref, repo, error)
         return None
     except OSError as error:
-        raise Refusal(f"cannot read HEAD in {repo}: {error}", "check the repo with `git status`") from None
+        raise Refusal(f"cannot read {ref} in {repo}: {error}", "check the repo with `git status`") from None
 
 
 def check(repo: Path, env: Mapping[str, str], commit: str) -> None:
     """Raises Refusal if git has pruned the base since the run was submitted."""
     try:
         if not Git(repo, env).commit_of(commit):
-            fact = f"{repo} no longer has the commit {commit[:12]}, which was HEAD when the run was submitted"
-            raise Refusal(fact, "use `hermes-units rerun` to start from the present HEAD")
+            fact = f"{repo} no longer has the commit {commit[:12]}, which was its base when the run was submitted"
+            raise Refusal(fact, "use `hermes-units rerun` to start from a present commit")
     except OSError as error:
         raise Refusal(f"cannot look for {commit} in {repo}: {error}", "check the repo with `git status`") from None

@@ -10,9 +10,10 @@ from hermes_units import agents
 from hermes_units.agents.base import Prepared, Task
 from hermes_units.core.errors import Refusal
 from hermes_units.core.job import Spec
-from hermes_units.gates import base, symbols
+from hermes_units.core.masking import Masker
+from hermes_units.gates import base, delivery, symbols
 from hermes_units.store import sentinels
-from hermes_units.store.launch import Command, Inputs, Launch
+from hermes_units.store.launch import MESSAGE, Command, Inputs, Launch
 from hermes_units.store.run_log import RunLog
 from hermes_units.store.runtime import Runtime
 from hermes_units.system import contained
@@ -41,21 +42,26 @@ def run(
         raise Refusal(f"repo directory not found: {repo}", "give an existing directory to --repo")
     if not os.access(repo, os.X_OK):
         raise Refusal(f"cannot enter the repo {repo}", "give this account access, or choose another --repo")
+    if settings.worktree:
+        delivery.check(settings, inputs.env)
+    # The other checks are about the start of the work, and a preflight such as `git reset --hard` would undo it.
+    if spec.continuation:
+        return _launch(spec, inputs, _prepare_and_audit(spec, inputs, repo), warnings)
     if fixing_base := settings.worktree and not spec.base:
-        spec = replace(spec, base=base.head_of(repo, inputs.env))
+        spec = replace(spec, base=base.resolve(repo, inputs.env, settings.base))
     elif spec.base:
         base.check(repo, inputs.env, spec.base)
-    doubts = symbols.check(spec, inputs)
-    prepared = _prepare(spec, inputs, repo)
-    if not spec.queued:  # Otherwise they are on the record already.
-        for override in prepared.overrides:
-            RunLog.of(spec, inputs).audit("skipped_hook_allowed", detail=override)
+    lacks_base = bool(fixing_base and settings.base and not spec.base)  # A preflight may fetch it.
+    doubts = [] if lacks_base else symbols.check(spec, inputs)
+    prepared = _prepare_and_audit(spec, inputs, repo)
     if settings.preflight and preflight:
         _preflight(spec, inputs, echo, cancelled)
         # A preflight such as `git pull` is part of the submission.
-        if fixing_base and (moved := base.head_of(repo, inputs.env)) != spec.base:
+        if fixing_base and (moved := base.resolve(repo, inputs.env, settings.base)) != spec.base:
             spec = replace(spec, base=moved)
             doubts = symbols.check(spec, inputs)
+    if fixing_base and settings.base and not spec.base and (preflight or not settings.preflight):
+        raise Refusal(f"--base: {repo} has no commit {settings.base!r}", "check the name, or fetch it first")
     log.debug("the checks of %s have passed", spec.id)
     return _launch(spec, inputs, prepared, [*warnings, *doubts])
 
@@ -70,6 +76,14 @@ def in_worktree(launch: Launch) -> Launch:
     return launch
 
 
+def _prepare_and_audit(spec: Spec, inputs: Inputs, repo: Path) -> Prepared:
+    prepared = _prepare(spec, inputs, repo)
+    if not spec.queued:  # Otherwise they are on the record already.
+        for override in prepared.overrides:
+            RunLog.of(spec, inputs).audit("skipped_hook_allowed", detail=override)
+    return prepared
+
+
 def _prepare(spec: Spec, inputs: Inputs, repo: Path) -> Prepared:
     task = Task(
         run_id=spec.id,
@@ -77,7 +91,8 @@ def _prepare(spec: Spec, inputs: Inputs, repo: Path) -> Prepared:
         env=_worker_environment(spec, inputs.env),
         cwd=Path(spec.place.cwd),
         repo=repo,
-        brief=inputs.brief,
+        brief=inputs.message or inputs.brief,
+        session=spec.continuation.session if spec.continuation else None,
         brief_file=Runtime.of(spec).brief,
         cache=Path(spec.place.runtime, spec.job.agent),
     )
@@ -85,7 +100,8 @@ def _prepare(spec: Spec, inputs: Inputs, repo: Path) -> Prepared:
 
 
 def _launch(spec: Spec, inputs: Inputs, prepared: Prepared, warnings: list[str]) -> Launch:
-    shown = inputs.masker(spec.settings, spec.job.brief_sha256).argv(prepared.argv)
+    argv = Masker({}, {inputs.message: MESSAGE}).argv(prepared.argv) if inputs.message else prepared.argv
+    shown = inputs.masker(spec.settings, spec.job.brief_sha256).argv(argv)
     command = Command(prepared.argv, prepared.env, prepared.plan)
     return Launch(replace(spec, command=shown), inputs, command, list(dict.fromkeys(warnings + prepared.warnings)))
 

@@ -8,12 +8,11 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from hermes_units.core import codec
-from hermes_units.core.text import printable
+from hermes_units.core.text import some
 from hermes_units.store.launch import Launch
 from hermes_units.store.runtime import Runtime
 from hermes_units.system import files
@@ -37,6 +36,10 @@ class Fresh(NamedTuple):
 
 def _stored_at(launch: Launch) -> Path:
     return Runtime.of(launch.spec).path / "worktree.json"
+
+
+def is_recorded(launch: Launch) -> bool:
+    return _stored_at(launch).exists()
 
 
 def record(launch: Launch) -> None:
@@ -63,16 +66,11 @@ def objection(launch: Launch, branch: str) -> str | None:
         return "there is no record of how it began"
     git = Git(Path(launch.spec.place.tree), launch.inputs.env)
     try:
-        if written := _some(fresh.tree.differences(git.directory, _READING_TIME)):
+        if written := some(fresh.tree.differences(git.directory, _READING_TIME)):
             return f"the run changed {written}"
         return _on_branch(git, fresh, branch) or _behind_head(git, fresh) or _in_git_dir(git, fresh)
     except OSError as error:
         return f"it could not be checked: {error}"
-
-
-def _some(paths: Iterable[str]) -> str:
-    first = list(islice(paths, 4))
-    return printable(", ".join(first[:3])) + (" and more" if first[3:] else "")
 
 
 def _in_git_dir(git: Git, fresh: Fresh) -> str | None:
@@ -81,7 +79,7 @@ def _in_git_dir(git: Git, fresh: Fresh) -> str | None:
         return "its index has staged changes"
     changed = fresh.git_files.differences(git_dir, _READING_TIME)
     # A commit's message is left even where no reflog has the commit.
-    found = _some(path for path in changed if not _BOOKKEEPING.fullmatch(path) and not (git_dir / path).is_dir())
+    found = some(path for path in changed if not _BOOKKEEPING.fullmatch(path) and not (git_dir / path).is_dir())
     return f"git keeps {found} for it in {git_dir}" if found else None
 
 

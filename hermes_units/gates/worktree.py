@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from hermes_units.core.errors import Refusal
+from hermes_units.core.job import Spec
 from hermes_units.gates import untouched
 from hermes_units.store import trees
 from hermes_units.store.launch import Launch
@@ -26,8 +27,9 @@ def place(work_root: Path, run_id: str, repo: Path) -> tuple[Path, Path]:
     return tree, tree / repo.relative_to(top)
 
 
-def branch_of(run_id: str) -> str:
-    return f"hermes/{run_id}"
+def branch_of(spec: Spec) -> str:
+    """It and the worktree are named after the attempt that made them."""
+    return f"hermes/{Path(spec.place.tree).name}"
 
 
 def _git(launch: Launch, timeout: float) -> Git:
@@ -37,31 +39,34 @@ def _git(launch: Launch, timeout: float) -> Git:
 
 
 def create(launch: Launch) -> None:
-    """Check the run's base out on a new branch, and record what the tree then holds. Raises Refusal."""
+    """Check the run's base out on a new branch. Raises Refusal."""
     spec = launch.spec
     # Once a reflog exists git goes on writing it, and it is how we find commits that are on no branch.
     add = "-c", "core.logAllRefUpdates=true", "worktree", "add", "--quiet"
     try:
         # git reads every worktree's files as it adds one, and fails on one that is half made.
         with files.mutex(Path(spec.place.tree).parent, timeout=150):
-            _git(launch, 150).run(*add, "-b", branch_of(spec.id), spec.place.tree, spec.base or "HEAD")
+            _git(launch, 150).run(*add, "-b", branch_of(spec), spec.place.tree, spec.base or "HEAD")
         Path(spec.place.cwd).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         if not os.path.lexists(spec.place.tree):
             _remove_new_branch(launch)
         remedy = "it needs a commit, and `git status` and any post-checkout hook must work there"
         raise Refusal(f"cannot make a worktree of {spec.settings.repo}: {error}", remedy) from None
-    finally:
-        if os.path.isdir(spec.place.tree):  # git leaves it there when a hook fails.
-            try:
-                untouched.record(launch)
-            except OSError as error:
-                log.warning("cannot record what %s holds, so it will be kept: %s", spec.place.tree, error)
+
+
+def record(launch: Launch) -> None:
+    """Notes what the worktree holds before the worker starts, none of which is the run's work."""
+    if os.path.isdir(tree := launch.spec.place.tree):  # git leaves it there when a hook fails.
+        try:
+            untouched.record(launch)
+        except OSError as error:
+            log.warning("cannot record what %s holds, so it will be kept: %s", tree, error)
 
 
 def _remove_new_branch(launch: Launch) -> None:
     """git makes the branch first, and leaves it if it then cannot make the worktree."""
-    git, branch = _git(launch, 10), branch_of(launch.spec.id)
+    git, branch = _git(launch, 10), branch_of(launch.spec)
     try:
         if launch.spec.base and git.commit_of(f"refs/heads/{branch}") == launch.spec.base:
             git.run("branch", "-D", branch)
@@ -71,9 +76,9 @@ def _remove_new_branch(launch: Launch) -> None:
 
 def remove_if_untouched(launch: Launch) -> str | None:
     """Remove the worktree and its branch if they provably hold nothing of the run's. Otherwise, say why not."""
-    spec, branch = launch.spec, branch_of(launch.spec.id)
+    spec, branch = launch.spec, branch_of(launch.spec)
     too_slow: str | None = f"it could not be checked within {_PROOF_TIME:g} s"
-    why = threads.within(_PROOF_TIME, lambda: _other_user(launch) or untouched.objection(launch, branch), too_slow)
+    why = threads.within(_PROOF_TIME, lambda: other_user(spec) or untouched.objection(launch, branch), too_slow)
     if why:
         return why
     # Deleting a large tree is slow. Renamed first, it holds no lock meanwhile, and half of it is never taken for work.
@@ -98,12 +103,11 @@ def _unregister(launch: Launch, doomed: Path) -> None:
     except OSError:
         doomed.rename(tree)
         raise
-    git.run("branch", "-D", branch_of(launch.spec.id))
+    git.run("branch", "-D", branch_of(launch.spec))
 
 
-def _other_user(launch: Launch) -> str | None:
+def other_user(spec: Spec) -> str | None:
     """A run that was started in the worktree and detached may be yet to write there."""
-    spec = launch.spec
     live = Path(spec.place.work_root, ".live")
     neighbours = (Run.at_marker(live / name) for name in files.names_in(live) if name != spec.id)
     inside = (

@@ -5,12 +5,20 @@ Debian 12's tabulate strips a cell's indentation, which `show` needs for subagen
 
 import os
 import shlex
+import shutil
+import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, takewhile, zip_longest
 
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.text import printable
 
+Rows = Sequence[Sequence[object]]
+
+_GAP = 2
+_NARROWEST = 6
+_WORTH_READING = 16
 _COLOURS = {
     Outcome.SUCCEEDED: 32,
     Outcome.RUNNING: 36,
@@ -24,6 +32,11 @@ def wants_colour(fd: int) -> bool:
     return os.isatty(fd) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
+def terminal_width() -> int | None:
+    """None in a pipe, where nothing is cut."""
+    return shutil.get_terminal_size().columns if os.isatty(1) else None
+
+
 def paint(cell: object, text: str, colour: bool) -> str:
     return f"\x1b[{_COLOURS.get(cell, 31)}m{text}\x1b[0m" if colour and isinstance(cell, Outcome) else text
 
@@ -34,22 +47,64 @@ def _width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
-def table(rows: Sequence[Sequence[object]], colour: bool = False) -> list[str]:
-    """None shows as a dash."""
+def cut(text: str, width: int) -> str:
+    """The start of it that fits into so many columns."""
+    return text[: sum(1 for _ in takewhile(width.__ge__, accumulate(map(_width, text))))]
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    if _width(text) <= width:
+        return [text]
+    return textwrap.wrap(text, width if text.isascii() else max(width // 2, 1), break_on_hyphens=False)
+
+
+def _texts(rows: Rows) -> tuple[list[list[str]], list[int]]:
+    """Each cell as it is shown, and each column's width."""
     texts = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*texts, strict=True)]
+    return texts, [max(map(_width, column)) for column in zip(*texts, strict=True)]
+
+
+def table(rows: Rows, colour: bool = False, width: int | None = None) -> list[str]:
+    """None shows as a dash. Within `width`, the widest cells go on in further lines."""
+    texts, widths = _texts(rows)
+    while width and sum(widths) + _GAP * (len(widths) - 1) > width and max(widths) > _NARROWEST:
+        widths[widths.index(max(widths))] -= 1
     return [
-        "  ".join(
-            paint(cell, text, colour) + " " * (width - _width(text))
-            for cell, text, width in zip(row, shown, widths, strict=True)
-        ).rstrip()
+        (" " * _GAP)
+        .join(
+            paint(cell, text, colour) + " " * (room - _width(text))
+            for cell, text, room in zip(row, line, widths, strict=True)
+        )
+        .rstrip()
         for row, shown in zip(rows, texts, strict=True)
+        for line in zip_longest(*map(_wrap, shown, widths), fillvalue="")
     ]
 
 
-def fields(pairs: Iterable[tuple[str, object]], colour: bool = False) -> list[str]:
+def one_line_each(rows: Rows, colour: bool, width: int | None, expendable: Sequence[str]) -> list[str]:
+    """A table with headings. To fit `width`, it loses empty columns, then the expendable ones, and cuts its last."""
+    if not width:
+        return table(rows, colour)
+    columns = {str(column[0]): column for column in zip(*rows, strict=True)}
+    widths = dict(zip(columns, _texts(rows)[1], strict=True))
+    last = str(rows[0][-1])
+
+    def room() -> int:
+        return width - sum(widths[heading] + _GAP for heading in columns if heading != last)
+
+    empty = [heading for heading in expendable if not any(columns.get(heading, ())[1:])]
+    for heading in (*empty, *expendable):
+        if room() < min(widths[last], _WORTH_READING):
+            columns.pop(heading, None)
+    fitting = max(room(), _NARROWEST)
+    shown = map(printable, map(str, columns[last]))
+    columns[last] = tuple(text if _width(text) <= fitting else cut(text, fitting - 3) + "..." for text in shown)
+    return table(list(zip(*columns.values(), strict=True)), colour, width)
+
+
+def fields(pairs: Iterable[tuple[str, object]], colour: bool = False, width: int | None = None) -> list[str]:
     """Those that have a value."""
-    return table([(label, value) for label, value in pairs if value not in (None, "")], colour)
+    return table([(label, value) for label, value in pairs if value not in (None, "")], colour, width)
 
 
 def command_line(argv: Sequence[str]) -> str:

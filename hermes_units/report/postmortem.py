@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hermes_units.core import continuing
 from hermes_units.core.findings import Step
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.quantities import span
@@ -106,10 +107,15 @@ def _usual_steps(summary: Summary, origin: Origin) -> Iterator[Step]:
         yield Step(shlex.join(["less", "--", summary.diff]), "review its partial work")
     elif summary.repo and (summary.changed_paths or summary.outcome is Outcome.UNKNOWN):
         yield Step(shlex.join(["git", "-C", summary.repo, "status"]), "see what it left in the repo")
+    force = ["--force"] if summary.outcome is Outcome.UNKNOWN else []
+    if origin.stored and continuing.session_of(summary):
+        yield Step(ours("transcript"), "read what the agent said and did")
+        if not summary.next_attempt:
+            yield Step(ours("continue", *force), "let it go on in the same session")
     if resume := agent_text(summary, "resume_command"):
-        yield Step(resume, "resume Hermes's session")
+        yield Step(resume, "resume the session yourself")
     if origin.stored and not summary.next_attempt:
-        yield Step(ours("rerun", *(["--force"] if summary.outcome is Outcome.UNKNOWN else [])), "run it again")
+        yield Step(ours("rerun", *force), "run it again")
 
 
 def _facts(summary: Summary, origin: Origin) -> list[str]:
@@ -125,7 +131,7 @@ def _facts(summary: Summary, origin: Origin) -> list[str]:
         ("exit", views.death(summary)),
         ("used", views.resources(summary)),
         (agent_text(summary, "name") or "agent", views.agent_usage(summary)),
-        ("retried as", summary.next_attempt),
+        ("next attempt", summary.next_attempt),
         ("read from", "the run directory" if origin.stored else "the journal"),
     ]
     return fields(pairs)
@@ -155,7 +161,9 @@ def _snapshot(snapshot: Snapshot | None) -> Iterator[str]:
     if not snapshot:
         return
     if snapshot.phase != "running":
-        yield f"Hermes's phase: {snapshot.phase}" + (f"; last tool: {snapshot.last_tool}" if snapshot.last_tool else "")
+        yield f"The agent's phase: {snapshot.phase}" + (
+            f"; last tool: {snapshot.last_tool}" if snapshot.last_tool else ""
+        )
     left = list(snapshot.processes[:200])
 
     def family(process: Process, depth: int) -> Iterator[str]:

@@ -11,8 +11,8 @@ from hermes_units.core import names, parsers
 from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.summary import Summary
-from hermes_units.report import lookup
 from hermes_units.report.journaled import Journal
+from hermes_units.store import lookup
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
 from hermes_units.store.workroot import WorkRoot, age_order

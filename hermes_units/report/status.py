@@ -11,10 +11,10 @@ from hermes_units.core import names
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.text import printable
 from hermes_units.dispatch.pausing import Caller
-from hermes_units.report import lookup, status_sentinels
-from hermes_units.report.layout import table
+from hermes_units.report import status_sentinels
+from hermes_units.report.layout import table, terminal_width
 from hermes_units.report.status_sentinels import Candidate, Stray
-from hermes_units.store import lifecycle, pools, sentinels
+from hermes_units.store import lifecycle, lookup, pools, sentinels
 from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
@@ -120,7 +120,7 @@ def lines(found: Overview) -> Iterator[str]:
     yield from headline(found.candidates)
     yield ""
     rows = [(each.path, _state(each), each.affects) for each in found.candidates]
-    yield from table([("SENTINEL", "STATE", "HOLDS"), *rows])
+    yield from table([("SENTINEL", "STATE", "HOLDS"), *rows], width=terminal_width())
     for stray in found.strays:
         yield printable(f"Stray: {stray.path} pauses nothing, because {stray.why}.")
     yield ""
@@ -131,7 +131,7 @@ def lines(found: Overview) -> Iterator[str]:
     if found.pools:
         yield ""
         pool_rows = [(pool.name, pool.running, pool.queued, pool.work_root, pool.hold) for pool in found.pools]
-        yield from table([("POOL", "RUNNING", "QUEUED", "WORK ROOT", "HELD"), *pool_rows])
+        yield from table([("POOL", "RUNNING", "QUEUED", "WORK ROOT", "HELD"), *pool_rows], width=terminal_width())
 
 
 def _state(candidate: Candidate) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 from hermes_units.core import names
 from hermes_units.core.quantities import byte_size, span
 from hermes_units.core.summary import Summary
-from hermes_units.core.text import plural, printable, shorten
+from hermes_units.core.text import plural, printable
 from hermes_units.report import evidence
-from hermes_units.report.layout import command_line, fields, table
+from hermes_units.report.layout import command_line, fields, one_line_each
 
 
 def _span(seconds: float | None) -> str | None:
@@ -21,28 +21,34 @@ def _cost(summary: Summary) -> str | None:
     return None if cost is None else f"${cost:.2f}"
 
 
-def listing(summaries: Sequence[Summary], now: float, colour: bool, *, hosts: bool = False) -> list[str]:
-    """With `hosts`, or runs of several accounts, a column says whose each is."""
+def listing(
+    summaries: Sequence[Summary], now: float, colour: bool, width: int | None = None, *, hosts: bool = False
+) -> list[str]:
+    """With `hosts`, or runs of several accounts, a column says whose each is. Agents bring their calls and cost."""
     owners = len({summary.uid for summary in summaries} - {None}) > 1
+    has_agents = any(summary.agent for summary in summaries)
     extra = [*(["HOST"] if hosts else []), *(["UID"] if owners else [])]
-    rows: list[Sequence[object]] = [["ID", *extra, "OUTCOME", "AGE", "TIME", "PHASE", "QUIET", "REASON"]]
+    usage = ["CALLS", "COST"] if has_agents else []
+    rows: list[Sequence[object]] = [["ID", *extra, "OUTCOME", "AGE", "TIME", "PHASE", "QUIET", *usage, "REASON"]]
     for summary in summaries:
         whose = [*([summary.host] if hosts else []), *([summary.uid] if owners else [])]
         age = span(now - names.created_at(summary.id)) if names.is_id(summary.id) else None
         doing = [summary.phase, _span(summary.quiet_s)] if summary.live else [None, None]
+        used = [summary.agent_number("api_calls"), _cost(summary)] if has_agents else []
         rows.append(
-            [summary.id, *whose, summary.outcome, age, _span(summary.duration_s), *doing, shorten(summary.reason, 60)]
+            [summary.id, *whose, summary.outcome, age, _span(summary.duration_s), *doing, *used, summary.reason]
         )
-    return table(rows, colour)
+    return one_line_each(rows, colour, width, ["QUIET", "AGE", "TIME", "PHASE", "CALLS", "COST", "UID", "HOST"])
 
 
-def batch_table(summaries: Sequence[Summary], colour: bool) -> list[str]:
+def batch_table(summaries: Sequence[Summary], colour: bool, width: int | None = None) -> list[str]:
     rows: list[Sequence[object]] = [["NAME", "OUTCOME", "CHANGED", "TIME", "TOKENS", "COST", "REASON"]]
     for each in summaries:
         figures = each.changed_paths, _span(each.duration_s), each.tokens, _cost(each)
-        rows.append([each.name, each.outcome, *figures, shorten(each.reason, 70)])
+        rows.append([each.name, each.outcome, *figures, each.reason])
     counts = Counter(summary.outcome for summary in summaries)
-    return [*table(rows, colour), ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())]
+    lines = one_line_each(rows, colour, width, ["TOKENS", "CHANGED", "TIME", "COST"])
+    return [*lines, ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())]
 
 
 def ending(summary: Summary) -> str:
@@ -58,7 +64,7 @@ def ending(summary: Summary) -> str:
 def live_line(summary: Summary) -> str:
     elapsed, limits = summary.duration_s or 0, summary.limits
     parts = [f"{span(int(elapsed))} {summary.phase or 'starting'}"]
-    if summary.phase not in ("stopping", "verifying"):
+    if summary.phase not in ("stopping", "verifying", "setting up", "committing", "pushing"):
         if idle := limits.get("idle_s"):
             parts.append(f"idle limit in {span(int(max(idle - (summary.quiet_s or 0), 0)))}")
         if timeout := limits.get("timeout_s"):
@@ -100,7 +106,7 @@ def _subagents(children: list[dict[str, Any]], parent: object, depth: int) -> It
             yield from _subagents(children, child.get("session_id"), depth + 1)
 
 
-def details(summary: Summary, colour: bool) -> list[str]:
+def details(summary: Summary, colour: bool, width: int | None = None) -> list[str]:
     children = (summary.agent or {}).get("children")
     children = [child for child in children if isinstance(child, dict)][:100] if isinstance(children, list) else []
     changed = ", ".join(summary.changed_files[:8]) + (", ..." if summary.changed_files[8:] else "")
@@ -116,6 +122,10 @@ def details(summary: Summary, colour: bool) -> list[str]:
         ("command", command_line(summary.command)),
         ("repo", summary.repo),
         ("worktree", summary.worktree and f"branch {summary.worktree.get('branch')}"),
+        (
+            "commit",
+            summary.commit and summary.commit + (f", pushed to {summary.pushed_to}" if summary.pushed_to else ""),
+        ),
         ("brief", (summary.brief or {}).get("path")),
         ("started", summary.started_at),
         ("took", None if summary.live else _span(summary.duration_s)),
@@ -126,9 +136,10 @@ def details(summary: Summary, colour: bool) -> list[str]:
         *(("", line) for line in _subagents(children, None, 0)),
         ("batch", summary.batch),
         ("labels", ", ".join(f"{key}={value}" for key, value in summary.labels.items())),
+        ("after", ", ".join(summary.after)),
         ("parent", summary.parent),
         ("attempt", f"{summary.attempt}, after {summary.previous}" if summary.previous else None),
-        ("retried as", summary.next_attempt),
+        ("next attempt", summary.next_attempt),
         ("unit", summary.unit or (summary.backend and f"none ({summary.backend} backend)")),
         ("log", summary.log),
         *(("warning", warning) for warning in summary.warnings),
@@ -137,4 +148,4 @@ def details(summary: Summary, colour: bool) -> list[str]:
             for hook in summary.hooks
         ),
     ]
-    return fields(pairs, colour)
+    return fields(pairs, colour, width)

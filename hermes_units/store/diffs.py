@@ -10,6 +10,9 @@ from hermes_units.system.git import Git, GitError, find_top
 
 log = logging.getLogger(__name__)
 
+CHANGES = "changes.diff"
+OF_SUCCESS = "result.diff"  # No rescue copy, so it goes with the log.
+
 _NEW_CONTENT = re.compile(rb"(?m)^index [0-9a-f]+\.\.([0-9a-f]+)")
 
 

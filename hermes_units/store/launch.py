@@ -16,6 +16,7 @@ from hermes_units.system.commands import bash
 from hermes_units.system.inherited import Limits
 
 MARK = "HERMES_UNITS_MARK"
+MESSAGE = "[message]"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,8 @@ class Inputs:
     limits: Limits | None = None
     brief: str | None = None
     query: str | None = None  # The brief, where it is written in the command.
+    message: str | None = None  # For a continued session, in place of the brief.
+    message_is_private: bool = False  # The user wrote it. Ours only quotes the run.
     mark: str = ""  # A random value that only the run's processes know.
     debug: bool = False
 
@@ -36,7 +39,10 @@ class Inputs:
         briefs = {self.query: f"[brief of {len(self.query)} characters]"} if self.query else {}
         if self.brief:
             briefs[self.brief] = f"[brief {settings.brief} sha256:{(brief_sha256 or '')[:12]}]"
-        return Masker(url_passwords([*settings.command, settings.preflight, settings.verify]) | self.secrets, briefs)
+        if self.message and self.message_is_private:
+            briefs[self.message] = MESSAGE
+        written = [*settings.command, settings.preflight, settings.verify, settings.setup, settings.push]
+        return Masker(url_passwords(written) | self.secrets, briefs)
 
 
 @dataclass(frozen=True)

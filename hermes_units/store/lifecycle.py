@@ -15,7 +15,7 @@ from hermes_units.core import codec, names
 from hermes_units.core.masking import Masker, mask_request
 from hermes_units.core.outcomes import Verdict
 from hermes_units.core.records import State, Ticket
-from hermes_units.store import formats, recent
+from hermes_units.store import batches, formats, recent
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
 from hermes_units.system import files
@@ -97,6 +97,8 @@ def accept(run: Run, launch: Launch) -> Iterator[int]:
                 files.write_atomic(run.dir / "brief", mask_request(brief, secrets).encode(errors="surrogateescape"))
             files.write_atomic(run.dir / "run.json", record)
             run.link_as_latest()
+            if tag := launch.spec.settings.batch:
+                batches.join(run, tag)
         except BaseException:
             files.remove(draft)
             files.remove_tree(run.dir)

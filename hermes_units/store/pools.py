@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 from hermes_units.core import codec
 from hermes_units.core.breaker import Breaker, Spending
 from hermes_units.core.job import Spec
-from hermes_units.core.names import created_at, is_id
+from hermes_units.core.names import is_id
 from hermes_units.core.quantities import span
 from hermes_units.core.records import Ticket
 from hermes_units.store import lifecycle
@@ -104,8 +104,8 @@ class Pool:
         return False
 
     def place_of(self, run_id: str) -> int:
-        waiting = set(self.queued()) - set(self.running())
-        return 1 + sum(created_at(other) < created_at(run_id) for other in waiting if is_id(other))
+        own, others = self.ticket(run_id), map(self.ticket, set(self.queued()) - set(self.running()))
+        return 1 + sum(other.rank < own.rank for other in others if own and other)
 
     def run(self, run_id: str) -> Run | None:
         return Run.at_marker(self.root / ".live" / run_id)

@@ -16,13 +16,14 @@ from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.settings import Settings
 from hermes_units.core.summary import Summary
-from hermes_units.store import diffs, totals
+from hermes_units.store import diffs, totals, transcripts
 from hermes_units.store.run import LINKED, Run
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import files
 
 _OURS = re.compile(
-    r"worker\.log|summary\.(json|env)|(run|state)\.json|brief|changes\.diff|\.reserve|\.objects|\..+\.[0-9a-f]{8}\.tmp"
+    r"worker\.log|transcript\.jsonl|summary\.(json|env)|(run|state|handover)\.json|brief|(changes|result)\.diff"
+    r"|\.reserve|\.objects|\..+\.[0-9a-f]{8}\.tmp"
 )
 
 
@@ -102,8 +103,8 @@ def clean(root: WorkRoot, settings: Settings, sweep: Sweep) -> None:
             sweep.kept.append(Kept(run.id, why))
         elif is_old:
             expired.append((run, summary))
-        if summary.outcome is not Outcome.UNKNOWN and run.log.is_file() and not run.log.is_symlink():
-            sweep.remove("log", run.log)
+        for path in _logs(run) if summary.outcome is not Outcome.UNKNOWN else []:
+            sweep.remove("log", path)
     if expired:
         with sweep.trying(totals.path_in(root.path)):
             _retire(root, expired, sweep)
@@ -115,6 +116,11 @@ def clean(root: WorkRoot, settings: Settings, sweep: Sweep) -> None:
                     _mend_links(root, folder)
     _finish_deletions(root.path, sweep)
     _finish_worktrees(root, sweep)
+
+
+def _logs(run: Run) -> list[Path]:
+    paths = run.log, run.dir / transcripts.NAME, run.dir / diffs.OF_SUCCESS
+    return [path for path in paths if path.is_file() and not path.is_symlink()]
 
 
 def _finish_worktrees(root: WorkRoot, sweep: Sweep) -> None:
@@ -143,13 +149,15 @@ def _finished(root: WorkRoot, folders: list[Path]) -> Iterator[tuple[Run, Summar
 def _reason_to_keep(run: Run, summary: Summary) -> str | None:
     if summary.outcome is Outcome.UNKNOWN:
         return "its outcome is unknown"
-    if os.path.lexists(tree := run.root / ".worktrees" / run.id):
+    # A continuation works in the worktree of the first attempt.
+    first = Path(run.spec.place.tree).name if run.spec and run.spec.settings.worktree else run.id
+    if os.path.lexists(tree := run.root / ".worktrees" / first):
         return f"its worktree {tree} is still there"
     for name in sorted(files.names_in(run.dir)):
         path = run.dir / name
         if not _OURS.fullmatch(name) or path.is_symlink() or (path.is_dir() and name != ".objects"):
             return f"we did not write {path}"
-    diff = run.dir / "changes.diff"
+    diff = run.dir / diffs.CHANGES
     # The summary at hand has only what the totals need, and not the repo.
     return diffs.reason_to_keep(diff, run.summary() or summary) if diff.exists() else None
 
@@ -160,9 +168,9 @@ def _retire(root: WorkRoot, expired: list[tuple[Run, Summary]], sweep: Sweep) ->
     logs = {removal.path for removal in sweep.removed} if sweep.dry_run else set()
     for run, _ in expired:
         sweep.remove("run", run.dir, via=run.dir.with_name(f".{run.id}.gc"))
-        if str(run.log) in logs:  # It is still there, and has been counted already.
+        if counted := [path for path in _logs(run) if str(path) in logs]:  # They are still there.
             last = sweep.removed.pop()
-            sweep.removed.append(last._replace(bytes=last.bytes - _size(run.log)))
+            sweep.removed.append(last._replace(bytes=last.bytes - sum(map(_size, counted))))
 
 
 def _add_to_totals(root: WorkRoot, expired: list[tuple[Run, Summary]], sweep: Sweep) -> bool:

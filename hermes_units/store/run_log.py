@@ -74,7 +74,7 @@ class RunLog:
 
     def start(self, summary: Summary) -> None:
         message = f"Started {summary.id} in {summary.repo}: {' '.join(summary.command)[:500]}"
-        self.say(message, MESSAGE_ID=START, HERMES_START=json.dumps(self.masker.deep(summary.to_json())))
+        self.say(message, MESSAGE_ID=START, HERMES_START=json.dumps(self.masker.deep(summary.to_public_json())))
 
     def verdict(self, verdict: Verdict, state: State) -> None:
         agent = state.agent or {}
@@ -112,5 +112,5 @@ class RunLog:
             patience=5,
             MESSAGE_ID=FINISH,
             HERMES_OUTCOME=summary.outcome,
-            HERMES_SUMMARY=json.dumps(summary.to_json()),
+            HERMES_SUMMARY=json.dumps(summary.to_public_json()),
         )

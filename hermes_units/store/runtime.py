@@ -23,6 +23,7 @@ class Runtime:
         self.gate = path / "gate"
         self.state = path / "state.json"
         self.baseline = path / "baseline.json"
+        self.attempt_baseline = path / "attempt-baseline.json"
         self.brief = path / "brief"
         self.children = path / "children"
         self.launch = path / "launch"

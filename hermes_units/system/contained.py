@@ -24,7 +24,11 @@ _TIMED_OUT = b"T"
 
 class Ended(NamedTuple):
     problem: str | None  # None after exit status 0.
-    last_line: str
+    tail: str  # The end of its output.
+
+    @property
+    def last_line(self) -> str:
+        return next(reversed(self.tail.strip().splitlines()), "")
 
 
 def run(
@@ -76,10 +80,10 @@ def run(
                     break
         finally:
             os.close(report)
-    last_line = next(reversed(tail.decode(errors="replace").strip().splitlines()), "")
+    text = tail.decode(errors="replace")
     if timed_out:
-        return Ended(f"did not finish within {seconds(timeout)}", last_line)
-    return Ended(f"exited with status {helper.returncode}" if helper.returncode else None, last_line)
+        return Ended(f"did not finish within {seconds(timeout)}", text)
+    return Ended(f"exited with status {helper.returncode}" if helper.returncode else None, text)
 
 
 def main() -> None:

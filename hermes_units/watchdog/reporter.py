@@ -84,7 +84,7 @@ class Reporter:
         if any(event in hook["events"] for hook in self.launch.spec.settings.hooks):
             summary = summarise(self.launch.spec, self.state, time.monotonic())
             summary.outcome = outcome or summary.outcome
-            body = summary.to_json()
+            body = summary.to_public_json()
             if thread := threads.start(lambda: self.state.hooks.extend(fire_for(self.launch, event, body, outcome))):
                 self._hooks.append(thread)
             else:

@@ -3,10 +3,8 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from hermes_units import agents
-from hermes_units.agents.base import Observer
 from hermes_units.backends.process import ProcessWorker, Reaper
 from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.backends.worker import HOUSEKEEPING, Worker
@@ -15,20 +13,24 @@ from hermes_units.core.job import Spec
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.phases import Source
 from hermes_units.core.records import State
-from hermes_units.finish import changes
+from hermes_units.finish import accounting, changes
 from hermes_units.gates import checks, worktree
-from hermes_units.store import sentinels
+from hermes_units.store import dependencies, sentinels
 from hermes_units.store.launch import Launch
+from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
 from hermes_units.store.run_log import RunLog
 from hermes_units.system import files, notify
+from hermes_units.system.commands import bash
 from hermes_units.system.procio import Paths
 from hermes_units.watchdog.activity import Activity
+from hermes_units.watchdog.agent import AgentSource
 from hermes_units.watchdog.files import Files
 from hermes_units.watchdog.inbox import Inbox
 from hermes_units.watchdog.output import Output
 from hermes_units.watchdog.reporter import Reporter
 from hermes_units.watchdog.sources import Paced, ProgressFiles, Sampled
+from hermes_units.watchdog.steps import Steps
 
 
 def _workers(spec: Spec) -> tuple[Worker, Worker]:
@@ -54,7 +56,8 @@ class Setup:
         self.inbox = Inbox(run.runtime, self.output)
         self.sources: list[Sampled] = []
         self.agent = agents.load(launch.spec.job.agent)
-        self.observer: Observer | None = None
+        self.agent_source: AgentSource | None = None
+        self.steps = Steps(self.reporter, self.inbox, self.output, self.allow)
 
     def allow(self, status: str, extra: float = 0) -> None:
         """Say that a step begins in which we cannot ping."""
@@ -67,8 +70,8 @@ class Setup:
         except Refusal as refusal:
             return self.inbox.stop or Verdict(Outcome.NOT_STARTED, str(refusal), "refused")
         self._run.reserve_space()
-        if self._settings.chat:
-            brief = self.reporter.launch.inputs.brief or ""
+        if (inputs := self.reporter.launch.inputs).message or self._settings.chat:
+            brief = inputs.message or inputs.brief or ""
             files.write_atomic(self._run.runtime.brief, brief.encode(errors="surrogateescape"))
         if not self.inbox.stop_now():
             self.allow("looking at the repo")
@@ -105,13 +108,46 @@ class Setup:
         if self.reporter.launch.spec.queued:
             self._check_again()
         if self._settings.worktree and not self.inbox.stop_now():
-            self.allow("making a worktree", HOUSEKEEPING)
-            worktree.create(self.reporter.launch)
+            self._provide_worktree()
             self.allow("checking the worktree")
             self.reporter.launch = checks.in_worktree(self.reporter.launch)
             self._state.warnings = list(dict.fromkeys([*self._state.warnings, *self.reporter.launch.warnings]))
 
+    def _provide_worktree(self) -> None:
+        launch = self.reporter.launch
+        spec, continuation = launch.spec, launch.spec.continuation
+        if continuation and os.path.isdir(spec.place.cwd):
+            return
+        if continuation and not continuation.remakes_tree:
+            raise Refusal(f"the worktree {spec.place.tree} is gone", "start afresh with `hermes-units rerun`")
+        self.allow("making a worktree", HOUSEKEEPING)
+        try:
+            worktree.create(launch)
+            if script := self._settings.setup:
+                limit = self._settings.preflight_limit()
+                ended = self.steps.run("setting up", bash(script), launch.command.env, spec.place.cwd, limit)
+                if ended.problem:
+                    said = launch.masker().text(ended.last_line)[-200:]
+                    fact = f"--setup failed: it {ended.problem}" + (f" ({said})" if said else "")
+                    raise Refusal(fact, f"see `hermes-units logs {spec.id}`")
+        finally:
+            self.allow("looking at the worktree")
+            worktree.record(launch)
+
+    def _await_dependencies(self) -> None:
+        """The queue service of 0.1.0 starts a run without regard to them."""
+        spec = self.reporter.launch.spec
+        if dependencies.standing(spec.after).waiting_for:
+            accounting.free_slot(spec)
+            while dependencies.standing(spec.after).waiting_for and not self.inbox.stop:
+                self.allow("waiting for --after")
+                self.inbox.wait(1)
+            Pool.of(spec).take_slot(spec.id)
+        if failure := dependencies.standing(spec.after).failure:
+            raise Refusal(failure.reason)
+
     def _check_again(self) -> None:
+        self._await_dependencies()
         self.allow("checking the gates again", self._settings.preflight_limit())
         self.worker.check_tools()
         launch = self.reporter.launch
@@ -160,13 +196,8 @@ class Setup:
         self.sources.append(Paced(activity, settings.poll))
 
     def _watch_agent(self) -> None:
-        if (plan := self.reporter.launch.command.plan) is not None:
-            self.observer = self.agent.observe(plan, self._run.runtime.path / "observer.json")
-        if self.observer:
-            self.output.listener, self._state.agent = self.observer.feed, self.agent_report()
-            self.sources.append(Sampled(self.observer.sample, self._settings.poll))
-
-    def agent_report(self) -> dict[str, Any]:
-        """The summary's `agent` object."""
-        assert self.observer
-        return {"name": self.agent.name, **self.observer.report(), "resume_command": self.observer.resume_command()}
+        plan = self.reporter.launch.command.plan
+        if plan is not None and (observer := self.agent.observe(plan, self._run.runtime.path / "observer.json")):
+            source = AgentSource(self.agent.name, observer, self._run, self._state, self._settings.log_max)
+            self.agent_source, self.output.listener, self._state.agent = source, observer.feed, source.report()
+            self.sources.append(Sampled(source.sample, self._settings.poll))

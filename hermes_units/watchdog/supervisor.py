@@ -2,10 +2,12 @@
 
 import time
 
+from hermes_units.core.job import Spent
 from hermes_units.core.outcomes import Cause, Outcome, Verdict, natural_verdict
 from hermes_units.core.phases import Phase, Source
 from hermes_units.finish import changes
 from hermes_units.finish.conclude import conclude, stop_children
+from hermes_units.finish.delivery import Delivery
 from hermes_units.store import lifecycle
 from hermes_units.system import files
 from hermes_units.watchdog.setup import Setup
@@ -15,7 +17,7 @@ from hermes_units.watchdog.watch import Watch
 
 class Supervisor:
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._allow, self._observer = setup, setup.allow, setup.observer
+        self._setup, self._allow, self._agent = setup, setup.allow, setup.agent_source
         self._reporter, self._inbox, self._output = setup.reporter, setup.inbox, setup.output
         self._run, self._launch, self._state = setup.reporter.run, setup.reporter.launch, setup.reporter.state
         self._settings = self._launch.spec.settings
@@ -34,31 +36,32 @@ class Supervisor:
             self._reporter.warn(f"{output.client.dropped} bytes of output could not be passed on to the client")
         state.log_skipped_bytes = output.recorder.skipped
         lifecycle.decide(self._run, state, verdict, self._reporter.run_log.masker)
-        self._allow(f"finishing as {verdict.outcome}", 3 * sum(hook["timeout"] for hook in self._settings.hooks))
+        self._allow(f"finishing as {verdict.outcome}", 4 * sum(hook["timeout"] for hook in self._settings.hooks))
         self._reporter.await_hooks()
         output.recorder.restore()
         conclude(self._run, self._launch, state, self._changes)
         self._setup.verifier.close()
 
     def _work(self) -> Verdict:
-        state, sources, observer = self._state, self._setup.sources, self._observer
-        phase = Phase.STARTING if observer and Source.AGENT in self._settings.progress else Phase.RUNNING
-        tracker = Tracker(self._reporter, self._setup.agent_report if observer else None)
+        state, sources, agent = self._state, self._setup.sources, self._agent
+        phase = Phase.STARTING if agent and Source.AGENT in self._settings.progress else Phase.RUNNING
+        tracker = Tracker(self._reporter, agent.report if agent else None)
         if state.death:  # An earlier watchdog has seen the worker to its end.
             verdict = natural_verdict(state.death)
         else:
-            verdict = Watch(self._setup.worker, self._inbox, tracker, self._settings, sources, phase).run()
+            spent = self._launch.spec.spent
+            verdict = Watch(self._setup.worker, self._inbox, tracker, self._settings, sources, phase, spent).run()
         self._output.drain()
         self._output.listener = None
         if verdict.outcome is not Outcome.SUCCEEDED:
             state.verdict = verdict
         self._end_children()
         self._allow("counting the changes")
-        if observer:
+        if agent:
             sources[-1].wait(10)
-            for event in observer.sample():
+            for event in agent.sample():
                 tracker.note(event, time.monotonic())
-            state.agent, state.did_nothing = self._setup.agent_report(), observer.did_nothing()
+            state.agent, state.did_nothing = agent.report(), agent.observer.did_nothing()
             if verdict.outcome is Outcome.STALLED and state.phase in (Phase.FIRST_CALL, Phase.MODEL):
                 state.agent.setdefault("cause", Cause.PROVIDER.value)
         self._changes = changes.measure(self._launch, state.started_at)
@@ -66,7 +69,19 @@ class Supervisor:
         if verdict.outcome is Outcome.SUCCEEDED and self._settings.verify:
             self._reporter.save()
             verdict = self._verify()
+        settings = self._settings
+        if verdict.outcome is Outcome.SUCCEEDED and settings.worktree and (settings.commit or settings.push):
+            verdict = self._deliver() or verdict
         return verdict
+
+    def _deliver(self) -> Verdict | None:
+        self._allow("preparing the commit", self._settings.git_timeout)
+        delivery = Delivery(self._launch, self._state, self._changes, self._setup.steps.run)
+        failure = self._inbox.stop_now() or delivery.deliver()
+        if failure and (stop := self._inbox.stop):
+            self._reporter.announce(stop)
+            return stop
+        return failure
 
     def _end_children(self) -> None:
         for child in stop_children(self._run):
@@ -75,7 +90,7 @@ class Supervisor:
             files.wait_until(lambda child=child: not lifecycle.is_live(child), grace + 60)  # type: ignore[misc]
 
     def _honestly(self, verdict: Verdict) -> Verdict:
-        changed, observer = self._changes.changed, self._observer
+        changed, observer = self._changes.changed, self._agent and self._agent.observer
         if verdict.outcome is Outcome.SUCCEEDED:
             reason = observer.false_success(bool(changed)) if observer else None
             if self._settings.require_changes and not changed:
@@ -92,10 +107,12 @@ class Supervisor:
             self._reporter.announce(stop)
             return stop
         self._inbox.next_step()
+        if self._state.verify_offset is None:
+            self._state.verify_offset = self._output.recorder.size
         # A test suite may be silent for long, so the idle limit applies only where there is no deadline.
         settings = self._settings.changed(idle=0.0) if self._settings.timeout else self._settings
         tracker = VerifyTracker(self._reporter)
-        verdict = Watch(self._setup.verifier, self._inbox, tracker, settings, [], Phase.RUNNING).run()
+        verdict = Watch(self._setup.verifier, self._inbox, tracker, settings, [], Phase.RUNNING, Spent()).run()
         self._output.drain()
         self._state.verifying = False
         self._end_children()

@@ -11,7 +11,8 @@ from typing import NoReturn
 
 from hermes_units.backends.restarts import StartAgain
 from hermes_units.backends.worker import Outside, Worker
-from hermes_units.core.events import Event, Progress
+from hermes_units.core.events import Event, Progress, Usage
+from hermes_units.core.job import Spent
 from hermes_units.core.judge import Judge
 from hermes_units.core.outcomes import Outcome, Verdict, natural_verdict
 from hermes_units.core.phases import Phase
@@ -36,14 +37,27 @@ _SNAPSHOT_ALLOWANCE = 0.15
 _UNKILLABLE_AFTER = 30.0
 
 
+def _with_earlier(usage: Usage, spent: Spent) -> Usage:
+    """The budgets are for all of a run's attempts together."""
+    cost = None if usage.cost_usd is None else usage.cost_usd + spent.cost_usd
+    return Usage(usage.api_calls + spent.api_calls, usage.tokens + spent.tokens, cost)
+
+
 class Watch:
     def __init__(
-        self, worker: Worker, inbox: Inbox, tracker: Tracker, settings: Settings, sources: list[Sampled], phase: Phase
+        self,
+        worker: Worker,
+        inbox: Inbox,
+        tracker: Tracker,
+        settings: Settings,
+        sources: list[Sampled],
+        phase: Phase,
+        spent: Spent,
     ) -> None:
         self._worker, self._inbox, self._tracker, self._sources = worker, inbox, tracker, sources
         self._settings, self._state = settings, tracker.state
         self._judge = Judge(settings, time.monotonic(), phase)
-        self._phase = phase
+        self._phase, self._spent = phase, spent
         self._pidfd: int | None = None
         self._main_ended = False
         self._early: list[Event] | None = []  # Output may be read in the same turn as the worker's hello.
@@ -176,7 +190,9 @@ class Watch:
             self._early += events
             return
         for event in events:
-            if self._tracker.counts(event) and not self._verdict:
+            if isinstance(event, Usage):
+                self._judge.observe(_with_earlier(event, self._spent), now)
+            elif self._tracker.counts(event) and not self._verdict:
                 event = self._judge.observe(event, now)
                 if isinstance(event, Progress):
                     self._asked_at = None

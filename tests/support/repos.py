@@ -81,11 +81,12 @@ class Repo:
         launch = self.submit(**given)
         if launch.spec.settings.worktree:
             worktree.create(launch)
+            worktree.record(launch)
         changes.record_baseline(launch)
         self.sh(script, launch.spec.place.cwd)
         found, summary = changes.measure(launch, None), summarise(launch.spec, State(), None)
         summary.changed_files, summary.base = found.paths, found.base
-        summary.diff, lacking = diff.save(Run.of(launch.spec), launch, found)
+        summary.diff, lacking, summary.changed_lines = diff.save(Run.of(launch.spec), launch, found)
         summary.warnings += filter(None, [*found.warnings(), lacking])
         if launch.spec.settings.worktree:
             worktrees.settle(launch, found, summary)

@@ -98,6 +98,7 @@ def test_an_edit_that_keeps_the_size_and_date_of_an_old_file_is_seen(tmp_path, m
     script = "mv a $HOME/a; echo new >a; touch -r $HOME/a a"
     launch = (repo := Repo(tmp_path)).submit(worktree=True)
     worktree.create(launch)
+    worktree.record(launch)
     repo.sh(script, launch.spec.place.cwd)
     assert worktree.remove_if_untouched(launch) == "the run changed a"
 
@@ -110,6 +111,7 @@ def test_work_above_the_runs_subdirectory_counts(tmp_path):
 def test_a_worktree_stays_when_the_record_of_its_start_is_lost(tmp_path):
     launch = Repo(tmp_path).submit(worktree=True)
     worktree.create(launch)
+    worktree.record(launch)
     (Runtime.of(launch.spec).path / "worktree.json").unlink()
     assert worktree.remove_if_untouched(launch) == "there is no record of how it began"
 
@@ -125,6 +127,7 @@ def test_a_failed_checkout_leaves_nothing(tmp_path, setup):
     launch = repo.submit(worktree=True)
     with pytest.raises(Refusal, match="cannot make a worktree"):
         worktree.create(launch)
+    worktree.record(launch)
     worktrees.settle(launch, Changes(), summarise(launch.spec, State(), None))
     assert (os.listdir(tmp_path / "runs/.worktrees"), repo.sh("git branch --list 'hermes/*'")) == ([], "")
 
@@ -132,6 +135,7 @@ def test_a_failed_checkout_leaves_nothing(tmp_path, setup):
 def test_the_resume_command_makes_a_removed_worktree_again(tmp_path):
     launch = (repo := Repo(tmp_path)).submit(worktree=True)
     worktree.create(launch)
+    worktree.record(launch)
     summary = summarise(
         launch.spec, State(agent={"name": "hermes", "resume_command": f"cd {launch.spec.place.cwd} && pwd"}), None
     )

@@ -1,0 +1,70 @@
+"""`diff` and `discard`."""
+
+import os
+
+import click
+
+from hermes_units.cli.browse import find_run, run_argument
+from hermes_units.cli.console import for_terminal, print_json, print_lines, screen, write
+from hermes_units.cli.operate import batch_option, chosen_runs, runs_argument
+from hermes_units.cli.options import json_option, with_settings
+from hermes_units.core.errors import Refusal
+from hermes_units.core.text import printable, valid_utf8
+from hermes_units.dispatch import discarding, settling
+from hermes_units.report import work
+
+
+@with_settings("work_root")
+@click.command()
+@run_argument
+@click.option("--stat", is_flag=True, help="Only the files, and how many lines each gains and loses.")
+@json_option
+def diff(wanted: str, stat: bool, as_json: bool, work_root: str | None) -> None:
+    """Print all that a run has changed against its base, live or over.
+
+    In a pipe it is exact, and `git apply` takes it. Its first lines name anything that it leaves out.
+    """
+    run = find_run(wanted, work_root)
+    settling.settle(run)
+    text = work.patch_of(run)
+    shown = work.statistics(text) if stat else text
+    if as_json:
+        print_json({"id": run.id, "diff": valid_utf8(shown.decode(errors="surrogateescape"))})
+    elif not os.isatty(1):
+        write(1, shown)
+    elif shown:
+        write(1, b"".join(for_terminal([shown])))
+    else:
+        screen.say(f"{run.id} has changed nothing that git shows")
+
+
+@with_settings("work_root")
+@click.command()
+@runs_argument
+@batch_option
+@click.option("--force", is_flag=True, help="Even if its work is neither merged nor pushed.")
+@json_option
+def discard(wanted: tuple[str, ...], batch: str | None, force: bool, as_json: bool, work_root: str | None) -> int:
+    """Remove the worktrees and branches of finished runs. Their records stay.
+
+    Exits 2 if any is kept; the others are still removed.
+    """
+    runs = chosen_runs(wanted, batch, work_root)
+    runs = [run for run in runs if not batch or (run.spec and run.spec.settings.worktree)]
+    results = []
+    for run in runs:
+        try:
+            removed, kept = discarding.discard(run, force=force), None
+        except Refusal as refusal:
+            if not runs[1:]:
+                raise
+            removed, kept = [], str(refusal)
+            screen.say(kept)
+        results.append({"id": run.id, "removed": removed, "kept": kept})
+        if not as_json and not kept:
+            print_lines(
+                [printable(f"Removed {each}") for each in removed] or [f"{run.id} has no worktree or branch left"]
+            )
+    if as_json:
+        print_json({"runs": results})
+    return Refusal.status if any(each["kept"] for each in results) else 0

@@ -1,0 +1,43 @@
+"""A batch's tasks, each with all its attempts, and their totals."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from hermes_units.core.summary import Summary
+
+N = TypeVar("N", int, float)
+
+
+class Totals(NamedTuple):
+    """A figure is None if no attempt has measured it."""
+
+    runs: int
+    outcomes: dict[str, int]
+    attempts: int
+    duration_s: float | None
+    api_calls: float | None
+    tokens: int | None
+    cost_usd: float | None
+    unpriced_attempts: int  # They called a model, and cost_usd lacks them.
+
+
+def _sum(figures: Iterable[N | None]) -> N | None:
+    known = [each for each in figures if each is not None]
+    return round(sum(known), 6) if known else None
+
+
+def totals(tasks: Sequence[Sequence[Summary]]) -> Totals:
+    """Each task is its attempts, the first one first."""
+    attempts = [attempt for task in tasks for attempt in task]
+    costs = [each.agent_number("cost_usd") for each in attempts if each.agent_number("api_calls")]
+    return Totals(
+        runs=len(tasks),
+        outcomes=dict(Counter(str(task[-1].outcome) for task in tasks).most_common()),
+        attempts=len(attempts),
+        duration_s=_sum(each.duration_s for each in attempts),
+        api_calls=_sum(each.agent_number("api_calls") for each in attempts),
+        tokens=_sum(each.tokens for each in attempts),
+        cost_usd=_sum(each.agent_number("cost_usd") for each in attempts),
+        unpriced_attempts=costs.count(None),
+    )

@@ -1,0 +1,84 @@
+"""Which endings are continued, and what the agent is told."""
+
+from collections.abc import Sequence
+
+from hermes_units.core.job import Spent
+from hermes_units.core.outcomes import VERIFY_FAILED, Outcome
+from hermes_units.core.phases import Phase
+from hermes_units.core.settings import Settings
+from hermes_units.core.summary import Summary
+from hermes_units.core.text import shorten
+
+PROVIDER = "a failure of the provider"
+VERIFY = "a failed --verify"
+_STALL = "a stall"
+_LOOP = "a loop"
+_TURNS = "used-up turns"
+
+_ADVICE = {
+    _STALL: "Do not wait in the same way again: give slow commands a time limit, or find another way.",
+    _LOOP: "Repeating those steps will not help; try something else.",
+    VERIFY: "Find the cause and mend it. The same check runs again when you have finished.",
+}
+
+
+def setback(summary: Summary) -> str | None:
+    """The kind of ending, if it is one that --continues takes up."""
+    outcome = summary.outcome
+    if outcome is Outcome.INCOMPLETE and summary.reason.startswith(VERIFY_FAILED):
+        return VERIFY
+    if outcome in (Outcome.FAILED, Outcome.INCOMPLETE, Outcome.STALLED) and summary.cause:
+        return PROVIDER
+    if outcome in (Outcome.FAILED, Outcome.INCOMPLETE) and (summary.agent or {}).get("turns_used_up"):
+        return _TURNS
+    return {Outcome.STALLED: _STALL, Outcome.LOOPING: _LOOP}.get(outcome)
+
+
+def session_of(summary: Summary) -> str | None:
+    session = (summary.agent or {}).get("session_id")
+    return session if isinstance(session, str) and session else None
+
+
+def spent_after(before: Spent, summary: Summary) -> Spent:
+    calls, cost = (summary.agent_number(key) or 0 for key in ("api_calls", "cost_usd"))
+    return Spent(before.api_calls + int(calls), before.tokens + (summary.tokens or 0), before.cost_usd + cost)
+
+
+def used_up_budget(settings: Settings, spent: Spent) -> str | None:
+    budgets = (
+        ("--max-api-calls", settings.max_api_calls, spent.api_calls),
+        ("--max-tokens", settings.max_tokens, spent.tokens),
+        ("--max-cost", settings.max_cost, spent.cost_usd),
+    )
+    over = (
+        f"its attempts have used {used:.10g} of {flag} {most:.10g}" for flag, most, used in budgets if 0 < most <= used
+    )
+    return next(over, None)
+
+
+def message(summary: Summary, running: Sequence[str], verify: str, verify_output: str) -> str:
+    """The agent's own history cannot be trusted here: it may lack the killed call, or say that it was skipped."""
+    kind = setback(summary)
+    if summary.outcome is Outcome.SUCCEEDED:
+        return "Your last turn ended normally. Check whether any of the task is left, and finish it."
+    parts = [f"The supervisor of this session has recorded your last turn as {summary.outcome}: {summary.reason}."]
+    if running := running or _children(summary):
+        parts += [
+            "This was running at that moment:",
+            *(f"    {shorten(command, 2000)}" for command in running),
+            "It had started and was killed, whatever your history says of it, so it may have had effects. "
+            "Check for them before you run it again.",
+        ]
+    elif summary.outcome is Outcome.UNKNOWN:
+        parts.append("A command may have been running, and may have had effects. Check before you repeat one.")
+    if kind == VERIFY:
+        parts += [f"The check was `{verify}`. The end of its output:", verify_output.strip() or "(none)"]
+    parts += [*filter(None, [_ADVICE.get(kind or "")]), "Your files are as you left them. Go on with the task."]
+    return "\n\n".join(parts)
+
+
+def _children(summary: Summary) -> list[str]:
+    """The processes at the ends of the worker's tree, if it was in a tool."""
+    processes = summary.snapshot.processes if summary.snapshot and summary.snapshot.phase == Phase.TOOL else []
+    pids, parents = {each.pid for each in processes}, {each.ppid for each in processes}
+    return [each.command for each in processes if each.pid not in parents and each.ppid in pids][:5]

@@ -1,0 +1,38 @@
+"""Checks before a run that --commit and --push can work after it."""
+
+import os
+from pathlib import Path
+
+from hermes_units.core.errors import Refusal
+from hermes_units.core.settings import Settings
+from hermes_units.system.git import Git, GitError, find_top
+
+
+def check(settings: Settings, env: dict[str, str]) -> None:
+    """Raises Refusal. Nothing here reaches the remote."""
+    repo = Path(settings.repo)
+    git = Git(find_top(repo) or repo, env)
+    try:
+        if settings.commit:
+            _check_identity(git, env)
+        if settings.push:
+            _check_remote(git, settings.push)
+    except OSError as error:
+        raise Refusal(f"cannot ask git about {repo}: {error}", "check the repo with `git status`") from None
+
+
+def _check_identity(git: Git, env: dict[str, str]) -> None:
+    given = {name: value for name, value in env.items() if name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_"))}
+    try:
+        for role in ("AUTHOR", "COMMITTER"):
+            git.run("var", f"GIT_{role}_IDENT", env=given)
+    except GitError as error:
+        fact = f"--commit needs a git identity in {git.directory}: {error}"
+        raise Refusal(fact, "set user.name and user.email with `git config`") from None
+
+
+def _check_remote(git: Git, remote: str) -> None:
+    known = git.text("remote").split()
+    if remote not in known and ":" not in remote and not os.path.exists(git.directory / remote):
+        remedy = f"choose from {', '.join(known)}, or give a URL" if known else "add it with `git remote add`"
+        raise Refusal(f"--push: {git.directory} has no remote {remote!r}", remedy)

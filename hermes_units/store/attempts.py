@@ -1,0 +1,36 @@
+"""The chain of a run's attempts: its retries and its continuations."""
+
+from hermes_units.core.names import is_id
+from hermes_units.core.summary import Summary
+from hermes_units.store.run import Run
+from hermes_units.store.view import view
+from hermes_units.store.workroot import WorkRoot
+
+
+def following(run: Run, summary: Summary) -> Run | None:
+    """The attempt that the run has queued by itself."""
+    after = run.sibling(summary.next_attempt) if summary.next_attempt and is_id(summary.next_attempt) else None
+    # By the count and not by the id, whose time a stepped clock can set back.
+    return after if after and view(after).attempt > summary.attempt else None
+
+
+def up_to(run: Run, summary: Summary) -> list[Summary]:
+    """This attempt and those before it that gc has left, the first one first."""
+    chain = [summary]
+    while (before := chain[0].previous) and is_id(before):
+        with run.as_owner():
+            earlier = run.sibling(before).summary()
+        if not earlier or earlier.attempt >= chain[0].attempt:
+            break
+        chain.insert(0, earlier)
+    return chain
+
+
+def last(run: Run) -> Run:
+    """Also beyond a `continue`, of which the earlier attempt's summary cannot know."""
+    ids = WorkRoot(run.root, run.uid).ids_of(run.name)
+    with run.as_owner():
+        after = {each.spec.previous: each for each in map(run.sibling, sorted(ids)) if each.spec}
+    while run.id in after:
+        run = after.pop(run.id)
+    return run

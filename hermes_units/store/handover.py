@@ -1,0 +1,42 @@
+"""What `continue` and `discard` need to know of an attempt beyond its summary. Like the log, it is private."""
+
+import logging
+from dataclasses import dataclass, field
+
+from hermes_units.core import codec
+from hermes_units.store.run import Run
+from hermes_units.system import files
+
+log = logging.getLogger(__name__)
+
+NAME = "handover.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handover:
+    """The paths are those of the whole chain so far."""
+
+    changed: bool = False
+    base: str | None = None
+    head: str | None = None  # At the end.
+    work: list[str] = field(default_factory=list)
+    by_products: list[str] = field(default_factory=list)  # In a worktree, what --setup and --verify have left.
+    unseen: list[str] | None = None  # In a worktree, what the worker wrote that git does not show. None if unknown.
+    running: list[str] = field(default_factory=list)  # The agent's tool calls that had no result at the verdict.
+    verify_output: str = ""
+
+
+def save(run: Run, handover: Handover) -> None:
+    try:
+        files.write_json(run.dir / NAME, codec.dump(handover))
+    except OSError as error:
+        log.info("a continuation of %s will have only its summary to go by: %s", run.id, error.strerror)
+
+
+def load(run: Run) -> Handover:
+    """Where none was saved, as much as the summary tells."""
+    if data := files.read_json(run.dir / NAME, limit=512 * files.MIB):
+        return codec.load(Handover, data)
+    if summary := run.summary():
+        return Handover(changed=bool(summary.changed_paths), base=summary.base, work=summary.changed_files)
+    return Handover()

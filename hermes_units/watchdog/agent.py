@@ -1,0 +1,43 @@
+"""Follows a run's agent through its adapter, and keeps the transcript."""
+
+from typing import Any
+
+from hermes_units.agents.base import Observer
+from hermes_units.core.events import Event
+from hermes_units.core.records import State
+from hermes_units.core.text import shorten
+from hermes_units.core.transcript import Entry, Kind
+from hermes_units.store import transcripts
+from hermes_units.store.run import Run
+
+_LONGEST_ANSWER = 20_000
+_MOST_OPEN_CALLS = 5
+
+
+class AgentSource:
+    def __init__(self, name: str, observer: Observer, run: Run, state: State, log_max: int) -> None:
+        self.observer = observer
+        self._name, self._run, self._state, self._log_max = name, run, state, log_max
+        self._open_calls: dict[str | None, str] = {}
+
+    def sample(self) -> list[Event]:
+        events = self.observer.sample()
+        if entries := self.observer.transcript():
+            transcripts.append(self._run, entries, self._log_max)
+            if not self._state.verdict:  # An agent that is being killed makes up results for its calls.
+                self._note_calls(entries)
+        return events
+
+    def _note_calls(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.kind is Kind.CALL:
+                self._open_calls[entry.call_id] = shorten(f"{entry.tool}: {entry.text}", 2000)
+            elif entry.kind is Kind.RESULT:
+                self._open_calls.pop(entry.call_id, None)
+        self._state.open_calls = list(self._open_calls.values())[-_MOST_OPEN_CALLS:]
+
+    def report(self) -> dict[str, Any]:
+        """The summary's `agent` object."""
+        report = {"name": self._name, **self.observer.report(), "resume_command": self.observer.resume_command()}
+        answer = report.get("answer")
+        return report | {"answer": shorten(answer, _LONGEST_ANSWER) if answer else None}

@@ -1,0 +1,40 @@
+from hermes_units.core.masking import Masker
+from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.core.records import State, Ticket
+from hermes_units.store import lifecycle
+from hermes_units.store.lifecycle import Stage, stage_of
+from hermes_units.store.run import Run
+from hermes_units.store.view import view
+from tests.support.repos import Repo
+
+
+def test_a_run_passes_through_every_stage_and_reading_it_writes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("hermes_units.system.procs.boot_id", lambda: "")
+    launch, state, masker = Repo(tmp_path).submit(), State(launched=True), Masker({})
+    run = Run.of(launch.spec)
+
+    def on_disk():
+        return {path: path.lstat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+    def read():
+        before, seen = on_disk(), (stage_of(run), view(run).outcome)
+        assert on_disk() == before
+        return seen
+
+    with lifecycle.accept(run, launch):
+        assert read()[0] is Stage.STARTING
+        lifecycle.enqueue(run, Ticket(0, 1, []))
+        assert read()[0] is Stage.QUEUED
+        assert [lifecycle.leave_queue(run), lifecycle.leave_queue(run)] == [True, False]
+        lifecycle.begin(run, state, 1, masker)
+        assert read() == (Stage.RUNNING, Outcome.RUNNING)
+        lifecycle.decide(run, state, Verdict(Outcome.STALLED, "idle"), masker)
+        assert read() == (Stage.ENDING, Outcome.RUNNING)
+        with lifecycle.take_over(run) as ours:
+            assert not ours
+    assert read() == (Stage.LOST, Outcome.STALLED)
+    with lifecycle.take_over(run) as ours:
+        assert ours
+        run.save_summary(view(run))
+        lifecycle.release(run)
+    assert read()[0] is Stage.OVER
