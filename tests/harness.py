@@ -9,13 +9,14 @@ import shutil
 import subprocess
 import sys
 import time
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[1]
 IN_TESTBED = os.path.exists("/etc/hermes-units-testbed")
 PATIENCE = 90
-ENTRY_POINTS = {"hermes-units": "main", "hermes-worker-run": "drop_in", "hermes-worker-run.sh": "drop_in"}
+ENTRY_POINTS = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["scripts"]
 
 
 def install_executables(folder):
@@ -23,8 +24,9 @@ def install_executables(folder):
     package = CHECKOUT / "hermes_units"
     shutil.copytree(package, folder / package.name, ignore=shutil.ignore_patterns("__pycache__"))
     compileall.compile_dir(folder, quiet=1)
-    for script, function in ENTRY_POINTS.items():
-        (folder / script).write_text(f"#!{sys.executable}\nfrom hermes_units.cli import main\nmain.{function}()\n")
+    for script, target in ENTRY_POINTS.items():
+        module, _, function = target.partition(":")
+        (folder / script).write_text(f"#!{sys.executable}\nfrom {module} import {function}\n{function}()\n")
         (folder / script).chmod(0o755)
     folder.chmod(0o755)
 

@@ -89,7 +89,7 @@ def _refuse(refusal: Refusal) -> None:
         screen.pass_on(1, as_json(error).encode() + b"\n")
 
 
-def _exit_with(command: click.Command, name: str, **extra: Any) -> NoReturn:
+def exit_with(command: click.Command, name: str, **extra: Any) -> NoReturn:
     inherited.restart_in_utf8()
     inherited.put_right()
     log_to_screen(debug=os.environ.get(DEBUG_VARIABLE, "") not in ("", "0"))
@@ -117,7 +117,7 @@ def _exit_with(command: click.Command, name: str, **extra: Any) -> NoReturn:
 
 
 def main() -> NoReturn:
-    _exit_with(cli, "hermes-units")
+    exit_with(cli, "hermes-units")
 
 
 def drop_in() -> NoReturn:
@@ -127,6 +127,6 @@ def drop_in() -> NoReturn:
 
     root = os.path.abspath(os.path.join(os.environ.get("TMPDIR") or "/tmp", "hermes-workers"))
     values = {"quiet": True, "timeout": 900.0, "work_root": root}
-    _exit_with(
+    exit_with(
         with_debug(run), "hermes-worker-run", obj=Layer(values, dict.fromkeys(values, "hermes-worker-run")), **_SETTINGS
     )

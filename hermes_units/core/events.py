@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from hermes_units.core.outcomes import Verdict
 from hermes_units.core.phases import Phase, Source
 
 
@@ -84,4 +85,10 @@ class Notice(NamedTuple):
     source: Source | None = None  # The source that it blinds, in whole or in part.
 
 
-Event = Progress | Heartbeat | GhostTurn | Iteration | PhaseChange | ToolResult | Usage | Notice
+class HungTurn(NamedTuple):
+    """One turn of a server that runs many has hung, and the others need not be waited for. See core/ghosts.py."""
+
+    verdict: Verdict
+
+
+Event = Progress | Heartbeat | GhostTurn | Iteration | PhaseChange | ToolResult | Usage | Notice | HungTurn

@@ -2,7 +2,17 @@
 
 import math
 
-from hermes_units.core.events import Discount, Event, GhostTurn, Heartbeat, PhaseChange, Progress, ToolResult, Usage
+from hermes_units.core.events import (
+    Discount,
+    Event,
+    GhostTurn,
+    Heartbeat,
+    HungTurn,
+    PhaseChange,
+    Progress,
+    ToolResult,
+    Usage,
+)
 from hermes_units.core.loops import Loop, LoopFinder
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.phases import Phase, Source
@@ -40,6 +50,7 @@ class Judge:
         self._first_ghost = 0.0
         self._finders: dict[str, LoopFinder] = {}
         self._loop: Loop | None = None
+        self._hung_turn: Verdict | None = None
         self._excused = 0.0
         self._trouble_at = -math.inf  # When it last repeated a failure or a wait.
         self._shows_a_share = False  # Since its last progress, it has repeated a percentage.
@@ -72,6 +83,8 @@ class Judge:
                 loop = finder.add(event, now - self._excused)
                 # A subagent's loop ends the run only while no other session gets anywhere.
                 self._loop = loop if loop and loop.lasted >= self._settings.loop_after else None
+            case HungTurn(verdict):
+                self._hung_turn = verdict
             case Usage():
                 self._usage = event
         return event
@@ -113,7 +126,7 @@ class Judge:
     @property
     def stall_at(self) -> float:
         """When a verdict falls unless there is progress, the deadline aside."""
-        if self._loop or self._over_budget():
+        if self._loop or self._hung_turn or self._over_budget():
             return self.started
         idle_at = self.last_progress + self.idle_limit * (_SECOND_GHOST_ALLOWANCE if len(self._ghosts) == 1 else 1)
         return min(idle_at, self._first_ghost + self._settings.loop_after) if self._in_cache_loop else idle_at
@@ -131,6 +144,8 @@ class Judge:
             return None
         if self.deadline <= self.stall_at:
             return self.deadline_verdict(now)
+        if self._hung_turn:
+            return self._hung_turn
         if reason := self._over_budget():
             return Verdict(Outcome.OVER_BUDGET, reason, "budget")
         if self._loop:

@@ -10,7 +10,7 @@ from hermes_units.core.events import ToolResult
 LONGEST_CYCLE = 4
 FEWEST_ROUNDS = 6
 _SLEEPS = r"(?:\b|\\n)(?:sleep[ (]+[\d.$]|(?:wait|watch|inotifywait)(?=[ ;\"]|$))"
-_POLLING_TOOLS = ("process", "wait", "sleep")
+_POLLING_TOOLS = ("process", "process_manage", "wait", "sleep")
 _SHELLS = ("terminal", "execute_code", "Bash", "exec_command", "exec")  # Those of Hermes, Claude Code and Codex.
 
 

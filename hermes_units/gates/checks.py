@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hermes_units import agents
 from hermes_units.agents.base import Prepared, Task
+from hermes_units.core import kanban
 from hermes_units.core.errors import Refusal
 from hermes_units.core.job import Spec
 from hermes_units.core.masking import Masker
@@ -21,7 +22,7 @@ from hermes_units.system.commands import bash
 
 log = logging.getLogger(__name__)
 
-_WITHHELD = ("NOTIFY_SOCKET", "INVOCATION_ID", "JOURNAL_STREAM", "HERMES_KANBAN_TASK")
+_WITHHELD = ("NOTIFY_SOCKET", "INVOCATION_ID", "JOURNAL_STREAM")
 _WITHHELD_PREFIXES = ("WATCHDOG_", "LISTEN_")
 # As git sets them for its hooks, these would lead a worker's git out of its worktree and into the caller's checkout.
 _CALLERS_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
@@ -126,13 +127,16 @@ def _preflight(
 
 
 def child_environment(env: dict[str, str]) -> dict[str, str]:
-    """`env` without what would let a command speak for our unit, or think that it has one of its own."""
-    return {k: v for k, v in env.items() if k not in _WITHHELD and not k.startswith(_WITHHELD_PREFIXES)}
+    """`env` without what would let a command speak for our unit, or for the kanban card of our caller."""
+    withheld = (*_WITHHELD, *kanban.card_variables(env))
+    return {k: v for k, v in env.items() if k not in withheld and not k.startswith(_WITHHELD_PREFIXES)}
 
 
 def _worker_environment(spec: Spec, caller: dict[str, str]) -> dict[str, str]:
     ours = {"PYTHONUNBUFFERED": "1", "HERMES_UNITS_RUN": spec.id}
     env = child_environment(caller) | {"HERMES_APPROVAL_MODE": caller.get("HERMES_APPROVAL_MODE") or "never"} | ours
+    named = {item.partition("=")[0] for item in spec.settings.env}
+    env |= {name: caller[name] for name in kanban.card_variables(caller) if name in named}
     if "PWD" in env and os.path.realpath(env["PWD"]) != spec.place.cwd:
         env["PWD"] = spec.place.cwd
     if spec.settings.worktree:

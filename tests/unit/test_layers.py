@@ -72,9 +72,9 @@ def test_few_imports_are_inside_functions():
 
 
 def test_only_the_emergency_stop_reaches_past_an_agents_adapter():
-    """`pause --hermes` and `--profile` are public, and are about that agent alone."""
+    """`pause --hermes`, `--profile` and the shim are public, and are about that agent alone."""
     outside = (found for layer in LAYERS if layer != "agents" for found in imports(layer))
     reaching = {
         file for file, parts in outside if parts[:2] == ["hermes_units", "agents"] and parts[2:3] not in ([], ["base"])
     }
-    assert reaching <= {"pause.py", "pausing.py", "status_sentinels.py"}
+    assert reaching <= {"pause.py", "pausing.py", "status_sentinels.py", "shim.py"}
