@@ -137,7 +137,14 @@ def hermes_units(trial: Trial, *flags: str) -> Result:
     summary = json.loads(output or "{}")
     if "outcome" not in summary:
         return Result("refused", detail=(errors or output).decode(errors="replace").strip())
-    return Result(summary["outcome"].replace("timed-out", "deadline"), summary["duration_s"] or 0, summary["reason"])
+    detail = "\n".join(
+        [summary["reason"], *map(evidence_line, summary.get("evidence", [])), *summary["last_output"][-4:]]
+    )
+    return Result(summary["outcome"].replace("timed-out", "deadline"), summary["duration_s"] or 0, detail)
+
+
+def evidence_line(source: dict[str, object]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in source.items() if value and key != "counts")
 
 
 def with_deadline(trial: Trial, *prefix: str) -> Result:
@@ -286,7 +293,7 @@ def parse_arguments() -> tuple[argparse.Namespace, Parts]:
     add("--jobs", type=int, default=24, metavar="N", help="workers at a time (default: 24)")
     add("--executable", type=Path, default=HERE.parent, metavar="PATH", help="another hermes-units, or its checkout")
     add("--table", action="store_true", help="print every result, not only the wrong ones")
-    add("--verbose", action="store_true", help="log each verdict's reason, or the end of the worker's output")
+    add("--verbose", action="store_true", help="log each verdict's reason and evidence, and the end of the output")
     options = parser.parse_args()
     if not os.path.exists("/etc/hermes-units-testbed") or not shutil.which("pv"):
         parser.error(

@@ -97,8 +97,8 @@ class Reads:
             is_new = self._sizes.is_new(step.after.pid, own.read / max(own.reads, 1))
             if (self._has_read.note(step.after.pid, True) and is_new) or own.read >= _PAGE * max(own.reads / 2, 1):
                 yield _progress(f"data read by {name}", weak=True)
-        if step.before.awaits_socket and step.after.awaits_socket and step.after.wakes != step.before.wakes:
-            yield _progress(f"{name} heard from a local socket", weak=True)
+        if step.before.uncounted_socket and step.after.uncounted_socket and step.after.wakes != step.before.wakes:
+            yield _progress(f"{name} used a socket whose bytes we cannot count", weak=True)
 
 
 class Writes:

@@ -48,7 +48,7 @@ class Exchanges:
         for connection in connections:
             before = self._seen.get(connection.id) or _Seen(Connection(connection.id, connection.peer), now - 1)
             moved = _difference(connection, before.totals)
-            if not moved.sent and not moved.received:
+            if moved.sent + moved.received <= 1:  # Closing counts as a byte.
                 self._seen.note(connection.id, before)
                 continue
             direction = bool(moved.received) - bool(moved.sent)

@@ -167,7 +167,8 @@ def _ends_an_item(line: str) -> bool:
     """Not a timer that is drawn again, and not a total such as `12 rows copied`, which would have risen."""
     shape, readings = outline(line, 0)
     stamped = all(":" in reading.text or reading.text in ("", "-", "|") for reading in readings)
-    return stamped and wording.reports_work(shape) and not re.search(r"(?<![\w\[])\d{1,9}(?![\w.\]])", shape)
+    says_so = wording.reports_work(shape) or re.findall(r"[^\W\d]+", shape.lower()) == ["ok"]
+    return stamped and says_so and not re.search(r"(?<![\w\[])\d{1,9}(?![\w.\]])", shape)
 
 
 def _compare(before: _Sighting, now: list[Reading], line: str, wall: float) -> tuple[_Change | Discount, _Sighting]:

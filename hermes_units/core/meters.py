@@ -31,10 +31,13 @@ class Meters:
         figures = [_figure(match) for match in re.finditer(_FIGURE, line)]
         frame = re.sub(r"\s|<=>", "", re.sub(_FIGURE, "\0", line))
         before = self._last.note(frame, figures) or []
+        clocks = [figure.value for figure in figures if figure.is_time]
+        if len(clocks) > 1 and set(clocks) == {None}:  # It has not run for a second yet, so its rates are noise.
+            return True
         if len(figures) < 2 or len(before) != len(figures):
             return False
         amounts = [now.value for now, then in zip(figures, before, strict=True) if now == then and not now.is_time]
-        times = [figure.value for figure in figures if figure.is_time and figure.value]
+        times = [clock for clock in clocks if clock]
         stopped = any(figure.is_rate and not figure.value for figure in figures)
         for now, then in zip(figures, before, strict=True):
             if now == then or now.value is None or then.value is None:
@@ -42,7 +45,9 @@ class Meters:
             if now.is_time:
                 if now.value < then.value:  # A countdown.
                     return False
-            elif now.value < then.value and _is_average(now.value, amounts, times):
+            elif now.value < then.value and (
+                _is_average(now.value, amounts, times) or (now.is_rate and states_a_count(line))
+            ):
                 stopped = True
             elif not now.is_rate:
                 return False
@@ -68,7 +73,8 @@ def _figure(match: re.Match[str]) -> _Figure:
     if "--" in match[0]:
         return _Figure(None, bool(match["time"]), bool(match["rate"]))
     if not (text := match["time"]):
-        return _Figure(_scaled(match["number"], match["prefix"]), False, bool(match["rate"]))
+        value, rate = _scaled(match["number"], match["prefix"]), match["rate"] or ""
+        return _Figure(1 / value if value and rate.startswith("s/") else value, False, bool(rate))
     if ":" in text:
         seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
     else:

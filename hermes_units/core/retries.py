@@ -34,7 +34,7 @@ class Retries:
             self._counted_down.clear()
         if not trouble:
             return None if before is None else self._cycle_around(line, before, same=same)
-        numbers = [_value(number) for number in re.findall(_SPAN_OR_NUMBER, line)]
+        numbers = [_value(number) for number in re.findall(_SPAN_OR_NUMBER, wording.without_attempts(line.lower()))]
         words = re.sub(r"[\W\d]+", "", gist)
         last_gist, last_numbers, last_at = self._last.note(words, (gist, numbers, wall)) or ("", [], wall)
         if (left := _countdown(last_numbers, numbers, wall - last_at)) is not None:

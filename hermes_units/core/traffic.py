@@ -54,7 +54,7 @@ class Member(NamedTuple):
     total: Counters | None = Counters()  # None if we may not inspect it.
     own: Counters = Counters()
     holds: Holdings = Holdings()
-    awaits_socket: bool = False  # It is blocked on a socket whose bytes the kernel does not count for us.
+    uncounted_socket: bool = False  # It talks over a socket whose bytes the kernel does not count for us.
 
 
 class Connection(NamedTuple):

@@ -41,7 +41,7 @@ _DONE = _WORD.format(
 _OK = _WORD.format("ok|okay") + "|[✓✔✅]"
 
 _CLOCK = r"(?:(?P<date>\d{4}[-/]\d\d[-/]\d\d)[t ])?(?<![\d.:])\d{1,4}(?::[0-5]\d){1,3}(?:[.,]\d+)?(?!\d)"
-_SPAN = rf"(?<![\w.])(?:\d+(?:\.\d+)? ?(?:{UNIT}|[nuµ]s) ?){{1,3}}(?![\w/])"
+_SPAN = rf"(?<![\w.])(?:\d+(?:\.\d+)? ?(?:{UNIT}|[nuµ]s|[mu]secs?|(?:milli|micro)seconds?) ?){{1,3}}(?![\w/])"
 _TIMING = r"""((?:duration|latency|took|delay|timeout|backoff|time)\w{0,12}["\\]{0,2}[:= ]{1,3})\d+(?:\.\d+)?"""
 _EPOCH = r"(?<![\w.])\d{10}(?:(?:\d{3}){1,3}|\.\d+)?(?!\w)"
 _TOKEN = r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{6,}\b"
@@ -49,6 +49,7 @@ _VALUE = r"""["\\:=# _-]{1,5}(?=[a-z]*\d)[\w-]{4,}"""
 _ID_OF_A_TRY = (
     rf"(?:\b|_)(?:req|request|trace|span|session|conn|txn|correlation)(?:[_ -]?id)?{_VALUE}|[(\[](?:{_TOKEN})[)\]]"
     r"|\b0x[0-9a-f]{6,}\b|\b(?:pid|process)\W{1,3}\d+|(?<=\w)\[\d+\]|(?:\bport |:)[3-6]\d{4}\b|(?<=/tmp/)[^/\s]+"
+    r"|\btmp[.-]?\w{6,10}\b"
 )
 _ANY_ID = rf"(?:\b|_)id{_VALUE}|{_TOKEN}"
 # In these lines an id says which item is meant, so a new one is a new item.

@@ -21,6 +21,7 @@ _MOST_PLACES = 32
 _MOST_ENTRIES = 2000
 _LONGEST_SCRIPT = 32 * 1024
 _SYSTEM = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/", "/dev/", "/boot/")
+_GITS = (".git", ".gitignore", ".gitattributes", ".gitmodules")  # Our own git reads these.
 # Everybody writes here, so a change proves nothing unless the run names the file or the folder itself.
 _SHARED = ("/", "/tmp", "/var", "/var/tmp", "/var/log", "/var/lib", "/run", "/dev/shm", "/home")
 
@@ -49,9 +50,12 @@ def _script(path: str) -> str:
         info = os.stat(path)
         if not stat.S_ISREG(info.st_mode) or info.st_size > _LONGEST_SCRIPT or path.startswith(("/proc/", "/sys/")):
             return ""
+        # Or the survey would take our read for the run's. Only a file's owner may ask for that.
+        unnoticed = os.O_NOATIME if os.geteuid() in (0, info.st_uid) else 0
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | unnoticed), "rb") as file:
+            return os.fsdecode(file.read(_LONGEST_SCRIPT))
     except (OSError, ValueError):  # Most arguments name no file.
         return ""
-    return procs.read_proc(path)
 
 
 def survey(places: list[str], since: float, began: float, paths: Paths) -> Survey:
@@ -83,7 +87,9 @@ def _walk(top: str, paths: Paths) -> Iterator[tuple[str, os.stat_result]]:
             if stat.S_ISDIR(info.st_mode) and info.st_dev == device and len(pending) < _MOST_ENTRIES:
                 with os.scandir(path) as entries:
                     some = (entry for entry, _ in zip(entries, range(_MOST_ENTRIES), strict=False))
-                    pending += (entry.path for entry in some if entry.name != ".git" and not paths.exclude(entry.path))
+                    pending += (
+                        entry.path for entry in some if entry.name not in _GITS and not paths.exclude(entry.path)
+                    )
         except OSError as error:  # Gone meanwhile, or not ours to read.
             log.debug("the search for written files leaves out a path: %s", error)
             continue

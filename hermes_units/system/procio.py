@@ -1,6 +1,7 @@
 """What a process reads and writes, as /proc shows it. An account may see all of this for its own processes."""
 
 import os
+import re
 import stat
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ _MOST_DESCRIPTORS = 256
 _MOST_THREADS = 64
 _TICK = os.sysconf("SC_CLK_TCK")
 _NOT_DATA = ("/proc/", "/sys/", "/run/systemd/")
+# The sockets of logging, the bus and name services, which a process keeps open whatever it does.
+_PLUMBING = r"/(?:systemd|dbus|nscd|sss|\.X11-unix)/|/bus$|^/dev/log$"
+_SOCKET_WAITS = ("unix_", "poll_schedule", "sys_poll", "do_select", "sock_alloc_send")
 
 
 class Paths(NamedTuple):
@@ -33,7 +37,7 @@ def member(pid: int, before: Member | None, paths: Paths) -> Member | None:
     name, started, threads, has_reaped = head.partition("(")[2], int(fields[19]), int(fields[17]), fields[8] != "0"
     cpu_s = sum(map(int, fields[11:15])) / _TICK
     found = Member(pid, started, name, cpu_s, wakes_of(pid), _counters(f"/proc/{pid}/io"))
-    if before and threads == 1 and found == before._replace(own=Counters(), holds=Holdings(), awaits_socket=False):
+    if before and threads == 1 and found == before._replace(own=Counters(), holds=Holdings(), uncounted_socket=False):
         return before
     if found.total is None:
         return found
@@ -42,7 +46,7 @@ def member(pid: int, before: Member | None, paths: Paths) -> Member | None:
     # Its files may be closed just now, but it stays the agent.
     was_agent = before is not None and before.started == started and before.holds.is_agent
     holds = holds._replace(is_agent=holds.is_agent or was_agent)
-    return found._replace(own=own, holds=holds, awaits_socket=_awaits_socket(pid, holds))
+    return found._replace(own=own, holds=holds, uncounted_socket=_uses_unix_socket(pid, holds))
 
 
 def argv_of(pid: int) -> tuple[str, ...]:
@@ -146,9 +150,11 @@ def _protocol(entry: str) -> str:
         return ""
 
 
-def _awaits_socket(pid: int, holds: Holdings) -> bool:
-    """Whether it is blocked, most likely, on a Unix socket that leads to another process."""
-    channel = read_proc(f"/proc/{pid}/wchan") if holds.unix and not holds.tcp else ""
-    if not any(mark in channel for mark in ("unix_", "poll_schedule", "sys_poll", "do_select", "sock_alloc_send")):
+def _uses_unix_socket(pid: int, holds: Holdings) -> bool:
+    """Whether it is a local service's client or is blocked, most likely, on a Unix socket to another process."""
+    found = (sockets.unix_peer(inode) for inode in sorted(holds.unix)[:8])
+    if not (peers := [int(peer) for peer in found if peer and int(peer) not in holds.unix]):
         return False
-    return any((peer := sockets.unix_peer(inode)) and int(peer) not in holds.unix for inode in list(holds.unix)[:8])
+    paths = [path for path in map(sockets.unix_path, peers) if not re.search(_PLUMBING, path)]
+    channel = read_proc(f"/proc/{pid}/wchan") if paths and not holds.tcp else ""
+    return any(paths) or any(mark in channel for mark in _SOCKET_WAITS)

@@ -1,12 +1,17 @@
 """Names a process's socket, and finds its other end."""
 
 import logging
+import os
 import socket
 import struct
+import sys
 
 from hermes_units.system.procs import read_proc
 
 log = logging.getLogger(__name__)
+
+# The flag that asks for an attribute, and its number in the reply.
+_NAME, _PEER = (1, 0), (4, 2)
 
 
 def describe(pid: int, inode: str) -> tuple[str, str]:
@@ -27,18 +32,29 @@ def describe(pid: int, inode: str) -> tuple[str, str]:
 
 
 def unix_peer(inode: int) -> str | None:
-    """/proc does not say which Unix sockets are connected; sock_diag(7) does, if the kernel has it."""
-    netlink_sock_diag, by_family, show_peer, peer_attribute, any_value = 4, 20, 4, 2, 0xFFFFFFFF
-    request = struct.pack("BBxxIIIII", socket.AF_UNIX, 0, any_value, inode, show_peer, any_value, any_value)
+    """/proc does not say which Unix sockets are connected."""
+    peer = int.from_bytes(_unix_attribute(inode, *_PEER), sys.byteorder)
+    return str(peer) if peer else None
+
+
+def unix_path(inode: int) -> str:
+    """Empty for a socket that has no name, as a client's has not."""
+    return os.fsdecode(_unix_attribute(inode, *_NAME).strip(b"\0"))
+
+
+def _unix_attribute(inode: int, flag: int, wanted: int) -> bytes:
+    """From sock_diag(7), if the kernel has it."""
+    netlink_sock_diag, by_family, any_value = 4, 20, 0xFFFFFFFF
+    request = struct.pack("BBxxIIIII", socket.AF_UNIX, 0, any_value, inode, flag, any_value, any_value)
     try:
         with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink_sock_diag) as diag:
             diag.settimeout(0.05)
             diag.send(struct.pack("IHHII", 16 + len(request), by_family, 1, 0, 0) + request)
-            kind, attribute, peer = struct.unpack_from("4xH28xHI", diag.recv(4096))
-            return str(peer) if (kind, attribute) == (by_family, peer_attribute) and peer else None
+            kind, size, attribute = struct.unpack_from("4xH26xHH", reply := diag.recv(4096))
+            return reply[36 : 32 + size] if (kind, attribute) == (by_family, wanted) else b""
     except (OSError, struct.error) as error:
-        log.debug("the kernel does not name a Unix socket's peer: %s", error)
-    return None
+        log.debug("the kernel does not describe a Unix socket: %s", error)
+    return b""
 
 
 def _address(field: str) -> str:

@@ -87,7 +87,7 @@ class Activity:
         now, output = time.monotonic(), self._output()
         connections = self._connections.read({inode: each.pid for each in members for inode in each.holds.tcp})
         # Where we cannot count a connection's bytes, its owner's waking is all that we have.
-        members = tuple(each._replace(awaits_socket=True) if self._is_uncounted(each) else each for each in members)
+        members = tuple(each._replace(uncounted_socket=True) if self._is_uncounted(each) else each for each in members)
         datagrams = next((procio.datagrams(each.pid) for each in members if each.holds.udp), None)
         return Sample(now, members, output, connections, datagrams)
 
