@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from hermes_units.core.job import Spec
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.dispatch import control
-from hermes_units.store import lifecycle
+from hermes_units.store import attempts, lifecycle
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
 
@@ -41,6 +41,6 @@ def _kill(first: Run) -> None:
     """Whichever of its attempts is live, if any."""
     run: Run | None = first
     while run and run.dir.exists() and not lifecycle.is_live(run):
-        run = control.next_attempt(run, view(run))
+        run = attempts.following(run, view(run))
     if run and lifecycle.is_live(run):
         control.stop([run], Verdict(Outcome.STOPPED, "its client was killed", "stop"), now=True)
