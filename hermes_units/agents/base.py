@@ -90,6 +90,8 @@ class Agent:
     name = GENERIC  # As in the registry and in --worker.
     title = "the worker"  # As in a sentence.
     defaults: Mapping[str, float] = MappingProxyType({})  # Limits that suit its own timeouts.
+    process_names: Sequence[str] = ()  # Its own processes, where they do not keep a file of `own_directories` open.
+    how_to_allow: str | None = None  # A sentence for the post-mortem of a run that was denied an approval.
 
     def recognises(self, argv: Sequence[str]) -> bool:
         """Whether this command runs a turn of the agent."""
@@ -101,6 +103,10 @@ class Agent:
 
     def survey(self, settings: Settings, env: Mapping[str, str], cwd: Path) -> Survey:
         return Survey()
+
+    def unenforceable(self, settings: Settings) -> Mapping[str, tuple[str, str]]:
+        """By its setting's key, each budget that would not hold for this command: why, and the remedy."""
+        return {}
 
     def prepare(self, task: Task) -> Prepared:
         """The final command and environment. Raises Refusal for what cannot work."""
@@ -121,6 +127,10 @@ class Agent:
     def check(self, env: Mapping[str, str], cache: Path, *, deep: bool) -> Iterable[Finding]:
         """What `doctor` says about the installation. Only `deep` may run any of the user's code."""
         return ()
+
+    def uses_sandbox(self, env: Mapping[str, str], cwd: Path) -> bool:
+        """Whether it is installed, and confines its commands in namespaces of their own."""
+        return False
 
     def first_aid(self, report: Mapping[str, Any]) -> tuple[Step, ...]:
         """What a post-mortem suggests when the provider has failed, the most general first."""

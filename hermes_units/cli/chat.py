@@ -10,6 +10,7 @@ from hermes_units.cli.options import PATH, with_settings
 from hermes_units.cli.run import client_options, dispatch
 from hermes_units.cli.start import ClientOptions
 from hermes_units.core.errors import Refusal
+from hermes_units.core.registry import CHAT_AGENTS, DEFAULT_AGENT
 from hermes_units.system import files
 
 
@@ -23,24 +24,28 @@ from hermes_units.system import files
     type=PATH,
     help="A brief, or a directory of them.  [repeats]",
 )
+@click.option("--agent", type=click.Choice(CHAT_AGENTS), help=f"Who gets the brief.  [default: {DEFAULT_AGENT}]")
 @client_options
-@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- HERMES_ARGS]")
-def chat(briefs: tuple[str, ...], command: tuple[str, ...], **options: Any) -> int:
-    """Run `hermes chat -Q` on a brief, or on many.
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- AGENT_ARGS]")
+def chat(briefs: tuple[str, ...], agent: str | None, command: tuple[str, ...], **options: Any) -> int:
+    """Have Hermes, Claude Code or Codex work on a brief, or on many.
 
     \b
     Examples:
       hermes-units chat --brief fix.md --repo /srv/app -- --max-turns 40
       hermes-units chat --brief briefs/ --batch night --max-concurrent 4 --worktree --detach
+      hermes-units chat --agent codex --brief fix.md -- -s workspace-write
 
-    Each run is named after its brief's file.
+    AGENT_ARGS go to `hermes chat -Q`, `claude -p` or `codex exec`. Each run is named after its brief's file.
     """
     client = ClientOptions(**{key: options.pop(key) for key in ClientOptions._fields})
     # `--brief *.md` leaves all but the first file in front of the --.
     after = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
     split = max(len(command) - after, 0)
     paths = [path for given in (*briefs, *command[:split]) for path in _briefs_at(Path(given))]
-    options |= {"chat": True, "command": command[split:]}
+    if agent and options["worker"] not in (None, "auto", agent):
+        raise Refusal(f"--agent is {agent}, but --worker is {options['worker']}", "leave out --worker")
+    options |= {"chat": True, "command": command[split:], "worker": agent or options["worker"]}
     if len(paths) > 1 and (options["name"] or client.save_job):
         raise Refusal("--name and --save-job take one brief", "leave them out; each run is named after its file")
     if twice := {path.stem for path in paths if sum(other.stem == path.stem for other in paths) > 1}:

@@ -29,18 +29,19 @@ _TROUBLE_LASTS = 0.75
 
 _BEFORE_FIRST_CALL = (Phase.STARTING, Phase.FIRST_CALL)
 _WHERE = {
-    Phase.STARTING: "Hermes never opened a session, so this was before the first model call",
+    Phase.STARTING: "{agent} never opened a session, so this was before the first model call",
     Phase.FIRST_CALL: "no reply yet, so this was before the first model call came back",
     Phase.MODEL: "waiting for the model",
     Phase.TOOL: "inside the tool {tool}",
     Phase.ANSWERED: "it had answered, but did not exit",
-    Phase.UNREADABLE: "Hermes's state could not be read",
+    Phase.UNREADABLE: "{agent}'s state could not be read",
 }
 
 
 class Judge:
-    def __init__(self, settings: Settings, started: float, phase: Phase = Phase.RUNNING) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, started: float, phase: Phase = Phase.RUNNING, title: str = "Hermes") -> None:
+        """`title` is the agent's, for the reasons."""
+        self._settings, self._title = settings, title
         self.started = started
         self.timeout = settings.timeout
         self.last_progress = started
@@ -53,10 +54,13 @@ class Judge:
         self._hung_turn: Verdict | None = None
         self._excused = 0.0
         self._trouble_at = -math.inf  # When it last repeated a failure or a wait.
+        self._noise: tuple[float, Discount] | None = None  # The agent's latest retry or heartbeat.
         self._shows_a_share = False  # Since its last progress, it has repeated a percentage.
 
     def observe(self, event: Event, now: float) -> Event:
         """Returns what the event came to, once weighed against the other sources."""
+        if isinstance(event, Heartbeat) and event.source is Source.AGENT:
+            self._noise = now, event.why
         match event := self._weigh(event, now):
             case Progress(source, age):
                 self.last_progress = max(self.last_progress, now - age)
@@ -93,6 +97,9 @@ class Judge:
         match event:
             case Progress(source=Source.OUTPUT) if self.doing.phase is Phase.FIRST_CALL:
                 return Heartbeat(Source.OUTPUT, Discount.BEFORE_FIRST_CALL)
+            case Progress(source=Source.OUTPUT) if self._noise and self._noise[0] == now:
+                # The adapter has read the same output, and knows it for a retry or a heartbeat however new it looks.
+                return Heartbeat(Source.OUTPUT, self._noise[1])
             case Progress(source, age, weak=True) if now - age - self._trouble_at < self.idle_limit * _TROUBLE_LASTS:
                 return Heartbeat(source, Discount.OVERRULED)
             case Heartbeat(source=Source.CPU) if self._shows_a_share:
@@ -178,17 +185,21 @@ class Judge:
         return Verdict(Outcome.TIMED_OUT, reason, "deadline", facts)
 
     def _where(self) -> str:
-        return _WHERE.get(self.doing.phase, "").format(tool=self.doing.tool or "call")
+        return _WHERE.get(self.doing.phase, "").format(agent=self._title, tool=self.doing.tool or "call")
 
     def _over_budget(self) -> str | None:
-        settings, usage = self._settings, self._usage
         # The answer is paid for; ending the run now would only lose it.
         if self.doing.phase is Phase.ANSWERED and not self.doing.subagents:
             return None
-        if 0 < settings.max_api_calls <= usage.api_calls:
-            return f"budget: {usage.api_calls} model calls, and --max-api-calls is {settings.max_api_calls}"
-        if 0 < settings.max_tokens <= usage.tokens:
-            return f"budget: {usage.tokens} tokens, and --max-tokens is {settings.max_tokens}"
-        if 0 < settings.max_cost <= (usage.cost_usd or 0):
-            return f"budget: ${usage.cost_usd:.4g} spent, and --max-cost is {settings.max_cost:g}"
-        return None
+        return budget_spent(self._settings, self._usage)
+
+
+def budget_spent(settings: Settings, usage: Usage) -> str | None:
+    """Which budget has run out, in the words of a verdict."""
+    if 0 < settings.max_api_calls <= usage.api_calls:
+        return f"budget: {usage.api_calls} model calls, and --max-api-calls is {settings.max_api_calls}"
+    if 0 < settings.max_tokens <= usage.tokens:
+        return f"budget: {usage.tokens} tokens, and --max-tokens is {settings.max_tokens}"
+    if 0 < settings.max_cost <= (usage.cost_usd or 0):
+        return f"budget: ${usage.cost_usd:.4g} spent, and --max-cost is {settings.max_cost:g}"
+    return None

@@ -2,8 +2,11 @@
 
 AGENTS = {
     "hermes": "hermes_units.agents.hermes.adapter",
+    "claude": "hermes_units.agents.claude.adapter",
+    "codex": "hermes_units.agents.codex.adapter",
     "generic": "hermes_units.agents.generic",
 }
 GENERIC = "generic"
-# The agent that `chat` gives a brief to, unless --worker names another.
+# The agents that `chat` can give a brief to, and the one that gets it unless another is named.
+CHAT_AGENTS = ("hermes", "claude", "codex")
 DEFAULT_AGENT = "hermes"

@@ -1,1 +1,1 @@
-"""Checks of the host and of Hermes."""
+"""Checks of the host and of the agents."""

@@ -18,6 +18,9 @@ from hermes_units.core.text import plural, shorten
 
 _PROMPT = re.compile(r"(?i)[\[(]y(es)?/no?\b[^\])]*[\])]\W*$|pass(word|phrase)[^:]*:\s*$|press (enter|any key)")
 _APPROVAL = re.compile(r"(?i)(waiting for|awaiting|pending|requires?|needs?) (\w+ )?approval|approval required")
+_HERMES_ALLOWLIST = (
+    "Allow that command in command_allowlist of Hermes's config.yaml, or resume in a terminal and answer."
+)
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT")
 
 
@@ -53,6 +56,16 @@ def agent_of(summary: Summary) -> Agent:
     return agents.load(agent_text(summary, "name"))
 
 
+def title_of(summary: Summary) -> str:
+    return agent_of(summary).title
+
+
+def _subject(summary: Summary) -> str:
+    """The title, to begin a sentence."""
+    title = title_of(summary)
+    return title[0].upper() + title[1:]
+
+
 def _first_aid(summary: Summary) -> tuple[Step, ...]:
     return agent_of(summary).first_aid(summary.agent or {})
 
@@ -65,10 +78,11 @@ def _hang(summary: Summary) -> Iterator[Diagnosis]:
         yield _approval(summary)
     elif phase in (Phase.STARTING, Phase.FIRST_CALL) and not summary.agent_number("api_calls"):
         how = "never opened a session" if phase == Phase.STARTING else "opened a session, but no reply ever came"
-        yield Diagnosis("no-model-call", f"No model call was ever completed: Hermes {how}.", _first_aid(summary))
+        text = f"No model call was ever completed: {title_of(summary)} {how}."
+        yield Diagnosis("no-model-call", text, _first_aid(summary))
         yield from _obstacle(summary)
     elif phase == Phase.ANSWERED:
-        yield Diagnosis("answered", "Hermes had answered but did not exit, so the work is probably done.")
+        yield Diagnosis("answered", f"{_subject(summary)} had answered but did not exit, so the work is probably done.")
     elif _was_healthy(summary):
         source, ago = summary.last_progress_source, span(summary.quiet_s or 0)
         text = f"It was still healthy at the deadline: its last progress ({source}) came {ago} before."
@@ -77,9 +91,9 @@ def _hang(summary: Summary) -> Iterator[Diagnosis]:
         text = f"The model's provider was silent{quiet}. If this model reasons for that long, raise --idle."
         yield Diagnosis("silent-provider", text, _first_aid(summary)[:1])
     elif phase == Phase.TOOL:
-        text = f"Hermes's {f'{tool} ' if tool else ''}tool hung{quiet}. If it needs that long, raise --tool-idle."
-        yield Diagnosis("hung-tool", text)
-        # Hermes's own sockets and pipes say nothing about its tool.
+        text = f"{_subject(summary)}'s {f'{tool} ' if tool else ''}tool hung{quiet}."
+        yield Diagnosis("hung-tool", f"{text} If it needs that long, raise --tool-idle.")
+        # The agent's own sockets and pipes say nothing about its tool.
         yield from _obstacle(summary, but=summary.pid)
     elif trouble := _repeated_trouble(summary):
         yield Diagnosis("retrying", f"It got nowhere{quiet}: {trouble}. Its last output should say what it lacked.")
@@ -122,8 +136,7 @@ def _awaited_approval(summary: Summary) -> bool:
 
 
 def _approval(summary: Summary) -> Diagnosis:
-    who = "Hermes" if summary.agent else "It"
-    remedy = "Allow that command in command_allowlist of Hermes's config.yaml, or resume in a terminal and answer."
+    who, remedy = _subject(summary) if summary.agent else "It", agent_of(summary).how_to_allow or _HERMES_ALLOWLIST
     text = f"{who} was waiting for an approval, which nobody can give to an unattended run."
     return Diagnosis("awaiting-approval", f"{text} {remedy}" if summary.agent else text)
 
@@ -216,7 +229,7 @@ def _out_of_memory(summary: Summary) -> Diagnosis:
 def _failure(summary: Summary) -> Diagnosis:
     """The worker ended by itself."""
     causes: dict[str | None, str] = {
-        Cause.AUTH: "The provider refused Hermes's credentials.",
+        Cause.AUTH: f"The provider refused {title_of(summary)}'s credentials.",
         Cause.RATE_LIMIT: "The provider's rate limit or credit ran out. Try later, or lower --max-concurrent.",
         Cause.PROVIDER: "The model's provider failed or could not be reached. Try later, or give --retries.",
     }
@@ -224,13 +237,16 @@ def _failure(summary: Summary) -> Diagnosis:
         return Diagnosis("verify-failed", "The worker finished, but its work did not pass --verify.")
     if "denied an approval" in summary.reason or (summary.agent or {}).get("awaiting_approval") is True:
         return _approval(summary)
+    if "could not start its sandbox" in summary.reason:
+        text = f"{_subject(summary)}'s sandbox could not start, so its commands failed. It needs to make namespaces."
+        return Diagnosis("sandbox-failed", text, (Step("hermes-units doctor", "look for hardening that forbids them"),))
     if summary.cause in causes:
         return Diagnosis("provider-error", causes[summary.cause], _first_aid(summary))
     if summary.reason.startswith("could not "):
         return Diagnosis("not-executable", "The command could not be started. Check its path, its mode and $PATH.")
     if "never opened a session" in summary.reason or summary.agent_number("api_calls") == 0:
-        text = "No model call was ever completed: Hermes exited before the first, or each reply was cut off or refused."
-        return Diagnosis("no-model-call", text, _first_aid(summary))
+        how = f"{title_of(summary)} exited before the first, or each reply was cut off or refused"
+        return Diagnosis("no-model-call", f"No model call was ever completed: {how}.", _first_aid(summary))
     if summary.outcome is Outcome.INCOMPLETE:
         return Diagnosis("incomplete", "It exited with status 0, but the work was not done.")
     if summary.signal in _CRASHES:

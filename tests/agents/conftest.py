@@ -27,3 +27,23 @@ def model():
 def equipped(model, user):
     """An account with a user manager, a git repo, and both agents set up for the scripted model."""
     return programs.equip(user, model)
+
+
+@pytest.fixture(params=["claude-plain", "claude-json", "codex-plain", "codex-json"])
+def each_mode(request, equipped, model):
+    return programs.Program(equipped, model, *request.param.split("-"))
+
+
+@pytest.fixture(params=["claude", "codex"])
+def agent(request, equipped, model):
+    return programs.Program(equipped, model, request.param)
+
+
+@pytest.fixture
+def claude(equipped, model):
+    return programs.Program(equipped, model, "claude")
+
+
+@pytest.fixture
+def codex(equipped, model):
+    return programs.Program(equipped, model, "codex")

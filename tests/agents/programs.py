@@ -6,6 +6,13 @@ BIN = Path("/opt/agents/bin")
 KEY = "made-up-key-0123456789"
 # What lets each of them run commands and edit the repo.
 PERMISSIONS = {"claude": ["--allowedTools", "Bash"], "codex": ["-s", "workspace-write"]}
+# Codex calls its tools from a script, or directly if it does not know the model. Each mode has one of the two.
+_MODES = {
+    ("claude", "plain"): [],
+    ("claude", "json"): ["--output-format", "stream-json", "--verbose"],
+    ("codex", "plain"): [],
+    ("codex", "json"): ["--json", "-m", "unknown"],
+}
 _CODEX_CONFIG = """\
 model_provider = "scripted"
 check_for_update_on_startup = false
@@ -38,3 +45,23 @@ def equip(host, model):
     host.write(host.home / ".codex/config.toml", _CODEX_CONFIG.format(url=model.url))
     host.init_git()
     return host
+
+
+class Program:
+    """One agent in one output mode, on a host that is equipped."""
+
+    def __init__(self, host, model, name, mode="plain"):
+        self.host, self.model, self.name, self.mode = host, model, name, mode
+        self.title = {"claude": "Claude Code", "codex": "Codex"}[name]
+        self.flags = _MODES[name, mode]
+
+    def command(self, prompt, *flags, allowed=True):
+        start = ["claude", "-p"] if self.name == "claude" else ["codex", "exec"]
+        return [*start, prompt, *self.flags, *flags, *(PERMISSIONS[self.name] if allowed else [])]
+
+    def run(self, steps, *ours, flags=(), allowed=True, env=None):
+        """Has it follow a script, and returns the summary. `ours` are the options of `run`."""
+        command = self.command(self.model.prompt(*steps), *flags, allowed=allowed)
+        self.result = self.host.cli("run", "--name", "job", *ours, "--", *command, env=env)
+        assert self.result.returncode != 2, self.result.stderr
+        return self.host.summary()

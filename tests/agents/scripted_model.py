@@ -36,7 +36,7 @@ class Shell:
 
 @dataclass(frozen=True)
 class Delegate:
-    """Starts a subagent, and waits for it. Codex offers this only with a model that it does not know."""
+    """Starts a subagent, and waits for it."""
 
     prompt: str
 
@@ -105,7 +105,8 @@ class ScriptedModel(ThreadingHTTPServer):
         if running := re.search(_STILL_RUNNING, result):
             return Tool("write_stdin", {"session_id": int(running[1]), "yield_time_ms": 300000})
         if result:
-            return Tool("wait_agent", {"targets": re.findall(r"[0-9a-f-]{36}", result)[:1], "timeout_ms": 300000})
+            targets = {} if "exec" in tools else {"targets": re.findall(r"[0-9a-f-]{36}", result)[:1]}
+            return Tool("wait_agent", {"timeout_ms": 300000, **targets})
         return _in_their_words(steps[done], tools, self.closing) if done < len(steps) else Say()
 
 
@@ -115,6 +116,8 @@ def _conversation(request):
             yield "call", item["name"]
         elif item.get("type", "").endswith("_call_output"):
             yield "result", str(item["output"])
+        elif item.get("type") == "agent_message" and "NEW_TASK" in str(item):
+            yield "user", str(item["content"])
         elif item.get("role") == "user":
             content = item["content"]
             for part in [{"text": content}] if isinstance(content, str) else content:
@@ -134,7 +137,7 @@ def _tools_of(request):
 def _in_their_words(step, tools, closing):
     match step:
         case Delegate(prompt) if "spawn_agent" in tools:
-            return Tool("spawn_agent", {"message": prompt})
+            return Tool("spawn_agent", {"message": prompt} | ({"task_name": "part"} if "exec" in tools else {}))
         case Delegate(prompt):
             return Tool("Agent", {"description": "A part", "prompt": prompt, "subagent_type": "general-purpose"})
         case Shell(command, think, background, escalate):

@@ -1,0 +1,139 @@
+"""Claude Code, behind the interface of every agent."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from hermes_units.agents import base, options
+from hermes_units.agents.claude.command import Command, parse
+from hermes_units.agents.claude.observer import HOME_VARIABLE, TITLE, Observer
+from hermes_units.agents.jsonl import adapter
+from hermes_units.agents.jsonl.observer import UUID
+from hermes_units.agents.jsonl.plan import Plan
+from hermes_units.core.errors import Refusal
+from hermes_units.core.findings import Finding, Severity, Step
+from hermes_units.core.settings import Settings
+from hermes_units.system.files import read_json
+
+_RESUMES = ("--resume", "--continue", "--from-pr", "--teleport")
+_ELSEWHERE = ("--bg", "--background", "--cloud", "--environment")
+_MANAGED_SETTINGS = Path("/etc/claude-code/managed-settings.json")
+
+
+class Claude(adapter.Agent):
+    name, title, home_variable = "claude", TITLE, HOME_VARIABLE
+    tested_version = "2.1.358"
+    # It gives a silent provider 300 s twice over, and a command 600 s and then as long again in the background.
+    defaults = MappingProxyType({"timeout": 7200.0, "idle": 660.0, "tool_idle": 1320.0})
+    process_names = ("claude", "claude.exe")
+    how_to_allow = "Allow that tool with --allowedTools or --permission-mode, or in Claude Code's settings."
+
+    def recognises(self, argv: Sequence[str]) -> bool:
+        return parse(argv) is not None
+
+    def seems_hidden_in(self, argv: Sequence[str]) -> bool:
+        return re.search(r"(?<![\w.-])claude( [^|;&\n]*)? (-p|--print)\b", " ".join(argv)) is not None
+
+    def survey(self, settings: Settings, env: Mapping[str, str], cwd: Path) -> base.Survey:
+        command = _command_of(settings)
+        env = command.launcher.environment(env) if command else env
+        secrets = adapter.secrets_in(self.home(env, cwd) / ".credentials.json", *self._settings_files(env, cwd))
+        return base.Survey(secrets, command and command.prompt)
+
+    def unenforceable(self, settings: Settings) -> Mapping[str, tuple[str, str]]:
+        if not (command := _command_of(settings)):
+            remedy = "give its --max-budget-usd inside the wrapper, or limit tokens with --max-tokens"
+            return {"max_cost": ("behind a wrapper, Claude Code tells its cost only when it exits", remedy)}
+        if command.option("--no-session-persistence"):
+            why = ("with --no-session-persistence, Claude Code stores no counts", "leave that option out")
+            return {"max_api_calls": why, "max_tokens": why}
+        return {}
+
+    def prepare(self, task: base.Task) -> base.Prepared:
+        if not (command := _command_of(task.settings)):
+            if task.settings.chat:
+                raise Refusal("the arguments for Claude Code do not start a turn", "give only its options after --")
+            return self._wrapped(task)
+        _check(command, task)
+        session, ours = _session_of(command, task)
+        dropped = ["", "--", "--session-id", "--fork-session", "--input-format", *_RESUMES] if task.session else []
+        if task.settings.max_cost and not 0 < _own_budget(command) <= task.settings.max_cost:
+            # It alone knows its prices, and only with this option does it tell its cost as it goes.
+            ours, dropped = [*ours, "--max-budget-usd", repr(task.settings.max_cost)], [*dropped, "--max-budget-usd"]
+        argv = [*command.launcher.words, *ours, *options.joined(command.arguments, dropped)]
+        if task.settings.chat or task.session:
+            argv = self._fed_the_brief(task, argv)
+        stored = not command.option("--no-session-persistence")
+        plan = self._plan(task, command.launcher, session=session, stored=stored)
+        return self._prepared(task, argv, plan, own_worktree=bool(command.option("--worktree")))
+
+    def own_directories(self, plan: base.Plan) -> list[str]:
+        return [plan["home"], f"{plan['home']}.json"]
+
+    def observe(self, plan: base.Plan, memo: Path) -> Observer:
+        return Observer(Plan(**plan), memo)
+
+    def check(self, env: Mapping[str, str], cache: Path, *, deep: bool) -> Iterable[Finding]:
+        yield from super().check(env, cache, deep=deep)
+        missing = [program for program in ("bwrap", "socat") if not shutil.which(program, path=env.get("PATH"))]
+        if missing and self.uses_sandbox(env, Path()):
+            fact = f"its sandbox is turned on, but without {' and '.join(missing)} its commands may run unconfined"
+            yield Finding(Severity.WARNING, "claude-sandbox", fact, "install bubblewrap and socat")
+
+    def uses_sandbox(self, env: Mapping[str, str], cwd: Path) -> bool:
+        tables = ((read_json(path) or {}).get("sandbox") for path in self._settings_files(env, cwd))
+        chosen = [table["enabled"] for table in tables if isinstance(table, dict) and "enabled" in table]
+        return bool(self._installed(env)) and chosen[-1:] == [True]
+
+    def first_aid(self, report: Mapping[str, Any]) -> tuple[Step, ...]:
+        return Step("claude doctor", "check Claude Code"), Step("claude auth status", "check the credentials")
+
+    def _settings_files(self, env: Mapping[str, str], cwd: Path) -> list[Path]:
+        """Each overrides those before it."""
+        project = [cwd / ".claude" / name for name in ("settings.json", "settings.local.json")]
+        return [self.home(env, cwd) / "settings.json", *project, _MANAGED_SETTINGS]
+
+
+def _command_of(settings: Settings) -> Command | None:
+    return parse(["claude", "-p", *settings.command], prompts=0) if settings.chat else parse(settings.command)
+
+
+def _check(command: Command, task: base.Task) -> None:
+    if option := command.option(*_ELSEWHERE):
+        fact = f"with {option.name}, Claude Code works where we can neither follow nor end it"
+        raise Refusal(fact, "leave that option out; our --detach returns at once")
+    if task.settings.chat and command.prompt is not None:
+        raise Refusal("the arguments for Claude Code hold a second prompt", "the brief is the prompt, so drop that one")
+    if not (task.settings.chat or task.session or command.prompt or command.option(*_RESUMES)):
+        remedy = "put it right after -p, since options such as --allowedTools take all the words that follow; "
+        raise Refusal("Claude Code has no prompt, and a run has no stdin", f"{remedy}or use `chat --agent claude`")
+
+
+def _session_of(command: Command, task: base.Task) -> tuple[str | None, list[str]]:
+    """Its id, where that can be known now, and the options to add for it."""
+    if task.session:
+        return task.session, ["--resume", task.session]
+    if chosen := command.value("--session-id"):
+        return (chosen if re.fullmatch(UUID, chosen) else None), []
+    if command.option(*_RESUMES):
+        named = command.value("--resume") or ""
+        return (named if re.fullmatch(UUID, named) and not command.option("--fork-session") else None), []
+    # A run is prepared more than once, and must get the same id each time.
+    digits = hashlib.sha256(task.run_id.encode()).hexdigest()
+    session = f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-8{digits[15:18]}-{digits[18:30]}"
+    return session, ["--session-id", session]
+
+
+def _own_budget(command: Command) -> float:
+    text = command.value("--max-budget-usd") or "0"
+    try:
+        return float(text)
+    except ValueError:
+        raise Refusal(f"Claude Code's --max-budget-usd cannot be {text!r}", "give a number of dollars") from None
+
+
+AGENT = Claude()

@@ -1,0 +1,115 @@
+"""The rows of a Claude Code session file."""
+
+import json
+import re
+from pathlib import Path
+
+from hermes_units.agents.jsonl import session
+from hermes_units.agents.jsonl.rows import Row, text_of
+from hermes_units.agents.jsonl.session import Call, Fault, provider_fault, quoted
+from hermes_units.core.events import Notice
+from hermes_units.core.outcomes import Cause
+from hermes_units.core.transcript import Kind
+
+_FINAL = ("end_turn", "stop_sequence", "refusal")
+_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_WAITS = ("TaskOutput", "BashOutput", "Monitor", "Sleep")
+_STOPS = ("TaskStop", "KillShell")
+# By `error`, for a failure with no HTTP status that tells. The provider is not to blame for a request that is wrong.
+_CAUSES = {
+    "authentication_failed": Cause.AUTH,
+    "billing_error": Cause.RATE_LIMIT,
+    "rate_limit": Cause.RATE_LIMIT,
+    "invalid_request": None,
+    "max_output_tokens": None,
+}
+
+
+class Session(session.Session):
+    def __init__(self, session_id: str, path: Path, since: float, parent: str | None = None) -> None:
+        super().__init__(session_id, path, since, parent)
+        self._earlier_cost: tuple[object, float] = (None, 0.0)  # When its count began, and what it had come to.
+        self._reply: tuple[str, str] = ("", "")  # The id and the text of the latest. Each part of it has a row.
+        self._background: dict[str, str] = {}  # The tool that started each task.
+
+    def recall(self, row: Row) -> None:
+        if row.get("type") == "cost-state":
+            self._earlier_cost = row.get("startTime"), row["totalCostUSD"]
+
+    def take(self, row: Row) -> None:
+        match row:
+            case {"type": "user", "message": {"content": content}}:
+                self._user(row, content)
+            case {"type": "assistant", "isApiErrorMessage": True}:
+                cause = _CAUSES.get(row.get("error", ""), Cause.PROVIDER)
+                self._end(fault=provider_fault(text_of(row["message"]["content"]), row.get("apiErrorStatus"), cause))
+            case {"type": "assistant"} if row["message"]["model"] != "<synthetic>":
+                self._assistant(row, row["message"])
+            case {"type": "call-started"}:  # A tool may start while the rest of the reply is still on its way.
+                self._call(_call_of(row["toolUseId"], row["name"], row["input"]))
+            case {"type": "system", "subtype": "api_error", "error": error}:
+                self._retrying(provider_fault(error.get("formatted") or error.get("message", ""), error.get("status")))
+            case {"type": "attachment", "attachment": {"type": "max_turns_reached"}}:
+                self._end(fault=Fault("it used up its turns"))
+                self.turns_used_up = True
+            case {"type": "attachment", "attachment": {"type": "budget_usd", "used": used}} if not self.parent:
+                self.cost_usd = float(used)
+            case {"type": "queue-operation", "operation": "enqueue", "content": str(text)}:
+                for task in re.findall(r"<task-id>(.+?)</task-id>", text):
+                    self._background.pop(task, None)
+            case {"type": "cost-state"} if not self.parent:
+                self._cost(row)
+        # With its turn over, it waits for these, and then takes another.
+        self.waiting_for = next(iter(self._background.values()), None) if self.answer is not None else None
+
+    def _user(self, row: Row, content: str | list[Row]) -> None:
+        results = [] if isinstance(content, str) else [part for part in content if part["type"] == "tool_result"]
+        for part in results:
+            self._tool_result(row, part)
+        if results or (text := text_of(content)).startswith("[Request interrupted"):
+            return
+        self._began()
+        if not row.get("isMeta") and not row.get("isCompactSummary") and row.get("promptSource") != "system":
+            self._said(row["uuid"], Kind.USER, text)
+
+    def _assistant(self, row: Row, message: Row) -> None:
+        usage, text = message["usage"], text_of(message["content"])
+        self.model, self.waiting_for = message["model"], None
+        self._replied(message["id"], sum(usage.get(key) or 0 for key in _INPUT_TOKENS), usage["output_tokens"])
+        self._said(row["uuid"], Kind.AGENT, text)
+        self._reply = message["id"], (f"{self._reply[1]}\n{text}" if self._reply[0] == message["id"] else text)
+        for part in message["content"]:
+            if part["type"] == "tool_use":
+                self._call(_call_of(part["id"], part["name"], part["input"]))
+        if message.get("stop_reason") in _FINAL and not self.pending:
+            self._end(self._reply[1])
+
+    def _tool_result(self, row: Row, part: Row) -> None:
+        text = text_of(part.get("content"))
+        if not (call := self._result(part["tool_use_id"], text, text)):
+            return
+        if row.get("toolDenialKind"):
+            self.denied = quoted(call.tool)
+        elif part.get("is_error"):
+            self.broken_sandbox = session.sandbox_failure(text) or self.broken_sandbox
+        elif row.get("toolEndsTurn"):  # Under --json-schema, the answer is such a call.
+            self._end(call.text)
+        match row.get("toolUseResult"):
+            case {"task_id": str(task)} | {"shell_id": str(task)} if call.tool in _STOPS:
+                self._background.pop(task, None)
+            case {"backgroundTaskId": str(task)} | {"isAsync": True, "agentId": str(task)}:
+                self._background[task] = call.tool
+
+    def _cost(self, row: Row) -> None:
+        """A resumed session counts on from where it stood at its last orderly exit."""
+        began, earlier = self._earlier_cost
+        self.cost_usd = max(row["totalCostUSD"] - (earlier if row.get("startTime") == began else 0), 0)
+        if row.get("hasUnknownModelCost"):
+            self._events.append(Notice("Claude Code knows no price for this model, so the cost is its own guess"))
+
+
+def _call_of(call_id: str, tool: str, arguments: Row) -> Call:
+    command = arguments.get("command") if tool == "Bash" else None
+    text = command if isinstance(command, str) else json.dumps(arguments, ensure_ascii=False)
+    essence = {"command": command} if command else arguments
+    return Call(call_id, tool, text, essence, waits=tool in _WAITS)

@@ -1,0 +1,100 @@
+"""Codex, behind the interface of every agent."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from hermes_units.agents import base, options
+from hermes_units.agents.codex.command import Command, parse
+from hermes_units.agents.codex.observer import HOME_VARIABLE, TITLE, Observer
+from hermes_units.agents.jsonl import adapter
+from hermes_units.agents.jsonl.observer import UUID
+from hermes_units.agents.jsonl.plan import Plan
+from hermes_units.core.errors import Refusal
+from hermes_units.core.findings import Step
+from hermes_units.core.settings import Settings
+
+# These go with the first prompt, or choose the session.
+_OF_THE_FIRST_TURN = ("--image", "--last", "--all", "--uncommitted", "--base", "--commit", "--title", "--worktree")
+
+
+class Codex(adapter.Agent):
+    name, title, home_variable = "codex", TITLE, HOME_VARIABLE
+    tested_version = "0.177.3"
+    # It tries a silent stream again after 300 s, and never gives up on a provider that sends nothing at all.
+    defaults = MappingProxyType({"timeout": 7200.0, "idle": 660.0})
+    how_to_allow = (
+        "Its sandbox is read-only by default: give Codex `-s workspace-write`, or --add-dir for other places."
+    )
+
+    def recognises(self, argv: Sequence[str]) -> bool:
+        return parse(argv) is not None
+
+    def seems_hidden_in(self, argv: Sequence[str]) -> bool:
+        return re.search(r"(?<![\w.-])codex( +-[^|;&\n]*)? +(exec|e|review)\b", " ".join(argv)) is not None
+
+    def survey(self, settings: Settings, env: Mapping[str, str], cwd: Path) -> base.Survey:
+        command = _command_of(settings)
+        home = self.home(command.launcher.environment(env) if command else env, cwd)
+        prompt = command.prompt if command and command.prompt != "-" else None
+        return base.Survey(adapter.secrets_in(home / "auth.json"), prompt)
+
+    def unenforceable(self, settings: Settings) -> Mapping[str, tuple[str, str]]:
+        limits = {"max_cost": ("Codex reports no cost", "limit its tokens with --max-tokens")}
+        if (command := _command_of(settings)) and command.option("--ephemeral"):
+            why = ("with --ephemeral, Codex stores no counts", "leave that option out")
+            limits |= {"max_api_calls": why, "max_tokens": why}
+        return limits
+
+    def prepare(self, task: base.Task) -> base.Prepared:
+        settings = task.settings
+        if not (command := _command_of(settings)):
+            if settings.chat:
+                raise Refusal("the arguments for Codex do not start a turn", "give only options of `codex exec`")
+            return self._wrapped(task)
+        _check(command, task)
+        session = command.session if command.action == "resume" else None
+        if task.session:
+            # `resume` lacks options such as -s, and `exec` has all of its own, so they go in front of it.
+            before, after = (options.joined(each, _OF_THE_FIRST_TURN) for each in (command.before, command.after))
+            argv = [*command.launcher.words, *before, "exec", *after, "resume", task.session, "-"]
+            argv, session = self._fed_the_brief(task, argv), task.session
+        elif settings.chat:
+            argv = self._fed_the_brief(task, ["codex", "exec", *settings.command])
+        else:
+            argv = settings.command
+        known = session if re.fullmatch(UUID, session or "") else None
+        plan = self._plan(task, command.launcher, session=known, stored=not command.option("--ephemeral"))
+        return self._prepared(task, argv, plan, own_worktree=bool(command.option("--worktree")))
+
+    def observe(self, plan: base.Plan, memo: Path) -> Observer:
+        return Observer(Plan(**plan), memo)
+
+    def uses_sandbox(self, env: Mapping[str, str], cwd: Path) -> bool:
+        return bool(self._installed(env))
+
+    def first_aid(self, report: Mapping[str, Any]) -> tuple[Step, ...]:
+        return Step("codex doctor", "check Codex and its provider"), Step("codex login status", "check the credentials")
+
+
+def _command_of(settings: Settings) -> Command | None:
+    return parse(["codex", "exec", *settings.command], prompts=0) if settings.chat else parse(settings.command)
+
+
+def _check(command: Command, task: base.Task) -> None:
+    if option := command.option("--cloud", "--remote"):
+        raise Refusal(
+            f"with {option.name}, Codex works where we can neither follow nor end it", "leave that option out"
+        )
+    if task.settings.chat and (command.prompt is not None or command.action):
+        fact = "the arguments for Codex hold a second prompt, or a subcommand"
+        raise Refusal(fact, "the brief is the prompt, so give only options of `codex exec`")
+    if not (task.settings.chat or task.session or command.action) and command.prompt in (None, "-"):
+        raise Refusal(
+            "Codex has no prompt, and a run has no stdin", "give it as an argument, or use `chat --agent codex`"
+        )
+
+
+AGENT = Codex()

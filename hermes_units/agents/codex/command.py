@@ -1,0 +1,61 @@
+"""Recognises a command line of Codex, and reads its options."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hermes_units.agents import launcher, options
+from hermes_units.agents.launcher import Launcher
+from hermes_units.agents.options import Argument, Grammar
+
+_PROGRAM = r"codex(\.js|-(x86_64|aarch64)-unknown-linux-\w+)?"
+_SWITCHES = (
+    "--help --version --json --last --all --cloud --oss --search --strict-config --approve-for-me --worktree --trust "
+    "--dangerously-bypass-approvals-and-sandbox --dangerously-bypass-hook-trust --skip-git-repo-check --ephemeral "
+    "--ignore-user-config --ignore-rules --uncommitted --no-daemon"
+)
+_SINGLE = (
+    "--config --enable --disable --env --remote --remote-auth-token-env --model --local-provider --profile --sandbox "
+    "--cd --add-dir --ask-for-approval --thread-source --cyber-access-program --output-schema --color "
+    "--output-last-message --base --commit --title"
+)
+_SHORT = {
+    **{name[1:3]: name for name in ("--config", "--help", "--image", "--model", "--profile", "--sandbox")},
+    "-a": "--ask-for-approval",
+    "-C": "--cd",
+    "-o": "--output-last-message",
+    "-V": "--version",
+}
+GRAMMAR = Grammar(_SHORT, _SWITCHES.split(), _SINGLE.split(), many=["--image"])
+_ACTIONS = ("resume", "fork", "review", "help")
+
+
+class Command(NamedTuple):
+    launcher: Launcher
+    before: list[Argument]  # The options in front of `exec`.
+    after: list[Argument]  # The options that follow it or its action.
+    action: str | None  # resume, fork or review.
+    session: str | None  # The id or the name that the action was given.
+    prompt: str | None
+
+    def option(self, *names: str) -> Argument | None:
+        return options.last([*self.before, *self.after], *names)
+
+
+def parse(argv: Sequence[str], prompts: int = 1) -> Command | None:
+    """None unless it runs a turn with no terminal: `exec`, or `review`."""
+    if not (found := launcher.find(argv, _PROGRAM)):
+        return None
+    arguments = options.split(argv[len(found.words) :], GRAMMAR)
+    at = next((at for at, each in enumerate(arguments) if each.words[0] in ("exec", "e", "review")), None)
+    if at is None or options.last(arguments, "--help", "--version"):
+        return None
+    before, rest = options.settle(arguments[:at], 0), arguments[at + (arguments[at].value != "review") :]
+    action = next((word for word in options.plain_words(rest)[:2] if word in _ACTIONS), None)
+    if options.plain_words(before) or action == "help":
+        return None
+    names_one = action in ("resume", "fork") and not options.last(rest, "--last")
+    rest = options.settle(rest, bool(action) + names_one + prompts)
+    words = iter(options.plain_words(rest)[bool(action) :])
+    session = next(words, None) if names_one else None
+    after = [each for each in rest if each.name not in ("", "--")]
+    return Command(found, before, after, action, session, next(words, None))

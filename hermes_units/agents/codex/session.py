@@ -1,0 +1,154 @@
+"""The rows of a Codex rollout file."""
+
+import re
+from pathlib import Path
+
+from hermes_units.agents.jsonl import session
+from hermes_units.agents.jsonl.rows import Row, parse, text_of
+from hermes_units.agents.jsonl.session import Call, Fault, provider_fault, quoted
+from hermes_units.core.outcomes import Cause
+from hermes_units.core.transcript import Kind
+
+_SHELL = "exec_command"
+_WAITS = ("wait", "wait_agent", "sleep")
+_WAIT_RAN_OUT = r'^\{.*"timed_out":true\}$'  # For a subagent.
+_STILL_RUNNING = (
+    rf'^(Process|Script) running with (session|cell) ID|^\{{"chunk_id":[^{{}}]*"session_id":\d|{_WAIT_RAN_OUT}'
+)
+# What Codex puts around a command's output, as text or, for a script, as JSON. Much of it differs each time.
+_FRAME = (
+    r"(?m)^(Chunk ID: |Wall time|Original token count: |Output:$|Script completed$|(Process|Script) running with ).*\n?"
+    r'|"(chunk_id|wall_time_seconds|session_id|original_token_count)":"?[\w.-]+"?,?'
+)
+_NO_NEWS = rf'\{{"output":""\}}|{_WAIT_RAN_OUT}'
+# By `codex_error_info`, for a failure with no HTTP status that tells. Any other is the provider's.
+_CAUSES = {
+    "unauthorized": Cause.AUTH,
+    "usage_limit_exceeded": Cause.RATE_LIMIT,
+    "rate_limit_exceeded": Cause.RATE_LIMIT,
+    **dict.fromkeys(("context_window_exceeded", "bad_request", "sandbox_error", "cyber_policy")),
+}
+
+
+class Session(session.Session):
+    def __init__(self, session_id: str, path: Path, since: float, parent: str | None = None) -> None:
+        super().__init__(session_id, path, since, parent)
+        self.mentioned: set[str] = set()  # The subagents that it has started or spoken to.
+        self._own_from = 0  # A subagent's file may begin with a copy of its parent's rows.
+        self._last_words: str | None = None  # Of the reply that is coming in, unless that goes on to call a tool.
+
+    def take(self, row: Row) -> None:
+        if row.get("ordinal", self._own_from) < self._own_from:
+            return
+        payload = row.get("payload")
+        match row["type"], payload:
+            case "session_meta", {"subagent_history_start_ordinal": int(ordinal)}:
+                self._own_from = ordinal
+            case "turn_context", {"model": str(model)}:
+                self.model = model
+            case "response_item", dict():
+                self._item(payload)
+            case "event_msg", dict():
+                self._event(payload)
+            case "token_usage_record", _:
+                usage = row["payload"]["usage"]
+                self._replied(row["payload"]["response_id"], usage["input_tokens"], usage["output_tokens"])
+                # The turn's last row follows in a moment, and a budget must not end the run in between.
+                self.answer, self._last_words = self._last_words, None
+
+    def _item(self, item: Row) -> None:
+        match item:
+            case {"type": "function_call" | "custom_tool_call"}:
+                call, self._last_words = _call_of(item), None
+                self.waiting_for = self.waiting_for if call.waits else None
+                self._call(call)
+            case {"type": "function_call_output" | "custom_tool_call_output"}:
+                self._output(item["call_id"], text_of(item["output"]))
+
+    def _output(self, call_id: str, text: str) -> None:
+        essence = re.sub(_FRAME, "", text).strip()
+        if not (call := self._result(call_id, text, "" if re.fullmatch(_NO_NEWS, essence) else essence)):
+            return
+        # The model now polls the command, and we take all of that for one long call.
+        goes_on = re.search(_STILL_RUNNING, text, re.MULTILINE)
+        self.waiting_for = (self.waiting_for or call.tool) if goes_on else None
+        if call.tool in (_SHELL, "exec"):  # A command that fails at once has no row of its own.
+            for output in _outputs_of_failures(text):
+                self._failed(output)
+
+    def _event(self, event: Row) -> None:
+        match event:
+            case {"type": "task_started"}:
+                self._began()
+                self._last_words = None
+            case {"type": "task_complete", "error": dict(error)}:
+                self._end(fault=_fault_of(error))
+            case {"type": "task_complete"}:
+                self._end(event.get("last_agent_message") or self.answer or self._last_words or "")
+            case {"type": "turn_aborted"}:
+                self._end()
+            case {"type": "item_completed"}:
+                self._completed(event["item"])
+        if self.ended:
+            self.waiting_for = None
+
+    def _completed(self, item: Row) -> None:
+        match item:
+            case {"type": "UserMessage"}:
+                self._said(item["id"], Kind.USER, text_of(item["content"]))
+            case {"type": "AgentMessage"}:
+                text = text_of(item["content"])
+                self._said(item["id"], Kind.AGENT, text)
+                self._last_words = None if item.get("phase") == "commentary" or self.pending else text
+            case {"type": "FileChange", "status": "declined"}:
+                self.denied = "apply_patch"
+            case {"type": "CommandExecution", "status": "failed" | "declined"}:
+                if item.get("exit_code") is None or item["status"] == "declined":  # It was never started.
+                    self.denied = _SHELL
+                self._failed(item.get("aggregated_output") or "")
+            case {"receiver_thread_ids": list(threads)}:
+                self.mentioned.update(threads)
+            case {"agent_thread_id": str(thread)}:
+                self.mentioned.add(thread)
+
+    def _failed(self, output: str) -> None:
+        """No row says that the sandbox has denied something, but its mounts give it away."""
+        if failure := session.sandbox_failure(output):
+            self.broken_sandbox = failure
+        elif "Read-only file system" in output:
+            self.denied = _SHELL
+
+
+def _outputs_of_failures(text: str) -> list[str]:
+    """What each command printed, unless its status is known to be 0. A script prints what it likes."""
+    if results := [
+        row for line in text.splitlines() if '"chunk_id"' in line and (row := parse(line.encode(errors="replace")))
+    ]:
+        return [result.get("output", "") for result in results if result.get("exit_code")]
+    frame, _, output = text.partition("Output:\n")
+    return [] if "exited with code 0" in frame else [output.lstrip()]
+
+
+def _call_of(item: Row) -> Call:
+    tool = item["name"]
+    if item["type"] == "custom_tool_call":  # A patch, or a script that calls the other tools.
+        script = re.sub(r"^// @exec:.*\n", "", item["input"])
+        polls = tool == "exec" and set(re.findall(r"\btools\.(\w+)", script)) == {"write_stdin"}
+        return Call(item["call_id"], tool, script, script, waits=polls)
+    arguments = parse(item["arguments"].encode(errors="replace")) or {}
+    if isinstance(command := arguments.get("cmd"), str):
+        return Call(
+            item["call_id"], tool, command, {key: arguments[key] for key in ("cmd", "workdir") if key in arguments}
+        )
+    waits = tool in _WAITS or (tool == "write_stdin" and not arguments.get("chars"))
+    return Call(item["call_id"], tool, item["arguments"], arguments, waits)
+
+
+def _fault_of(error: Row) -> Fault:
+    """`codex_error_info` is a name, or a table of one name that holds the details."""
+    info = error.get("codex_error_info") or "other"
+    name, details = (info, None) if isinstance(info, str) else next(iter(info.items()))
+    status = details.get("http_status_code") if isinstance(details, dict) else None
+    if name == "other":  # Such as a key's variable that is not set.
+        return Fault(quoted(error["message"]))
+    return provider_fault(error["message"], status, _CAUSES.get(name, Cause.PROVIDER))

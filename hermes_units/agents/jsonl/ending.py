@@ -1,0 +1,82 @@
+"""What a run's sessions come to: the summary's `agent` object, and how things would stand if the worker exited now."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from hermes_units.agents.jsonl.session import Session
+from hermes_units.core.events import Usage
+
+
+class Ending(NamedTuple):
+    report: dict[str, Any]
+    unfinished: str | None = None  # Why exit status 0 would be false.
+    setback: str | None = None  # Why it would be false if no file has changed.
+    failure: str | None = None
+    did_nothing: bool = False
+
+
+def usage_of(sessions: Sequence[Session]) -> Usage:
+    replies = [tokens for session in sessions for tokens in session.replies.values()]
+    costs = [session.cost_usd for session in sessions if session.cost_usd is not None]
+    return Usage(len(replies), sum(map(sum, replies)), round(sum(costs), 6) if costs else None)
+
+
+def weigh(title: str, main: Session | None, sessions: Sequence[Session], *, readable: bool) -> Ending:
+    """With no main session, or with state that we could not read, there is no verdict."""
+    report = _figures(main, sessions)
+    if main is None or not readable:
+        return Ending(report)
+    failure = main.fault.text if main.fault else None
+    if main.turns_used_up:
+        failure = f"{title} used up its turns"
+    elif main.answer == "":
+        failure = f"{title} gave an empty answer"
+    report |= {"answered": bool(main.answer), "answer": main.answer or None, "turns_used_up": main.turns_used_up}
+    if main.fault and main.fault.cause:
+        report["cause"] = main.fault.cause.value
+    # A prompt may be one of the agent's own commands, which needs no model.
+    silent = f"{title} ended without an answer" if main.replies and not main.answer else None
+    return Ending(
+        report,
+        unfinished=failure or silent,
+        setback=_setback(title, sessions),
+        failure=failure,
+        did_nothing=not any(session.tool_calls for session in sessions),
+    )
+
+
+def _setback(title: str, sessions: Sequence[Session]) -> str | None:
+    if said := next((session.broken_sandbox for session in sessions if session.broken_sandbox), None):
+        return f"{title} could not start its sandbox ({said}) and changed nothing"
+    if denied := next((session.denied for session in sessions if session.denied), None):
+        return f"{title} was denied an approval ({denied}) and changed nothing"
+    return None
+
+
+def _figures(main: Session | None, sessions: Sequence[Session]) -> dict[str, Any]:
+    replies = [tokens for session in sessions for tokens in session.replies.values()]
+    return {
+        "session_id": main and main.id,
+        "model": main and main.model,
+        "api_calls": main and len(replies),
+        "tool_calls": main and sum(session.tool_calls for session in sessions),
+        "input_tokens": main and sum(given for given, _ in replies),
+        "output_tokens": main and sum(taken for _, taken in replies),
+        "cost_usd": usage_of(sessions).cost_usd,
+        "last_tool": main and main.last_tool,
+        "children": [_child(session) for session in sessions if session.parent],
+        "answered": None,
+        "answer": None,
+        "turns_used_up": False,
+    }
+
+
+def _child(session: Session) -> dict[str, Any]:
+    return {
+        "session_id": session.id,
+        "parent_session_id": session.parent,
+        "phase": session.doing[0].value if session.working or session.answer else "unfinished",
+        "api_calls": len(session.replies),
+        "tool_calls": session.tool_calls,
+        "last_tool": session.last_tool,
+    }

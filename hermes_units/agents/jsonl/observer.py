@@ -1,0 +1,179 @@
+"""Follows the sessions of one run. A subclass knows where its agent keeps them, and what the agent prints."""
+
+import math
+import os
+import shlex
+import time
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hermes_units.agents import base
+from hermes_units.agents.jsonl.ending import usage_of, weigh
+from hermes_units.agents.jsonl.plan import Plan
+from hermes_units.agents.jsonl.rows import Lines, Unreadable
+from hermes_units.agents.jsonl.session import Session
+from hermes_units.core.events import Discount, Event, Heartbeat, Notice, PhaseChange, Usage
+from hermes_units.core.phases import Phase, Source
+from hermes_units.core.text import printable
+from hermes_units.core.transcript import Entry
+from hermes_units.system import procs
+from hermes_units.system.files import read_json, write_json
+
+UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# Seconds that a session, once named, may take to show in a file.
+OPENS_WITHIN = 60.0
+_LONGEST_OUTPUT_LINE = 16_384
+_MOST_SESSIONS_NAMED = 1000
+_STRICTEST_FIRST = (Phase.FIRST_CALL, Phase.MODEL, Phase.ANSWERED, Phase.TOOL)
+
+
+class Observer(base.Observer):
+    title: str
+    home_variable: str
+    resume_word: str  # What comes between the program and a session's id.
+    tells_cost_at_exit = False
+
+    def __init__(self, plan: Plan, memo: Path) -> None:
+        self._plan, self._memo = plan, memo
+        earlier = read_json(memo) or {}
+        # The agents' own times are in whole milliseconds.
+        self._since: float = earlier.get("since", math.floor(time.time() * 1000) / 1000)
+        # Each main session that we have heard of, with its home.
+        self._homes: dict[str, str] = earlier.get("homes", {plan.session: plan.home} if plan.session else {})
+        self._remember()
+        self._named_at = time.monotonic()
+        self._announced: deque[str] = deque(maxlen=_MOST_SESSIONS_NAMED)
+        self._lines = {stderr: Lines(_LONGEST_OUTPUT_LINE) for stderr in (False, True)}
+        self._sessions: dict[str, Session] = {}
+        self._main: Session | None = None
+        self._entries: list[Entry] = []
+        self._broken: str | None = None if plan.stored else "it was told to store no session"
+        self._complained = False
+        self._phase, self._usage = PhaseChange(Phase.STARTING), Usage(0, 0, None)
+        self._ending = weigh(self.title, None, [], readable=False)
+
+    @abstractmethod
+    def _session_in(self, line: bytes) -> str | None:
+        """The main session that a line of output names."""
+
+    @abstractmethod
+    def _noise_in(self, line: bytes) -> Discount | None:
+        """Why a line of output is no progress, if it is a retry or a heartbeat."""
+
+    @abstractmethod
+    def _sessions_of(self, pid: int, env: Mapping[str, str]) -> Iterable[tuple[str, str]]:
+        """The id and the home of each main session that a process of the run has open."""
+
+    @abstractmethod
+    def _open(self, session_id: str, home: Path) -> Session | None:
+        """None until its file exists."""
+
+    @abstractmethod
+    def _new_subagents(self, main: Session, home: Path) -> Iterable[Session]:
+        """Those, at any depth, that are not yet among `_sessions`."""
+
+    def feed(self, data: bytes, stderr: bool) -> list[Event]:
+        lines = [line for line in self._lines[stderr].feed(data) if line.strip()]
+        if self._plan.wrapper or not self._homes:
+            self._announced.extend(dict.fromkeys(filter(None, map(self._session_in, lines))))
+        why = self._noise_in(lines[-1]) if lines else None
+        return [Heartbeat(Source.AGENT, why)] if why and all(map(self._noise_in, lines)) else []
+
+    def sample(self) -> list[Event]:
+        events: list[Event] = []
+        if not self._broken:
+            try:
+                self._look_for_sessions()
+                events = self._read()
+            except Exception as error:  # The formats are private, and no surprise in them may end a run.
+                self._broken = printable(str(error) if isinstance(error, Unreadable | OSError) else repr(error))
+        sessions = [session for session in self._sessions.values() if session.begun]
+        self._main = max((each for each in sessions if not each.parent), key=lambda each: each.at, default=None)
+        problem = self._broken or self._missing()
+        self._ending = weigh(self.title, self._main, sessions, readable=not problem)
+        if problem and not self._complained:
+            self._complained = True
+            meanwhile = "going by other progress and --tool-idle, blind to budgets and tool loops"
+            events.append(Notice(f"cannot read {self.title}'s state ({problem}); {meanwhile}"))
+        phase = PhaseChange(Phase.UNREADABLE) if problem else self._current_phase(sessions)
+        usage = usage_of(sessions)
+        if usage.api_calls and usage.cost_usd is None and self.tells_cost_at_exit:
+            usage = usage._replace(cost_usd=0.0)  # None would say that the model has no price.
+        changed: list[Event] = [now for now, before in ((phase, self._phase), (usage, self._usage)) if now != before]
+        self._phase, self._usage = phase, usage
+        return changed + events
+
+    def _look_for_sessions(self) -> None:
+        named = [(self._announced.popleft(), self._plan.home) for _ in range(len(self._announced))]
+        is_busy = self._main is not None and self._main.working
+        if (self._plan.wrapper and not is_busy) or not (named or self._homes):
+            named = [*self._sessions_of_processes(), *named]
+        for session_id, home in named:
+            if session_id not in self._homes and (self._plan.wrapper or not self._homes):
+                self._homes[session_id], self._named_at = home, time.monotonic()
+                self._remember()
+        for session_id, home in self._homes.items():
+            if session_id not in self._sessions and (session := self._open(session_id, Path(home))):
+                self._sessions[session_id] = session
+
+    def _sessions_of_processes(self) -> Iterable[tuple[str, str]]:
+        for pid in sorted(procs.all_pids()):
+            if (env := procs.environment_of(pid)).get("HERMES_UNITS_RUN") == self._plan.run_id:
+                yield from self._sessions_of(pid, env)
+
+    def _remember(self) -> None:
+        """For the observer of a restarted watchdog."""
+        write_json(self._memo, {"since": self._since, "homes": self._homes})
+
+    def _read(self) -> list[Event]:
+        events: list[Event] = []
+        for main in [session for session in self._sessions.values() if not session.parent]:
+            events += main.read()
+            self._sessions |= {each.id: each for each in self._new_subagents(main, Path(self._homes[main.id]))}
+        for session in self._sessions.values():
+            events += session.read() if session.parent else []
+            self._entries += session.entries
+            session.entries.clear()
+        return events
+
+    def _missing(self) -> str | None:
+        if self._main or not self._homes or time.monotonic() - self._named_at < OPENS_WITHIN:
+            return None
+        return f"no turn of its session shows in {next(iter(self._homes.values()))}"
+
+    def _current_phase(self, sessions: list[Session]) -> PhaseChange:
+        if self._main is None:
+            return PhaseChange(Phase.STARTING)
+        others = [session for session in sessions if session is not self._main and session.working]
+        doings = (session.doing for session in (*others, self._main))
+        phase, tool = max(doings, key=lambda doing: _STRICTEST_FIRST.index(doing[0]))
+        return PhaseChange(phase, tool, len(others))
+
+    def report(self) -> dict[str, Any]:
+        return dict(self._ending.report)
+
+    def transcript(self) -> list[Entry]:
+        entries, self._entries = self._entries, []
+        return entries
+
+    def resume_command(self) -> str | None:
+        if not (main := self._main):
+            return None
+        plan, home = self._plan, self._homes[main.id]
+        is_usual = not plan.moved and os.path.realpath(home) == os.path.realpath(plan.home)
+        variable = "" if is_usual else f"{self.home_variable}={shlex.quote(home)} "
+        return f"cd {shlex.quote(plan.cwd)} && {variable}{plan.program} {self.resume_word} {main.id}"
+
+    def false_success(self, changed: bool) -> str | None:
+        ending = self._ending
+        return ending.unfinished or (None if changed else ending.setback)
+
+    def failure(self) -> str | None:
+        return self._ending.failure
+
+    def did_nothing(self) -> bool:
+        # A wrapper may do anything beside the sessions that we have seen.
+        return self._ending.did_nothing and not self._plan.wrapper

@@ -1,0 +1,168 @@
+"""One session, the main one or a subagent's. A subclass reads its agent's rows, and tells this what they mean."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.agents.jsonl.rows import Row, Tail, Unreadable
+from hermes_units.core.events import Discount, Event, Heartbeat, Progress, ToolResult
+from hermes_units.core.outcomes import Cause
+from hermes_units.core.phases import Phase, Source
+from hermes_units.core.results import gist_of
+from hermes_units.core.text import printable, shorten
+from hermes_units.core.transcript import Entry, Kind
+
+_LONGEST_TEXT = 16_384
+_LONGEST_ANSWER = 65_536
+_MOST_STRAY_RESULTS = 3
+_CAUSES = {401: Cause.AUTH, 403: Cause.AUTH, 402: Cause.RATE_LIMIT, 429: Cause.RATE_LIMIT}
+
+
+class Call(NamedTuple):
+    id: str
+    tool: str
+    text: str  # For the transcript.
+    essence: object  # The arguments, without those that do not change what it does.
+    waits: bool = False  # It only waits for something that was started earlier.
+
+
+class Fault(NamedTuple):
+    text: str
+    cause: Cause | None = None
+
+
+def provider_fault(message: str, status: int | None, cause: Cause | None = Cause.PROVIDER) -> Fault:
+    """`cause` is for a status that does not tell."""
+    return Fault(f"the model's provider failed: {quoted(message)}", _CAUSES.get(status or 0, cause))
+
+
+def sandbox_failure(output: str) -> str | None:
+    """Both agents confine a command with bubblewrap, which says why it cannot in place of the command's output."""
+    said = re.match(r"(?:Exit code \d+\n)?(bwrap: .*)", output)
+    return quoted(said[1]) if said else None
+
+
+def quoted(text: str) -> str:
+    return shorten(printable(text.strip()), 300)
+
+
+class Session(ABC):
+    def __init__(self, session_id: str, path: Path, since: float, parent: str | None = None) -> None:
+        """Rows from before `since` belong to an earlier run."""
+        self.id, self.path, self.parent = session_id, path, parent
+        self._tail, self._since = Tail(path), since
+        self.at = 0.0  # The time of this run's latest row; 0 while there is none.
+        self.begun = False  # This run has given it a message.
+        self.ended = False  # Its turn is over, for better or worse.
+        self.model: str | None = None
+        self.replies: dict[str, tuple[int, int]] = {}  # The tokens in and out of each.
+        self.cost_usd: float | None = None
+        self.pending: dict[str, Call] = {}
+        self.waiting_for: str | None = None  # A tool that has returned while what it started goes on.
+        self.last_tool: str | None = None
+        self.answer: str | None = None  # Empty when the turn ended with nothing said.
+        self.fault: Fault | None = None  # What ended the turn, or what it is trying again.
+        self.denied: str | None = None
+        self.broken_sandbox: str | None = None
+        self.turns_used_up = False
+        self.entries: list[Entry] = []
+        self._called: set[str] = set()
+        self._stray_results = 0
+        self._events: list[Event] = []
+
+    @abstractmethod
+    def take(self, row: Row) -> None:
+        """A row of this run."""
+
+    def recall(self, row: Row) -> None:  # noqa: B027
+        """A row of an earlier run."""
+
+    def read(self) -> list[Event]:
+        """What has happened since the last call. It raises whatever a row of an unknown shape leads to."""
+        for row in self._tail.rows():
+            # A row with no time goes with those before it.
+            stamp = datetime.fromisoformat(row["timestamp"]).timestamp() if "timestamp" in row else self.at
+            if stamp >= self._since:
+                self.at = max(self.at, stamp)
+                self.take(row)
+            else:
+                self.recall(row)
+        events, self._events = self._events, []
+        return events
+
+    @property
+    def tool_calls(self) -> int:
+        return len(self._called)
+
+    @property
+    def working(self) -> bool:
+        return self.begun and not self.ended
+
+    @property
+    def doing(self) -> tuple[Phase, str | None]:
+        if tool := self.waiting_for or next((call.tool for call in self.pending.values()), None):
+            return Phase.TOOL, tool
+        if self.answer is not None:
+            return Phase.ANSWERED, None
+        return (Phase.MODEL if self.replies or self._called else Phase.FIRST_CALL), None
+
+    def _began(self) -> None:
+        """A turn begins, or one that seemed over goes on."""
+        if not self.begun:
+            self._events.append(Progress(Source.AGENT))
+        self.begun, self.ended, self.answer, self.turns_used_up = True, False, None, False
+
+    def _said(self, key: str, kind: Kind, text: str) -> None:
+        if text.strip():
+            self._record(key, kind, text)
+            self._events.append(Progress(Source.AGENT))
+
+    def _replied(self, reply_id: str, input_tokens: int, output_tokens: int) -> None:
+        if reply_id not in self.replies and not self.waiting_for:
+            self._events.append(Progress(Source.AGENT))
+        self.replies[reply_id], self.fault = (int(input_tokens), int(output_tokens)), None
+
+    def _call(self, call: Call) -> None:
+        if call.id in self._called:
+            return
+        self._called.add(call.id)
+        self.pending[call.id], self.last_tool = call, call.tool
+        self.ended, self.answer = False, None
+        self._record(call.id, Kind.CALL, call.text, call)
+        if not call.waits:
+            self._events.append(Progress(Source.AGENT))
+
+    def _result(self, call_id: str, text: str, essence: str) -> Call | None:
+        """`essence` is the text without what differs each time. A wait that leaves none has brought no news."""
+        if not (call := self.pending.pop(call_id, None)):
+            self._stray_results += self.begun
+            if self._stray_results >= _MOST_STRAY_RESULTS and not self._called:
+                raise Unreadable(f"{self.path} has results of tools, but no calls that we know")
+            return None
+        self._record(f"{call.id}/result", Kind.RESULT, text, call)
+        arguments = json.dumps(call.essence, sort_keys=True, ensure_ascii=False)
+        tool = "wait" if call.waits else call.tool
+        self._events.append(ToolResult(self.id, tool, arguments, *gist_of(essence, self.at)))
+        news = essence or not call.waits
+        self._events.append(Progress(Source.AGENT) if news else Heartbeat(Source.AGENT, Discount.WAIT))
+        return call
+
+    def _retrying(self, fault: Fault) -> None:
+        self.fault = fault
+        self._events.append(Heartbeat(Source.AGENT, Discount.FAILURE))
+
+    def _end(self, answer: str | None = None, fault: Fault | None = None) -> None:
+        self.ended, self.fault = True, fault
+        self.answer = None if answer is None else shorten(answer.strip(), _LONGEST_ANSWER)
+        self.pending.clear()
+
+    def _record(self, key: str, kind: Kind, text: str, call: Call | None = None) -> None:
+        if len(text) > _LONGEST_TEXT:
+            text = f"{text[: _LONGEST_TEXT // 2]}\n[...]\n{text[-_LONGEST_TEXT // 2 :]}"
+        tool, call_id = (call.tool, call.id) if call else (None, None)
+        subagent = self.id if self.parent else None
+        entry = Entry(key=f"{self.id}/{key}", kind=kind, text=text, tool=tool, call_id=call_id, subagent=subagent)
+        self.entries.append(entry)

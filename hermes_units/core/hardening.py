@@ -1,0 +1,41 @@
+"""Which of systemd's confinements keep an agent's own sandbox, bubblewrap, from starting."""
+
+from collections.abc import Iterable
+
+_NO = ("", "no", "false", "off", "0")
+_YES = ("yes", "true", "on", "1")
+# For each list of what is allowed, the entries that bubblewrap needs. Any one name in a group will do.
+_NEEDED = {
+    "RestrictNamespaces": [{"user"}, {"mnt"}, {"pid"}, {"net"}],
+    "RestrictAddressFamilies": [{"AF_NETLINK"}],  # To bring up its loopback.
+    "SystemCallFilter": [{"@mount", "mount"}, {"@mount", "pivot_root"}],
+}
+
+
+def against_sandbox(assignments: Iterable[str]) -> list[str]:
+    """The names of the settings that would. `assignments` are NAME=VALUE, in the order in which they apply."""
+    values: dict[str, list[str]] = {}
+    for assignment in assignments:
+        name, _, value = (part.strip() for part in assignment.partition("="))
+        is_whole = name not in _NEEDED or value.lower() in (*_NO, *_YES)
+        values[name] = [value] if is_whole else [*(each for each in values.get(name, []) if each not in _NO), value]
+    return [name for name, given in values.items() if _breaks(name, given)]
+
+
+def _breaks(name: str, values: list[str]) -> bool:
+    if name == "ProcSubset":
+        return values == ["pid"]
+    if name == "RestrictSUIDSGID":  # Its filter cannot look into openat2(2), and so refuses all of those calls.
+        return values[0].lower() in _YES
+    if name not in _NEEDED or values[0].lower() in _NO:
+        return False
+    return not all(_allows(values, names) for names in _NEEDED[name])
+
+
+def _allows(lists: list[str], names: set[str]) -> bool:
+    """The first list decides for what none names, and one that begins with ~ forbids."""
+    allowed = lists[0].startswith("~")
+    for text in lists:
+        if names & set(text.lstrip("~").split()):
+            allowed = not text.startswith("~")
+    return allowed

@@ -1,0 +1,327 @@
+"""What the observers of Claude Code and Codex make of rows and output. tests/agents has the real programs."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from hermes_units import agents
+from hermes_units.agents.jsonl import observer
+from hermes_units.agents.jsonl.plan import Plan
+from hermes_units.core.events import Discount, Heartbeat, Notice, PhaseChange, Progress, ToolResult, Usage
+from hermes_units.core.judge import Judge
+from hermes_units.core.phases import Phase, Source
+from hermes_units.core.settings import Settings
+from hermes_units.core.transcript import Kind
+
+ID, CHILD, OTHER = (f"{digit * 8}-1111-4111-8111-111111111111" for digit in "123")
+YESTERDAY = (datetime.now(UTC) - timedelta(days=1)).isoformat()
+
+
+class Watched:
+    def __init__(self, name, home, session=ID, **plan):
+        self.name, self.home = name, home
+        self.plan = Plan("no-such-run", str(home), "/repo", name, session, **plan)._asdict()
+        self.restart()
+
+    def restart(self):
+        self.observer = agents.load(self.name).observe(self.plan, self.home / "memo.json")
+
+    def path(self, session=ID):
+        if self.name == "codex":
+            return self.home / f"sessions/{datetime.now(UTC):%Y/%m/%d}/rollout-now-{session}.jsonl"
+        return (
+            self.home / "projects/-repo" / (f"{ID}.jsonl" if session == ID else f"{ID}/subagents/agent-{session}.jsonl")
+        )
+
+    def add(self, *rows, to=ID):
+        """Returns the next sample's events."""
+        self.path(to).parent.mkdir(parents=True, exist_ok=True)
+        with open(self.path(to), "a") as file:
+            for row in rows:
+                stamp = {} if row["type"] == "cost-state" else {"timestamp": datetime.now(UTC).isoformat()}
+                print(json.dumps(stamp | row), file=file)
+        return self.observer.sample()
+
+    def figures(self, *keys):
+        return tuple(self.observer.report().get(key) for key in keys)
+
+
+@pytest.fixture
+def claude(tmp_path):
+    return Watched("claude", tmp_path)
+
+
+@pytest.fixture
+def codex(tmp_path):
+    return Watched("codex", tmp_path)
+
+
+def only(kind, events):
+    return [event for event in events if isinstance(event, kind)]
+
+
+PROMPT = {"type": "user", "uuid": "u", "message": {"content": "Fix it."}}
+
+
+def reply(reply_id, part, stop="tool_use"):
+    usage = {"input_tokens": 1, "cache_read_input_tokens": 99, "output_tokens": 10}
+    message = {"id": reply_id, "model": "opus", "content": [part], "usage": usage, "stop_reason": stop}
+    return {"type": "assistant", "uuid": f"{reply_id}{part}", "message": message}
+
+
+def says(reply_id, text, stop="end_turn"):
+    return reply(reply_id, {"type": "text", "text": text}, stop)
+
+
+def bash(call_id, command="ls", **more):
+    return reply(call_id, {"type": "tool_use", "id": call_id, "name": "Bash", "input": {"command": command, **more}})
+
+
+def result(call_id, text="out", **more):
+    part = {"type": "tool_result", "tool_use_id": call_id, "content": text}
+    return {"type": "user", "message": {"content": [part]}, **more}
+
+
+def cost(total, began):
+    return {"type": "cost-state", "totalCostUSD": total, "startTime": began}
+
+
+def test_a_claude_turn_goes_through_its_phases_into_the_transcript(claude):
+    steps = [[PROMPT], [says("a", "Looking.", "tool_use"), bash("a")], [result("a")], [says("b", "Done.")]]
+    phases = [only(PhaseChange, claude.add(*rows)) for rows in steps]
+    assert phases == [
+        [PhaseChange(Phase.FIRST_CALL)],
+        [PhaseChange(Phase.TOOL, "Bash")],
+        [PhaseChange(Phase.MODEL)],
+        [PhaseChange(Phase.ANSWERED)],
+    ]
+    assert claude.figures("api_calls", "input_tokens", "output_tokens", "cost_usd") == (2, 200, 20, None)
+    entries = claude.observer.transcript()
+    assert [(entry.kind, entry.text, entry.call_id) for entry in entries] == [
+        (Kind.USER, "Fix it.", None),
+        (Kind.AGENT, "Looking.", None),
+        (Kind.CALL, "ls", "a"),
+        (Kind.RESULT, "out", "a"),
+        (Kind.AGENT, "Done.", None),
+    ]
+    assert claude.observer.transcript() == []
+    claude.restart()
+    claude.observer.sample()
+    assert claude.observer.transcript() == entries
+
+
+def test_a_description_does_not_make_the_same_command_new(claude):
+    events = claude.add(PROMPT, bash("a", description="Look"), result("a"), bash("b", description="Again"), result("b"))
+    first, second = only(ToolResult, events)
+    assert first == second
+
+
+def test_a_retry_is_no_progress_and_its_cause_lasts_until_a_reply(claude):
+    claude.add(PROMPT)
+    events = claude.add({"type": "system", "subtype": "api_error", "error": {"status": 401, "message": "no"}})
+    assert events == [Heartbeat(Source.AGENT, Discount.FAILURE)]
+    assert (claude.figures("cause"), claude.observer.did_nothing()) == (("auth",), True)
+    claude.add(bash("a"))
+    assert (claude.figures("cause"), claude.observer.did_nothing()) == ((None,), False)
+
+
+def test_a_prompt_that_is_too_long_is_not_the_providers_fault(claude):
+    claude.add(PROMPT, says("a", "Prompt is too long") | {"isApiErrorMessage": True, "error": "invalid_request"})
+    assert claude.figures("cause", "answered", "api_calls") == (None, False, 0)
+    assert "Prompt is too long" in claude.observer.failure()
+
+
+def test_a_denial_counts_only_if_nothing_changed(claude):
+    claude.add(PROMPT, bash("a"), result("a", toolDenialKind="user-rejected"), says("b", "Done."))
+    assert "denied an approval (Bash)" in claude.observer.false_success(changed=False)
+    assert claude.observer.false_success(changed=True) is None
+
+
+def test_a_turn_that_stops_after_a_tool_has_no_answer_but_one_with_no_model_needs_none(claude):
+    claude.add(PROMPT)
+    assert claude.observer.false_success(changed=False) is None
+    claude.add(bash("a"), result("a"))
+    assert claude.observer.false_success(changed=True) == "Claude Code ended without an answer"
+
+
+@pytest.mark.parametrize(("began", "expected"), [(1, 0.5), (2, 2.5)], ids=["counts on", "counts afresh"])
+def test_an_earlier_runs_rows_and_cost_are_left_out(claude, began, expected):
+    earlier = [row | {"timestamp": YESTERDAY} for row in (PROMPT, bash("a"), result("a", toolDenialKind="x"))]
+    assert claude.add(*earlier, cost(2.0, began=1)) == []
+    claude.add(PROMPT, says("b", "Done."), cost(2.5, began))
+    assert claude.figures("api_calls", "tool_calls", "cost_usd") == (1, 0, expected)
+    assert claude.observer.false_success(changed=False) is None
+
+
+def test_claude_is_in_a_tool_until_its_background_task_reports(claude):
+    claude.add(PROMPT, bash("a"), result("a", toolUseResult={"backgroundTaskId": "t"}))
+    assert only(PhaseChange, claude.add(says("b", "Started."))) == [PhaseChange(Phase.TOOL, "Bash")]
+    note = {"type": "queue-operation", "operation": "enqueue", "content": "<task-id>t</task-id>"}
+    assert claude.add(note) == [PhaseChange(Phase.ANSWERED)]
+
+
+def test_a_subagent_that_was_stopped_no_longer_sets_the_limit(claude):
+    claude.add(PROMPT, bash("a"), result("a"))
+    assert PhaseChange(Phase.TOOL, "Bash", 1) in claude.add(PROMPT, bash("c"), to=CHILD)
+    assert claude.observer.transcript()[-1].subagent == CHILD
+    claude.path(CHILD).with_suffix(".meta.json").write_text('{"finished": true}')
+    assert claude.observer.sample() == [PhaseChange(Phase.MODEL)]
+    assert claude.observer.report()["children"][0]["phase"] == "unfinished"
+
+
+def test_half_a_row_waits_for_its_end_and_a_torn_one_is_passed_over(claude):
+    claude.add(PROMPT)
+    row = json.dumps(bash("a"))
+    with open(claude.path(), "a", buffering=1) as file:
+        print('{"type": "assi\n' + row[:30], end="", file=file, flush=True)
+        assert claude.observer.sample() == []
+        print(row[30:], file=file)
+    assert PhaseChange(Phase.TOOL, "Bash") in claude.observer.sample()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[{"type": "assistant", "message": {"model": "opus"}}], [result(call) for call in "abc"]],
+    ids=["another shape", "calls under another name"],
+)
+def test_rows_that_we_do_not_know_are_said_once_and_give_no_verdict(claude, rows):
+    claude.add(PROMPT, says("a", ""))
+    phase, notice = claude.add(*rows)
+    assert (phase, type(notice)) == (PhaseChange(Phase.UNREADABLE), Notice)
+    assert claude.add(says("b", "")) == []
+    assert (claude.observer.false_success(changed=False), claude.observer.did_nothing()) == (None, False)
+    assert claude.figures("answered", "session_id") == (None, ID)
+
+
+def test_a_session_that_never_shows_is_unreadable_until_it_does(claude, monkeypatch):
+    assert claude.observer.sample() == []
+    monkeypatch.setattr(observer, "OPENS_WITHIN", 0)
+    assert claude.observer.sample()[0] == PhaseChange(Phase.UNREADABLE)
+    assert claude.figures("api_calls", "answered") == (None, None)
+    assert claude.add(PROMPT)[0] == PhaseChange(Phase.FIRST_CALL)
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "counts"),
+    [
+        ("claude", '{"type":"tool_progress","heartbeat":true,"uuid":"new"}\n', False),
+        ("claude", '{"type":"system","subtype":"api_retry","uuid":"new"}\n', False),
+        ("claude", '{"type":"stream_event"}\n{"type":"tool_progress"}\n', True),
+        ("codex", '{"type":"error","message":"Reconnecting... 2/5"}\n', False),
+        ("codex", "\x1b[31mERROR:\x1b[0m Reconnecting... waiting for network\n", False),
+        ("codex", "exec\n", True),
+    ],
+)
+def test_retries_and_heartbeats_in_the_output_are_no_progress(tmp_path, name, output, counts):
+    judge = Judge(Settings({}), 0, Phase.TOOL)
+    for event in (*Watched(name, tmp_path).observer.feed(output.encode(), False), Progress(Source.OUTPUT)):
+        judge.observe(event, 50)
+    assert judge.last_progress == (50 if counts else 0)
+    judge.observe(Progress(Source.OUTPUT), 60)
+    assert judge.last_progress == 60
+
+
+def event(kind, **payload):
+    return {"type": "event_msg", "payload": {"type": kind, **payload}}
+
+
+def meta(thread=ID, root=ID, **more):
+    return {"type": "session_meta", "payload": {"id": thread, "session_id": root, **more}}
+
+
+def call(call_id, tool="exec_command", **arguments):
+    item = {"type": "function_call", "call_id": call_id, "name": tool, "arguments": json.dumps(arguments)}
+    return {"type": "response_item", "payload": item}
+
+
+def output(call_id, status, text=""):
+    framed = f"Chunk ID: {call_id}\nWall time: 0.{ord(call_id)} seconds\nProcess {status}\nOutput:\n{text}"
+    return {"type": "response_item", "payload": {"type": "function_call_output", "call_id": call_id, "output": framed}}
+
+
+def usage(reply_id):
+    counts = {"input_tokens": 100, "output_tokens": 10}
+    return {"type": "token_usage_record", "payload": {"response_id": reply_id, "usage": counts}}
+
+
+def message(text, **more):
+    return event("item_completed", item={"type": "AgentMessage", "id": text, "content": [{"text": text}], **more})
+
+
+STARTED, RUNNING = event("task_started"), "running with session ID 7"
+
+
+def test_polls_that_bring_nothing_are_one_long_call(codex):
+    codex.add(STARTED, call("a", cmd="make"), usage("a"), output("a", RUNNING))
+    events = codex.add(call("b", "write_stdin", session_id=7), usage("b"), output("b", RUNNING))
+    assert only(Progress | PhaseChange, events) == []
+    assert only(Progress, codex.add(call("c", "write_stdin", session_id=7), output("c", RUNNING, "cc a.c")))
+    events = codex.add(call("d", "write_stdin", session_id=7), output("d", "exited with code 0"))
+    assert only(PhaseChange, events) == [PhaseChange(Phase.MODEL)]
+
+
+def test_waiting_in_vain_for_a_subagent_is_no_progress(codex):
+    def waited(call_id):
+        item = {"type": "function_call_output", "call_id": call_id, "output": '{"status":{},"timed_out":true}'}
+        return call(call_id, "wait_agent"), usage(call_id), {"type": "response_item", "payload": item}
+
+    codex.add(STARTED, *waited("a"))
+    assert only(Progress | PhaseChange, codex.add(*waited("b"))) == []
+
+
+def test_codexs_frame_does_not_make_the_same_result_new(codex):
+    rounds = [[call(each, cmd="ls", yield_time_ms=ord(each)), output(each, "exited with code 0", "x")] for each in "ab"]
+    first, second = only(ToolResult, codex.add(STARTED, *rounds[0], *rounds[1]))
+    assert first == second
+
+
+@pytest.mark.parametrize(("code", "denied"), [(1, True), (0, False)])
+def test_only_a_command_that_failed_was_denied_by_the_sandbox(codex, code, denied):
+    ended = event("task_complete", last_agent_message="Done.")
+    codex.add(STARTED, call("a", cmd="x"), output("a", f"exited with code {code}", "x: Read-only file system"), ended)
+    assert bool(codex.observer.false_success(changed=False)) == denied
+
+
+@pytest.mark.parametrize(("phase", "expected"), [("final_answer", Phase.ANSWERED), ("commentary", Phase.MODEL)])
+def test_the_reply_that_answers_is_not_ended_by_the_budget_that_it_spends(codex, phase, expected):
+    events = codex.add(STARTED, message("Done.", phase=phase), usage("a"))
+    assert events[:2] == [PhaseChange(expected), Usage(1, 110, None)]
+
+
+@pytest.mark.parametrize(
+    ("info", "cause"),
+    [
+        ({"http_connection_failed": {"http_status_code": 403}}, "auth"),
+        ({"response_stream_disconnected": {"http_status_code": None}}, "provider"),
+        ("usage_limit_exceeded", "rate_limit"),
+        ("context_window_exceeded", None),
+        ("other", None),
+    ],
+)
+def test_the_cause_of_a_codex_failure(codex, info, cause):
+    codex.add(STARTED, event("task_complete", error={"message": "It went wrong.", "codex_error_info": info}))
+    assert codex.figures("cause") == (cause,)
+    assert codex.observer.failure().endswith("It went wrong.")
+
+
+def test_a_subagents_copy_of_its_parents_rows_and_other_runs_are_not_counted(codex):
+    parents = [STARTED, call("a", cmd="ls"), usage("a")]
+    codex.add(meta(), *parents)
+    codex.add(meta(OTHER, OTHER), STARTED, usage("x"), to=OTHER)
+    rows = [meta(CHILD, parent_thread_id=ID, subagent_history_start_ordinal=4), *parents, STARTED, usage("b")]
+    codex.add(*(row | {"ordinal": number} for number, row in enumerate(rows)), to=CHILD)
+    assert codex.figures("api_calls", "tool_calls") == (2, 1)
+    assert [child["session_id"] for child in codex.observer.report()["children"]] == [CHILD]
+
+
+def test_only_the_first_session_in_the_output_is_ours_and_a_restarted_watchdog_knows_it(tmp_path):
+    codex = Watched("codex", tmp_path, session=None)
+    for piece in (b"session id", f": {ID}\nexec\nsession id: {OTHER}\n".encode()):
+        codex.observer.feed(piece, True)
+    codex.add(STARTED, usage("a"))
+    codex.add(STARTED, usage("x"), to=OTHER)
+    codex.restart()
+    codex.observer.sample()
+    assert codex.figures("session_id", "api_calls") == (ID, 1)
+    assert codex.observer.resume_command() == f"cd /repo && codex resume {ID}"
