@@ -45,6 +45,9 @@ class Exchanges:
     def weigh(self, connections: Iterable[Connection], steps: Mapping[int, Step], now: float) -> list[Event]:
         """`steps` says, by pid, what else the connections' owners did."""
         events, self.sent = [], 0
+        # One that has closed has no owner. It was the agent's if nothing else has run, as when a call is retried.
+        stirred = [step for step in steps.values() if step.before != step.after]
+        agent = stirred[0] if stirred and all(step.after.holds.is_agent for step in stirred) else None
         for connection in connections:
             before = self._seen.get(connection.id) or _Seen(Connection(connection.id, connection.peer), now - 1)
             moved = _difference(connection, before.totals)
@@ -55,7 +58,8 @@ class Exchanges:
             self._seen.note(connection.id, _Seen(connection, now, direction))
             self.sent += moved.sent
             streams = bool(direction) and direction == before.direction
-            events.append(self._judge(moved, steps.get(connection.pid), now - before.moved_at, streams=streams))
+            owner = steps.get(connection.pid) if connection.pid else agent
+            events.append(self._judge(moved, owner, now - before.moved_at, streams=streams))
         return events
 
     def _judge(self, moved: Connection, owner: Step | None, gap: float, *, streams: bool) -> Event:

@@ -171,6 +171,9 @@ def _check_options(request: Request) -> None:
     for key in ("max_api_calls", "max_tokens", "max_cost"):
         if _asked_for(settings, key) and not is_agent:
             raise Refusal(f"{DECLARED[key].flag} can be enforced only on an agent", name_it)
+    for key, (why, remedy) in request.agent.unenforceable(settings).items():
+        if _asked_for(settings, key):
+            raise Refusal(f"{DECLARED[key].flag} cannot be enforced: {why}", remedy)
     if settings.repo == request.origin == "/" and "repo" not in settings.origins and not os.path.samefile(".", "/"):
         raise Refusal("the current directory no longer exists", "change to one that does, or give --repo")
 

@@ -24,6 +24,7 @@ class Paths(NamedTuple):
 
     ours: tuple[str, ...] = ()
     agents: tuple[str, ...] = ()
+    agent_names: tuple[str, ...] = ()  # Processes that are the agent although they keep none of its files open.
 
     def exclude(self, path: str) -> bool:
         return f"{path}/".startswith(self.ours + self.agents + _NOT_DATA)
@@ -45,7 +46,7 @@ def member(pid: int, before: Member | None, paths: Paths) -> Member | None:
     holds = holdings(pid, paths)
     # Its files may be closed just now, but it stays the agent.
     was_agent = before is not None and before.started == started and before.holds.is_agent
-    holds = holds._replace(is_agent=holds.is_agent or was_agent)
+    holds = holds._replace(is_agent=holds.is_agent or was_agent or name in paths.agent_names)
     return found._replace(own=own, holds=holds, uncounted_socket=_uses_unix_socket(pid, holds))
 
 

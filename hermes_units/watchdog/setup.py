@@ -191,7 +191,7 @@ class Setup:
 
         ours = prefixes(place.work_root, str(self._run.log), place.runtime, *place.own_files)
         the_agents = prefixes(*self.agent.own_directories(plan)) if plan else ()
-        paths, midway = Paths(ours, the_agents), self._state.launched
+        paths, midway = Paths(ours, the_agents, tuple(self.agent.process_names)), self._state.launched
         activity = Activity(self.worker.members, self.output.written, paths, settings.progress, midway=midway)
         self.sources.append(Paced(activity, settings.poll))
 

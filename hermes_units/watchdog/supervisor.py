@@ -2,7 +2,9 @@
 
 import time
 
+from hermes_units.core.events import Usage
 from hermes_units.core.job import Spent
+from hermes_units.core.judge import budget_spent
 from hermes_units.core.outcomes import Cause, Outcome, Verdict, natural_verdict
 from hermes_units.core.phases import Phase, Source
 from hermes_units.finish import changes
@@ -97,6 +99,10 @@ class Supervisor:
                 unsure = "--require-changes could not be checked"
                 reason = reason or (unsure if changed is None else "no file changed, and --require-changes is set")
             return Verdict(Outcome.INCOMPLETE, reason) if reason else verdict
+        # An agent that was given --max-cost to enforce ends by itself, with a status that tells nothing.
+        cost = Usage(0, 0, (self._state.agent or {}).get("cost_usd"))
+        if verdict.outcome is Outcome.FAILED and (spent := budget_spent(self._settings, cost)):
+            return Verdict(Outcome.OVER_BUDGET, spent, "budget")
         if observer and verdict.outcome in (Outcome.FAILED, Outcome.OOM_KILLED):
             answered = "it had answered by then" if (self._state.agent or {}).get("answered") else None
             return verdict._replace(reason="; ".join(filter(None, (verdict.reason, observer.failure(), answered))))

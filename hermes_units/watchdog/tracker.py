@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from hermes_units import agents
 from hermes_units.core import evidence
 from hermes_units.core.errors import Refusal
 from hermes_units.core.events import Event, GhostTurn, Heartbeat, Iteration, Notice, PhaseChange, Progress, Usage
@@ -29,7 +30,7 @@ class Tracker:
     def __init__(self, reporter: Reporter, report: Callable[[], dict[str, Any]] | None = None) -> None:
         self._reporter, self._report = reporter, report
         self._settings = reporter.launch.spec.settings
-        self.state = reporter.state
+        self.state, self.title = reporter.state, agents.load(reporter.launch.spec.job.agent).title
         self.env, self.masker = reporter.launch.command.env, reporter.run_log.masker
         self.mark, self.warn, self.save = reporter.mark, reporter.warn, reporter.save
         self.is_restarted = reporter.state.watchdog_restarts > 0

@@ -56,7 +56,7 @@ class Watch:
     ) -> None:
         self._worker, self._inbox, self._tracker, self._sources = worker, inbox, tracker, sources
         self._settings, self._state = settings, tracker.state
-        self._judge = Judge(settings, time.monotonic(), phase)
+        self._judge = Judge(settings, time.monotonic(), phase, tracker.title)
         self._phase, self._spent = phase, spent
         self._pidfd: int | None = None
         self._main_ended = False
@@ -92,7 +92,7 @@ class Watch:
     def _adopt(self) -> bool:
         if not self._tracker.is_restarted or not (found := self._worker.adopt()):
             return False
-        self._judge = Judge(self._settings, found.started, self._phase)
+        self._judge = Judge(self._settings, found.started, self._phase, self._tracker.title)
         self._main_ended, self._early = found.has_exited, None
         self._follow(found.pid)
         self._tracker.adopted(self._judge)
@@ -148,7 +148,7 @@ class Watch:
         pid, started = self._inbox.hello
         log.debug("pid %d has begun, with an idle limit of %g s", pid, self._settings.idle)
         # We may have been frozen since then, and the next turn excuses that.
-        self._judge, self._now = Judge(self._settings, started, self._phase), started
+        self._judge, self._now = Judge(self._settings, started, self._phase, self._tracker.title), started
         self._follow(pid)
         self._tracker.started(pid, self._judge)
         self._worker.check_sandbox(self._inbox.unconfined)
