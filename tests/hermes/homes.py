@@ -41,7 +41,9 @@ def offline_config(model_url):
         "security": {"tirith_enabled": False, "allow_lazy_installs": False},
         "lsp": {"enabled": False},
         "model_catalog": {"enabled": False},
-        "agent": {"api_max_retries": 1},
+        "agent": {"api_max_retries": 1, "auto_recovery_cycles": 0},
+        # Hermes 0.22 may crash at exit while that thread is still at work.
+        **({"auxiliary": {"title_generation": {"enabled": False}}} if FROM_GIT else {}),
     }
 
 

@@ -6,6 +6,7 @@ The script travels in the brief, so runs can share a server:
 
 A call's id holds the number of its step, so the script goes on rightly after a compaction. After the
 last step the model says "Done.". `ScriptedModel.status` makes every request fail until it is set back to 200.
+`ScriptedModel.steps` are played for a brief that Hermes has worded itself.
 """
 
 import json
@@ -17,13 +18,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 PROMPT_TOKENS = 1000
 COMPLETION_TOKENS = 20
-PRICED = {"id": "priced", "pricing": {"prompt": "0.0001", "completion": "0.001"}}  # $0.12 for a call.
-_SCRIPT = re.compile(r"SCRIPT:([0-9a-f]+)")
+PRICED = {"id": "priced", "pricing": {"prompt": "0.0001", "completion": "0.0005"}}  # $0.11 for a call.
+_SCRIPT = re.compile(r"SCRIPT:([0-9a-f]+):")  # A summary may quote only the start of one.
 
 
 def script(*steps):
     # Hex, so that no quoting, nesting or redaction on the way can alter it.
-    return "SCRIPT:" + json.dumps(steps).encode().hex()
+    return "SCRIPT:" + json.dumps(steps).encode().hex() + ":"
 
 
 def call(tool, **arguments):
@@ -66,8 +67,8 @@ HANG = after(3600, say("Too late."))
 FIX_HELLO = call("patch", mode="replace", path="hello.txt", old_string="helo", new_string="hello")
 
 
-def next_step(messages):
-    steps, done = [], 0
+def next_step(messages, steps):
+    done = 0
     for message in messages:
         if message["role"] == "user" and (found := _SCRIPT.search(str(message.get("content")))):
             steps, done = json.loads(bytes.fromhex(found[1])), 0
@@ -101,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.refuse(404)
         if request.get("tools"):
             self.server.requests.append(request)
-            step = next_step(request["messages"])
+            step = next_step(request["messages"], self.server.steps)
         else:
             # Hermes's side calls: a title, a summary, or the approval judge, which must pass the question on.
             step = say("ESCALATE" if "ESCALATE" in json.dumps(request["messages"]) else "A summary.")
@@ -121,7 +122,8 @@ class _Handler(BaseHTTPRequestHandler):
         choice["delta" if stream else "message"] = message
         usage = {"prompt_tokens": step.get("tokens", PROMPT_TOKENS), "completion_tokens": COMPLETION_TOKENS}
         usage["total_tokens"] = sum(usage.values())
-        body = json.dumps({"id": "scripted", "created": 0, "model": "scripted", "choices": [choice], "usage": usage})
+        fields = {"id": "scripted", "created": 0, "model": "scripted", "choices": [choice]}
+        body = json.dumps(fields | ({"usage": usage} if self.server.reports_usage else {}))
         if stream:
             self.reply(200, f"data: {body}\n\ndata: [DONE]\n\n", "text/event-stream")
         else:
@@ -137,6 +139,8 @@ class ScriptedModel(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.status = 200
+        self.steps = []
+        self.reports_usage = True
         self.requests = []
         self.closing = threading.Event()
 

@@ -131,7 +131,7 @@ def messages(db: Snapshot, session: str, after: int, since: float) -> Iterator[M
 
 def content_of(db: Snapshot, message: int) -> tuple[str, str, list[Call]] | None:
     """A row's role, text and unabridged calls. None if the row is gone."""
-    query = "select role, content, tool_calls, timestamp from messages where id = ?"
+    query = f"select role, substr(content, 1, {_LONGEST_RESULT}), tool_calls, timestamp from messages where id = ?"
     row = db.execute(query, (message,)).fetchone()
     return (row[0], str(row[1] or ""), _calls(row[2], float(row[3]))) if row else None
 

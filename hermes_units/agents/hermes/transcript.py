@@ -1,7 +1,6 @@
 """What a run's agents said and did. A sample notes which rows are new, and their text is read only when asked for."""
 
 import logging
-import re
 from typing import NamedTuple
 
 from hermes_units.agents.hermes import rows
@@ -10,7 +9,6 @@ from hermes_units.core.transcript import Entry, Kind
 
 log = logging.getLogger(__name__)
 
-_LONGEST_TEXT = 16_384
 _ROWS_PER_READ = 100
 
 
@@ -47,7 +45,7 @@ def _entries(db: Snapshot, row: NewRow) -> list[Entry]:
 
     def entry(kind: Kind, text: str, tool: str | None = None, call_id: str | None = None, part: str = "") -> Entry:
         key = f"{row.id}{part}"
-        return Entry(key=key, kind=kind, text=_clipped(text), tool=tool, call_id=call_id or None, subagent=row.subagent)
+        return Entry(key=key, kind=kind, text=text, tool=tool, call_id=call_id or None, subagent=row.subagent)
 
     if role == "tool":
         return [entry(Kind.RESULT, text, row.tool, row.call_ids[0])]
@@ -62,13 +60,3 @@ def _entries(db: Snapshot, row: NewRow) -> list[Entry]:
 def _command_in(call: rows.Call) -> str:
     command = rows.json_object(call.arguments).get("command")
     return command if call.tool == "terminal" and isinstance(command, str) else call.arguments
-
-
-def _clipped(text: str) -> str:
-    """The two ends of a long text. They are cut between words, because half of a secret would not be masked."""
-    if len(text) <= _LONGEST_TEXT:
-        return text
-    half = _LONGEST_TEXT // 2
-    start = re.sub(r"^\S*", "", text[:half][::-1])[::-1]
-    end = re.sub(r"^\S*", "", text[-half:])
-    return f"{start}\n[{len(text) - len(start) - len(end)} characters left out]\n{end}"

@@ -3,13 +3,22 @@ import os
 
 import pytest
 
-from tests.hermes.homes import REAL_HERMES, Site, add_dependencies, offline_config
+from tests.hermes.homes import FROM_GIT, GIT_ROOT, REAL_HERMES, Site, add_dependencies, offline_config
 from tests.hermes.scripted_model import ScriptedModel
+
+# Only the image of tests/hermes/run-0.22 has the library that the gateway's HTTP platforms need.
+collect_ignore = [] if GIT_ROOT.exists() else ["test_gateway.py"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "early: for Hermes 0.19 alone, as 0.22 differs or would add nothing")
+    config.addinivalue_line("markers", "from_git: for Hermes 0.22 alone")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keeps these tests to two workers: Hermes takes seconds of CPU to start, and that counts as idle time."""
+    items[:] = [item for item in items if not item.get_closest_marker("early" if FROM_GIT else "from_git")]
+    # Two workers only: Hermes takes seconds of CPU to start, and that counts as idle time.
     if os.environ.get("PYTEST_XDIST_WORKER"):
         for number, item in enumerate(each for each in items if "real_hermes" in each.fixturenames):
             item.add_marker(pytest.mark.xdist_group(f"hermes-{number % 2}"))

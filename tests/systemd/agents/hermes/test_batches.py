@@ -9,6 +9,8 @@ import pytest
 from tests.harness import CHECKOUT, journal, wait_for
 from tests.hermes.scripted_model import FIX_HELLO, say, script
 
+pytestmark = pytest.mark.early
+
 GUIDE = CHECKOUT / "docs/batches.md"
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from tests.harness import is_alive, wait_for
-from tests.hermes.homes import chat
+from tests.hermes.homes import FROM_GIT, chat
 from tests.hermes.scripted_model import (
     FIX_HELLO,
     HANG,
@@ -24,6 +24,10 @@ from tests.hermes.scripted_model import (
 
 # Hermes's start-up counts as idle time, and takes many seconds on a busy host.
 IDLE = 45
+
+
+# Hermes's output formats. Those of 0.19 are all text.
+MODES = [pytest.param([], id="text"), pytest.param(["--format", "stream-json"], id="json", marks=pytest.mark.from_git)]
 
 
 def run(host, argv, *flags, name="job"):
@@ -50,7 +54,9 @@ def test_hermes_fixes_a_file(make_host, equip, mode, command):
     assert brief not in json.dumps(summary)
 
 
-def test_three_runs_in_one_home_get_three_verdicts(user, equip):
+@pytest.mark.timeout(480)
+@pytest.mark.parametrize("mode", MODES)
+def test_runs_in_one_home_each_get_their_own_verdict(user, equip, mode):
     equip(user)
     pid_file = user.base / "tool.pid"
     briefs = {
@@ -59,9 +65,16 @@ def test_three_runs_in_one_home_get_three_verdicts(user, equip):
         "tool": script(shell(f"echo $$ > {pid_file}; sleep 170")),
     }
     limits = ["--idle", IDLE, "--tool-idle", IDLE + 1, "--kill-after", 10]
+    # A silent tool, run by a subagent. Under `chat`, 0.19 would not wait for that.
+    silent = script(delegate(shell(f"sleep {IDLE + 10}")))
     with ThreadPoolExecutor() as pool:
-        healthy, provider, tool = pool.map(lambda name: run(user, chat(briefs[name]), *limits, name=name), briefs)
+        argv = chat(silent, *mode) if FROM_GIT else ["hermes", "-z", silent]
+        busy = pool.submit(run, user, argv, "--idle", IDLE, name="subagent")
+        healthy, provider, tool = pool.map(
+            lambda name: run(user, chat(briefs[name], *mode), *limits, name=name), briefs
+        )
 
+    assert (busy.result()["outcome"], busy.result()["hermes"]["children"][0]["phase"]) == ("succeeded", "answered")
     assert (healthy["outcome"], healthy["hermes"]["tool_calls"]) == ("succeeded", 9)
     assert healthy["duration_s"] > 1.5 * IDLE
     assert (provider["status"], provider["outcome"], provider["stall_phase"]) == (124, "stalled", "idle")
@@ -74,6 +87,7 @@ def test_three_runs_in_one_home_get_three_verdicts(user, equip):
     assert tool["hermes"]["resume_command"] in str(user.json("postmortem", "tool")["next"])
 
 
+@pytest.mark.early
 def test_the_postmortem_tells_a_wait_for_approval_from_a_model_that_never_replied(root, equip):
     equip(root, approvals={"timeout": 300})
     briefs = {"awaiting-approval": script(shell("rm -rf ./scratch")), "no-model-call": script(HANG)}
@@ -84,9 +98,12 @@ def test_the_postmortem_tells_a_wait_for_approval_from_a_model_that_never_replie
     assert [diagnosis(root, name) for name in briefs] == list(briefs)
 
 
-def test_a_tool_loop_is_ended_and_quoted(root, equip):
+@pytest.mark.parametrize("mode", MODES)
+def test_a_tool_loop_is_ended_and_quoted(root, equip, mode):
     equip(root)
-    summary = run(root, chat(script(forever(after(0.3, shell("grep -r nowhere . || exit 3"))))), "--loop-after", 2)
+    # Hermes adds one kind of note to a repeated failure, and another to a repeated success, which it also shortens.
+    command = f"grep -r nowhere . || {'seq 400' if mode else 'exit 3'}"
+    summary = run(root, chat(script(forever(after(0.3, shell(command)))), *mode), "--loop-after", 2)
     assert (summary["status"], summary["outcome"]) == (124, "looping")
     assert "grep -r nowhere" in summary["reason"]
     assert [line["reason"] for line in root.audit()] == ["tool_loop"]
@@ -107,7 +124,7 @@ def test_a_cost_budget_ends_a_priced_model_and_counts_its_subagent(root, equip):
     argv = ["hermes", "-m", "priced", "-z", script(delegate(shell("true"), shell("false"), HANG))]
     summary = run(root, argv, "--max-cost", 0.3)
     assert (summary["status"], summary["outcome"], summary["warnings"]) == (124, "over-budget", [])
-    assert (summary["hermes"]["api_calls"], summary["hermes"]["cost_usd"]) == (3, 0.36)
+    assert (summary["hermes"]["api_calls"], summary["hermes"]["cost_usd"]) == (3, 0.33)
 
 
 @pytest.mark.parametrize("in_place", [True, False])
@@ -134,21 +151,98 @@ FALSE_SUCCESSES = {
 }
 
 
-@pytest.mark.parametrize("reason", FALSE_SUCCESSES)
+# Hermes 0.22 waits for a subagent, and times one out only if its connection is silent too.
+EARLY = ("dropped", "child timeout")
+
+
+@pytest.mark.parametrize(
+    "reason", [pytest.param(each, marks=[pytest.mark.early] * (each in EARLY)) for each in FALSE_SUCCESSES]
+)
 def test_a_false_success_is_incomplete(root, equip, reason):
     # Hermes allows no shorter child timeout.
     equip(root, approvals={"timeout": 1}, delegation={"child_timeout_seconds": 30})
     summary = run(root, FALSE_SUCCESSES[reason], "--worker", "hermes")
-    assert (summary["status"], summary["outcome"], summary["rc"]) == (1, "incomplete", 0)
+    admitted = FROM_GIT and reason in ("used up its turns", "invalid tool call: imagined")
+    assert (summary["status"], summary["outcome"], summary["rc"]) == (
+        1,
+        "failed" if admitted else "incomplete",
+        admitted,
+    )
     assert reason in summary["reason"]
+    assert summary["hermes"]["turns_used_up"] is (reason == "used up its turns")
+    assert (diagnosis(root) == "out-of-turns") is (reason == "used up its turns")
+
+
+@pytest.mark.from_git
+@pytest.mark.parametrize(
+    ("step", "says", "cause"),
+    [
+        (fail(401), "HTTP 401", "auth"),
+        (fail(429), "HTTP 429", "rate_limit"),
+        (say(""), "no reply", "provider"),
+        (shell("rm -rf ./scratch"), "denied an approval", None),
+    ],
+    ids=["401", "429", "empty", "denial"],
+)
+def test_a_turn_that_did_nothing_says_why_in_json_mode(root, equip, step, says, cause):
+    equip(root)
+    done = root.cli("chat", "--name", "job", "--brief", root.write(root.base / "brief.md", script(step)))
+    summary = root.summary()
+    assert json.loads(done.stdout.splitlines()[-1])["type"] == "result"
+    assert (done.returncode, summary["cause"], summary["hermes"]["answered"]) == (1, cause, cause is None)
+    assert says in summary["reason"]
+
+
+@pytest.mark.from_git
+def test_a_failed_first_turn_is_retried(root, equip, model):
+    equip(root)
+    root.configure("retry_delay = 0.1\n")
+    summary = run(root, chat(script(fail(401))), "--retries", 1)
+    assert (summary["attempt"], summary["cause"], len(model.requests)) == (2, "auth", 2)
+
+
+def test_a_budget_of_calls_holds_without_usage_and_one_of_tokens_says_that_it_cannot(root, equip, model):
+    equip(root)
+    model.reports_usage = False
+    brief = root.write(root.base / "brief.md", script(shell("true"), shell("false"), HANG))
+    root.cli("chat", "--name", "job", "--brief", brief, "--max-api-calls", 2, "--max-tokens", 9, "--kill-after", 5)
+    summary = root.summary()
+    assert [summary["outcome"], *map(summary["hermes"].get, ("api_calls", "input_tokens"))] == ["over-budget", 2, None]
+    assert any("reports no usage" in warning for warning in summary["warnings"])
+
+
+def test_oneshot_works_in_the_repo_or_warns_and_its_own_halt_is_no_answer(root, equip):
+    halting = {"hard_stop_enabled": True, "hard_stop_after": {"exact_failure": 2}}
+    equip(root, terminal={"backend": "local", "cwd": str(root.home)}, tool_loop_guardrails=halting)
+    summary = run(root, ["hermes", "-z", script(shell("touch here"), forever(shell("exit 3")))])
+    assert (summary["outcome"] == "succeeded", summary["hermes"]["answered"]) == (False, False)
+    assert ((root.home if FROM_GIT else root.repo) / "here").exists()
+    assert any("terminal.cwd" in warning for warning in summary["warnings"]) is FROM_GIT
+
+
+def test_a_oneshot_is_continued_in_its_session(root, equip, model):
+    equip(root)
+    first = run(root, ["hermes", "-t", "terminal", "-z", script(shell("echo before"))])
+    done = root.cli("continue", "job", "--message", script(shell("echo after"), say("All done.")))
+    assert done.returncode == 0, done.stderr
+    report = root.summary()["agent"]
+    assert [report[key] for key in ("session_id", "api_calls", "tool_calls", "answer")] == [
+        *(first["agent"]["session_id"], 2, 1, "All done.")
+    ]
+    assert "echo before" in json.dumps(model.requests[-1]["messages"])
+    transcript = root.cli("transcript", "job").stdout
+    assert [transcript.count(text) for text in ("echo before", "echo after", "All done.")] == [1, 1, 1]
 
 
 def test_a_model_that_declines_is_quoted(root, equip):
     equip(root)
     summary = run(root, chat(script(say("", finish="content_filter"))))
-    assert summary["reason"].startswith("exited with status 1; The model declined to respond")
+    assert summary["reason"].startswith("exited with status 1; ")
+    assert "model declined" in summary["reason"]
+    assert not summary["hermes"]["answered"]
 
 
+@pytest.mark.early
 def test_a_worker_that_answered_and_then_crashed_says_so(root, equip):
     equip(root)
     summary = run(root, ["sh", "-c", "hermes chat -Q -q hello; kill -KILL $$"], "--worker", "hermes")
@@ -164,6 +258,7 @@ def test_a_provider_that_fails_after_a_tool_call_is_blamed_but_not_retried(root,
     assert len(model.requests) == 2
 
 
+@pytest.mark.early
 def test_an_unapproved_guard_refuses_unless_overridden_on_the_record(root, equip, model):
     equip(root, hooks={"pre_tool_call": [{"command": "true guard"}]})
     refused = root.cli("run", "--name", "job", "--", *chat("hello"))
@@ -179,6 +274,7 @@ def test_an_unapproved_guard_refuses_unless_overridden_on_the_record(root, equip
 
 
 @pytest.mark.timeout(480)
+@pytest.mark.early
 def test_a_batch_outlasts_a_rejected_key_and_repeats_no_tool_call(root, equip, model):
     equip(root)
     root.configure("breaker_delay = 1\nretry_delay = 1\n")

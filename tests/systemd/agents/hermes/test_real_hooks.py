@@ -6,7 +6,7 @@ import pytest
 
 from hermes_units.agents.hermes.doctor import check
 from hermes_units.core.findings import Severity
-from tests.hermes.homes import chat
+from tests.hermes.homes import FROM_GIT, chat
 from tests.hermes.scripted_model import script, shell
 
 GUARD = "pre_tool_call"
@@ -53,6 +53,7 @@ def test_every_kind_of_hook(hermes):
         {"command": "mark otherevent"},
         {"command": "${HOOKS}/mark expanded"},
         {"command": "${HOOKS}/mark unexpanded"},
+        {"command": "${env:HOOKS}/mark referenced"},
         {"command": "mark slow", "timeout": 9999, "matcher": "terminal"},
         "mark barestring",
     ]
@@ -68,6 +69,7 @@ def test_every_kind_of_hook(hermes):
         "mark respaced",
         f"{mark} expanded",
         "${HOOKS}/mark unexpanded",
+        f"{mark} referenced",
         "mark slow",
         "mark barestring",
     ]
@@ -79,7 +81,7 @@ def test_every_kind_of_hook(hermes):
         ("on_session_start", "mark start"),
     )
     names = {*approved, "unapproved", "padded", "respaced", "otherevent", "expanded", "unexpanded", "slow"}
-    names |= {"barestring", "misspelt", "nolist", "start", "unapprovedstart"}
+    names |= {"barestring", "misspelt", "nolist", "start", "unapprovedstart", "referenced"}
 
     prepared = hermes.prepare(chat(BRIEF), allow_skipped_hooks=True)
     assert hermes.run(chat(BRIEF)).returncode == 0
@@ -87,7 +89,7 @@ def test_every_kind_of_hook(hermes):
     commands = [warning.split("`")[1] for warning in prepared.warnings]
     skipped = {command.rstrip(" '").split()[-1] for command in commands}
     assert fired(hermes) == names - skipped
-    assert len(fired(hermes)) == 12
+    assert len(fired(hermes)) == 12 + FROM_GIT
     assert len(prepared.overrides) == len(skipped - {"nolist", "unapprovedstart"})
 
 
@@ -101,6 +103,10 @@ def approve(site):
 
 def from_windows(data):
     return codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n")
+
+
+def name_the_model(site):
+    site.env["CUSTOM_BASE_URL"] = site.config["model"]["base_url"]
 
 
 def managed(site):
@@ -119,16 +125,21 @@ SWITCHES = {
     ),
     "config-overruled": (chat(BRIEF), [lambda site: site.configure(hooks_auto_accept=True), managed], False),
     "oneshot": (["hermes", "-z", BRIEF], [], False),
-    "allowlist-from-windows": (chat(BRIEF), [approve, rewrite(ALLOWLIST, from_windows)], False),
+    "allowlist-from-windows": (chat(BRIEF), [approve, rewrite(ALLOWLIST, from_windows)], FROM_GIT),
     "allowlist-in-utf16": (
         chat(BRIEF, "--accept-hooks"),
         [approve, rewrite(ALLOWLIST, lambda data: data.decode().encode("utf-16"))],
         False,
     ),
+    "repeated-key": (
+        chat(BRIEF, "--provider", "custom", "-m", "scripted"),
+        [approve, name_the_model, rewrite("config.yaml", lambda data: data + b"lsp: {enabled: false}\n")],
+        not FROM_GIT,
+    ),
     "safe-mode": (chat(BRIEF), [approve, lambda site: site.env.update(HERMES_SAFE_MODE="1")], False),
     "ignore-user-config": (
         chat(BRIEF, "--ignore-user-config", "--provider", "custom", "-m", "scripted"),
-        [approve, lambda site: site.env.update(CUSTOM_BASE_URL=site.config["model"]["base_url"])],
+        [approve, name_the_model],
         True,
     ),
 }
@@ -140,10 +151,11 @@ def test_what_holds_for_all_hooks(hermes, model, argv, steps, fires):
     hermes.configure(hooks={GUARD: [{"command": "mark guard"}]})
     for step in steps:
         step(hermes)
-    before = {path: path.read_bytes() for path in hermes.home.iterdir()}
+    before = {path: path.read_bytes() for path in hermes.home.iterdir() if path.is_file()}
 
     prepared = hermes.prepare(argv, allow_skipped_hooks=True)
-    assert {path: path.read_bytes() for path in hermes.home.iterdir()} == before
+    assert {path: path.read_bytes() for path in before} == before
+    assert FROM_GIT or set(hermes.home.iterdir()) == set(before)
     assert not fired(hermes)
     done = hermes.run(argv)
 
@@ -161,10 +173,10 @@ def test_the_doctor_reads_the_installed_hermes_and_runs_hooks_only_when_deep(her
     hermes.approve((GUARD, noisy))
 
     text = "\n".join(f"{found.evidence}; {found.remedy}" for found in check(hermes.env, hermes.cache, deep=False))
-    assert "Hermes 0.19.0" in text
-    assert "lacks --query-file" in text
+    assert ("Hermes 0.22.2" if FROM_GIT else "Hermes 0.19.0") in text
+    assert ("it has --query-file, stream-json, --run-budget" if FROM_GIT else "lacks --query-file") in text
     assert "did you mean on_session_end?" in text
-    assert "fail_closed, which has no effect in this Hermes" in text
+    assert ("fail_closed, which has no effect in this Hermes" in text) is not FROM_GIT
     assert not fired(hermes)
 
     (deep,) = [found for found in check(hermes.env, hermes.cache, deep=True) if found.check == "hermes-hooks-doctor"]

@@ -10,7 +10,7 @@ import pytest
 
 from hermes_units.core.events import Notice, PhaseChange, ToolResult, Usage
 from hermes_units.core.phases import Phase
-from tests.hermes.homes import chat
+from tests.hermes.homes import FROM_GIT, add_dependencies, chat
 from tests.hermes.scripted_model import HANG, call, delegate, fail, say, script, shell, together
 
 
@@ -39,7 +39,8 @@ def test_a_turn_is_followed_and_a_resumed_one_counts_only_its_own_share(hermes):
     assert first.seen(PhaseChange)[-1].phase is Phase.ANSWERED
     assert not first.seen(Notice)
     expected = {"model": "scripted", "api_calls": 4, "tool_calls": 4, "input_tokens": 4000, "output_tokens": 80}
-    expected |= {"cost_usd": None, "answered": True, "children": [], "max_iterations": 90, "iteration": 4}
+    expected |= {"cost_usd": None, "answered": True, "children": [], "iteration": 4}
+    expected |= {"max_iterations": 500 if FROM_GIT else 90, "answer": "Done.", "turns_used_up": False}
     assert {key: report[key] for key in expected} == expected
     assert first.observer.false_success(changed=False) is None
     assert not first.observer.did_nothing()
@@ -72,6 +73,7 @@ def test_twins_with_the_users_own_source_and_one_brief_are_told_apart(hermes):
 
 def test_a_home_and_a_source_in_dotenv_hold_and_continue_finds_that_session(hermes):
     (hermes.base / ".hermes").mkdir()
+    add_dependencies(hermes.base / ".hermes")
     for home in (hermes.base / ".hermes", hermes.home):
         (home / ".env").write_text(f"HERMES_HOME={hermes.home}\nHERMES_SESSION_SOURCE=cli\n")
     del hermes.env["HERMES_HOME"]
@@ -97,6 +99,20 @@ def test_a_wrapper_may_choose_its_own_profile_and_source(hermes):
     assert report["home"] == str(profile)
 
 
+@pytest.mark.from_git
+def test_a_wrapper_that_resumes_is_followed(hermes):
+    session = hermes.watch(chat("hello")).finish()["session_id"]
+    run = hermes.watch(["sh", "-c", f"hermes chat -Q --resume {session} -q {script(shell('true'))}; true"])
+    assert [run.finish()[key] for key in ("session_id", "tool_calls", "answered")] == [session, 1, True]
+
+
+@pytest.mark.from_git
+def test_a_tool_is_named_through_its_wrapper(hermes):
+    poll = call("tool_call", calls=[{"name": "process_manage", "arguments": {"action": "list"}}])
+    run = hermes.watch(chat(script(poll)))
+    assert run.finish()["last_tool"] == run.seen(ToolResult)[0].tool == "process_manage"
+
+
 def test_a_subagent_is_followed_and_counted(hermes):
     run = hermes.watch(["hermes", "-z", script(delegate(held("go")))])
     report = run.until(lambda: PhaseChange(Phase.TOOL, "terminal", 1) in run.events)
@@ -115,6 +131,7 @@ def test_a_subagent_is_followed_and_counted(hermes):
     assert run.observer.false_success(changed=False) is None
 
 
+@pytest.mark.early
 def test_a_wait_for_approval_is_seen(hermes):
     (hermes.repo / "scratch").mkdir()
     run = hermes.watch(chat(script(shell("rm -rf ./scratch"))))
@@ -140,6 +157,7 @@ def test_a_providers_error_is_named_whatever_hermes_exits_with(hermes, argv, sta
     assert run.observer.did_nothing() is did_nothing
 
 
+@pytest.mark.early
 def test_our_source_does_not_stop_hermes_checking_its_edits(hermes, model):
     subprocess.run(["git", "init", "-q", hermes.repo], check=True)
     (hermes.repo / "pyproject.toml").write_text("[tool.pytest.ini_options]\n")

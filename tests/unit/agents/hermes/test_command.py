@@ -108,3 +108,26 @@ def test_dotenv_as_people_write_it(tmp_path, encoding):
 def test_a_dotenv_that_is_no_file_is_empty(tmp_path):
     (tmp_path / ".env").symlink_to("/dev/zero")
     assert dotenv(Home(tmp_path, tmp_path)) == dotenv(Home(Path("/no/such"), tmp_path)) == {}
+
+
+@pytest.mark.parametrize(
+    ("variables", "later", "early"),
+    [
+        ({"HERMES_HOME": "~/a"}, "a", "a"),
+        ({"HERMES_HOME": "$HOME/${PART}", "PART": "b"}, "b", "b"),
+        ({"HERMES_DATA_DIR_SUFFIX": "-dev"}, ".hermes-dev", ".hermes/profiles/sticky"),
+        ({"HERMES_SUPERVISED_CHILD": "1"}, ".hermes", ".hermes/profiles/sticky"),
+    ],
+)
+def test_the_variables_that_move_a_later_versions_home(tmp_path, variables, later, early):
+    (tmp_path / ".hermes").mkdir()
+    (tmp_path / ".hermes/active_profile").write_text("sticky")
+    env = {"HOME": str(tmp_path), **variables}
+    assert [effective_home([], env, early=each).path for each in (False, True)] == [tmp_path / later, tmp_path / early]
+
+
+def test_the_launcher_of_an_installation_from_git_and_a_cron_run_are_turns():
+    script = "import sys\nfrom hermes_cli.main import main\nsys.exit(main())\n"
+    assert query_of(["/tools/bin/python3", "-I", "-c", script, "chat", "-q", "brief"]) == "brief"
+    assert query_of(["python3", "-I", "-c", "pass", "chat", "-q", "brief"]) is None
+    assert [is_hermes(["hermes", "cron", verb, "job"]) for verb in ("run", "pause")] == [True, False]

@@ -472,11 +472,28 @@ def test_the_transcript_gives_each_entry_once_and_the_same_keys_after_a_restart(
     assert restarted.transcript() == entries
 
 
-def test_a_long_text_is_cut_between_words(state, observer):
-    state.step("main", "a", "start " + "a-whole-secret " * 9000 + "end")
+def test_the_notes_on_a_repeated_result_and_the_wrapper_around_a_tool_are_seen_through(state, observer):
+    asked = {"calls": [{"name": "process_manage", "arguments": {"action": "poll"}}]}
+    for note in ("", "\n\n[hermes note: this is the 3rd call]", "\n\n[hermes note: the last 4 rounds]"):
+        state.step("main", "a", f"same{note}", "tool_call", **asked)
+    first, *rest = only(ToolResult, observer.sample())
+    assert rest == [first, first]
+    assert (first.tool, first.arguments) == ("process_manage", '{"action": "poll"}')
+
+
+def test_a_model_that_was_told_to_wrap_up_is_warned_of(state, observer):
+    state.step("main", "a", "ok\n\n[SYSTEM NOTICE — run time budget nearly exhausted] Hurry.")
+    assert "stop verifying" in only(Notice, observer.sample())[0].text
+    assert not only(Notice, observer.sample())
+
+
+def test_a_later_versions_state_that_we_do_not_know_gives_no_verdict(state):
+    state.sql("create table schema_version as select 999 as version")
+    observer = observe(state)
     observer.sample()
-    text = observer.transcript()[-1].text
-    assert len(text) < 20_000
-    assert {word for word in text.split() if not word.strip("[").isdigit()} == {
-        *("start", "a-whole-secret", "end", "characters", "left", "out]")
-    }
+    assert observer.false_success(changed=False) is None
+    assert not observer.did_nothing()
+    state.open("main", TAG)
+    state.message("main", "model", "Done.")
+    assert "the role 'model'" in only(Notice, observer.sample())[0].text
+    assert observer.false_success(changed=False) is None

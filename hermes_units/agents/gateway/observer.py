@@ -1,0 +1,146 @@
+"""Watch the gateway's turns from outside. With none open, it is healthy however long it is silent."""
+
+import logging
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hermes_units.agents import base
+from hermes_units.agents.gateway.arrivals import Arrivals
+from hermes_units.agents.gateway.sessions import Session, Sessions
+from hermes_units.agents.gateway.status import Status, read_status
+from hermes_units.agents.hermes.home import above_profiles
+from hermes_units.agents.hermes.state_db import Unreadable
+from hermes_units.core.events import Event, HungTurn, Notice, PhaseChange, Progress
+from hermes_units.core.ghosts import Ghost, GhostFinder, Limits, OpenTurn
+from hermes_units.core.phases import Phase, Source
+from hermes_units.core.quantities import seconds
+from hermes_units.core.text import printable
+from hermes_units.system.files import read_json, write_json
+
+log = logging.getLogger(__name__)
+
+_UNMEASURED = ("api_calls", "tool_calls", "input_tokens", "output_tokens", "cost_usd", "answered", "answer")
+# A database that is being written is unreadable for a moment, which is no news.
+_SAMPLES_BEFORE_COMPLAINING = 3
+
+
+class Plan(NamedTuple):
+    home: str
+    model: str | None  # The configured one, for a turn that has not chosen its own yet.
+    idle: float
+    tool_idle: float
+    kill_after: float
+    poll: float
+
+
+class Observer(base.Observer):
+    def __init__(self, plan: Plan, memo: Path) -> None:
+        self._plan, self._home = plan, Path(plan.home)
+        self._since: float = (read_json(memo) or {}).get("since", time.time())
+        write_json(memo, {"since": self._since})
+        self._finder = GhostFinder(Limits(plan.idle, plan.tool_idle, plan.kill_after))
+        self._arrivals = Arrivals()
+        self._homes: dict[Path, Sessions] = {}
+        self._clock, self._sampled_at = 0.0, time.monotonic()
+        self._serving = self._was_idle = False
+        self._failures = 0
+        self._ghost: Ghost | None = None
+        self._follow(self._home)
+
+    def sample(self) -> list[Event]:
+        if self._ghost and self._ghost.verdict:  # The report stays with the turn that ended the run.
+            return []
+        try:
+            events = self._sample()
+            self._failures = 0
+            return events
+        except Exception as error:  # Hermes's formats are private, and no surprise in them may end a run.
+            self._failures += 1
+            why = printable(str(error) if isinstance(error, Unreadable) else repr(error))
+            log.debug("cannot read the gateway's state: %s", why)
+            notice = Notice(f"cannot read the gateway's state ({why}); it runs on, and a ghost turn would go unseen")
+            return [Progress(Source.AGENT), *[notice] * (self._failures == _SAMPLES_BEFORE_COMPLAINING)]
+
+    def report(self) -> dict[str, Any]:
+        """The session, model and iteration are the ghost turn's, if there is one."""
+        turn = self._ghost.turn if self._ghost else None
+        return dict.fromkeys(_UNMEASURED) | {
+            "session_id": turn and turn.session,
+            "model": (turn and turn.model) or self._plan.model,
+            "last_tool": turn and turn.tool,
+            "children": [],
+            "home": self._plan.home,
+            "iteration": turn and turn.iteration,
+            "max_iterations": turn and turn.max_iterations,
+        }
+
+    def _follow(self, home: Path) -> None:
+        if home not in self._homes:
+            self._arrivals.follow(home)
+            self._homes[home] = sessions = Sessions(home)
+            try:
+                sessions.skip_the_past()
+            except Unreadable as error:
+                log.info("turns that begin before the next sample go unseen: %s", error)
+
+    def _sample(self) -> list[Event]:
+        status = read_status(self._home, self._since)
+        if status is None or not status.serving:
+            return []
+        events: list[Event] = [Progress(Source.AGENT), *[PhaseChange(Phase.RUNNING)] * (not self._serving)]
+        self._read(status)
+        self._serving = True
+        before, ghost = self._ghost, self._finder.weigh(list(self._open_turns()), status.active, self._tick())
+        self._ghost = ghost
+        if ghost and ghost.verdict:
+            events.append(HungTurn(ghost.verdict))
+        elif ghost and not before:
+            events.append(Notice(f"a turn has hung; the others get up to {seconds(self._finder.grace)} to finish"))
+        return events
+
+    def _read(self, status: Status) -> None:
+        root = above_profiles(self._home)
+        for name in status.profiles:
+            self._follow(root if name == "default" else root / "profiles" / name)
+        # Only after two samples, since the log may be a little ahead of the count.
+        if self._was_idle and not status.active:
+            self._arrivals.forget()
+        self._was_idle = not status.active
+        self._arrivals.update()
+        for sessions in self._homes.values():
+            for chat in sessions.update(status.pid, status.platforms):
+                self._arrivals.unstarted.pop(chat, None)
+
+    def _tick(self) -> float:
+        """Our own clock, which leaves out a freeze: the gateway was most likely frozen too."""
+        before, self._sampled_at = self._sampled_at, time.monotonic()
+        self._clock += min(self._sampled_at - before, 2 * self._plan.poll + 1)
+        return self._clock
+
+    def _open_turns(self) -> Iterator[OpenTurn]:
+        for chat, arrival in self._arrivals.unstarted.items():
+            row = next(filter(None, (sessions.latest_in(chat) for sessions in self._homes.values())), None)
+            turn = OpenTurn(chat, arrival, Phase.STARTING, active=True, counted=True)
+            yield turn._replace(session=row.id, model=row.model, max_iterations=row.max_iterations) if row else turn
+        for sessions in self._homes.values():
+            for name, session in sessions.open.items():
+                if session.chat not in self._arrivals.unstarted:  # Otherwise this is what a failed turn has left.
+                    yield self._stored_turn(session, leased=name in sessions.leased)
+
+    def _stored_turn(self, session: Session, *, leased: bool) -> OpenTurn:
+        row, pending = session.turn.row, session.turn.pending
+        return OpenTurn(
+            key=row.id,
+            mark=session.moved,
+            phase=Phase.TOOL if pending else Phase.MODEL if session.iteration else Phase.FIRST_CALL,
+            active=not row.delegated and (leased or session.chat in self._arrivals.unanswered),
+            session=row.id,
+            model=row.model,
+            iteration=session.iteration,
+            max_iterations=row.max_iterations,
+            tool=pending[0].tool if pending else None,
+            awaits_a_person=any(call.tool == "clarify" for call in pending),
+            counted=bool(session.chat[1]),
+        )

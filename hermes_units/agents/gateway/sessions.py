@@ -1,0 +1,121 @@
+"""The gateway's sessions in one home's state.db. Only those with an open turn are kept."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.agents.gateway.arrivals import Chat
+from hermes_units.agents.hermes import rows
+from hermes_units.agents.hermes.rows import Message, SessionRow
+from hermes_units.agents.hermes.state_db import Snapshot, StateDb
+from hermes_units.agents.hermes.turn import Turn
+
+# A turn that has failed may leave no closing message.
+_FORGET_AFTER_S = 86400
+
+
+@dataclass
+class Session:
+    chat: Chat
+    turn: Turn
+    cursor: int = 0  # The last message that we have read.
+    moved: int = 0  # The last message of its own or of a subagent's.
+    iteration: int = 0
+    seen_at: float = 0.0
+
+
+class _News(NamedTuple):
+    row: SessionRow
+    chat: Chat
+    messages: list[Message]
+
+
+class _Read(NamedTuple):
+    last_id: int
+    news: list[_News]
+    leased: set[str]
+
+
+class Sessions:
+    def __init__(self, home: Path) -> None:
+        self.open: dict[str, Session] = {}
+        self.leased: set[str] = set()  # Since 0.22, the gateway holds a lease on a session while its turn runs.
+        self._db = StateDb(home)
+        self._seen: object = None
+        self._cursor: int | None = None
+
+    def update(self, pid: int, platforms: Collection[str]) -> set[Chat]:
+        """The chats that have new messages. Raises Unreadable."""
+        stamp = self._db.stamp()
+        if stamp is not None and stamp == self._seen:
+            return set()
+        read = self._db.read(lambda db: self._read(db, pid, platforms)) or _Read(0, [], set())
+        self._seen, self._cursor, self.leased = stamp, read.last_id, read.leased
+        for news in read.news:
+            self._apply(news)
+        oldest = time.monotonic() - _FORGET_AFTER_S
+        self.open = {name: each for name, each in self.open.items() if each.turn.working and each.seen_at > oldest}
+        return {news.chat for news in read.news if news.messages}
+
+    def skip_the_past(self) -> None:
+        """Raises Unreadable."""
+        self._cursor = self._db.read(_last_id) or 0
+
+    def latest_in(self, chat: Chat) -> SessionRow | None:
+        """Raises Unreadable."""
+        found = self._db.read(lambda db: rows.session_rows(db, "source = ? and chat_id = ?", *chat))
+        return found[-1] if found else None
+
+    def _read(self, db: Snapshot, pid: int, platforms: Collection[str]) -> _Read:
+        last_id, leased = _last_id(db), _leased_by(db, pid)
+        cursor = last_id if self._cursor is None else self._cursor
+        touched = {name for (name,) in db.execute("select session_id from messages where id > ?", (cursor,))}
+        news = []
+        for name in touched | leased | self.open.keys():
+            for row in rows.session_rows(db, "id = ?", name):
+                if (chat := _chat_of(db, row))[0] in (*platforms, "cron"):
+                    after = self.open[name].cursor if name in self.open else _before_last_prompt(db, name)
+                    is_new = name in touched or name not in self.open
+                    news.append(_News(row, chat, list(rows.messages(db, name, after, 0)) if is_new else []))
+        return _Read(last_id, sorted(news, key=lambda each: each.row.started_at), leased)
+
+    def _apply(self, news: _News) -> None:
+        session = self.open.setdefault(news.row.id, Session(news.chat, Turn(news.row, None)))
+        for message in news.messages:
+            if message.role == "user":
+                session.iteration = 0
+            session.turn.take(message, maybe_copy=False)
+            session.iteration += message.role == "assistant"
+            session.cursor, session.seen_at = message.id, time.monotonic()
+        session.turn.rows[news.row.id] = news.row
+        ancestor: Session | None = session
+        while ancestor and ancestor.moved < session.cursor:
+            ancestor.moved = session.cursor
+            ancestor = self.open.get(ancestor.turn.parent or "")
+
+
+def _last_id(db: Snapshot) -> int:
+    return int(db.execute("select max(id) from messages").fetchone()[0] or 0)
+
+
+def _before_last_prompt(db: Snapshot, session: str) -> int:
+    query = "select max(id) from messages where session_id = ? and role = 'user'"
+    return int(db.execute(query, (session,)).fetchone()[0] or 1) - 1
+
+
+def _leased_by(db: Snapshot, pid: int) -> set[str]:
+    if not {"conversation_id", "holder"} <= db.columns("session_turn_leases"):
+        return set()
+    query = "select conversation_id from session_turn_leases where holder like ?"
+    return {name for (name,) in db.execute(query, (f"pid={pid}:%",))}
+
+
+def _chat_of(db: Snapshot, row: SessionRow) -> Chat:
+    """A subagent belongs to its parent's platform, and has no chat."""
+    query = "select source, chat_id from sessions where id = ?"
+    source, chat = db.execute(query, (row.id,)).fetchone()
+    if row.delegated and (parents := rows.session_rows(db, "id = ?", row.parent)):
+        return _chat_of(db, parents[0])[0], ""
+    return str(source), str(chat or "")
