@@ -6,6 +6,7 @@ import json
 import os
 import pwd
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).parents[1]
 IN_TESTBED = os.path.exists("/etc/hermes-units-testbed")
 PATIENCE = 90
+MOST_DEATHS = 5  # Of a run's watchdog.
 ENTRY_POINTS = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["scripts"]
 
 
@@ -208,6 +210,19 @@ class Host:
 
     def watchdog_pid(self, run_id):
         return pid_of("hermes-watchdog", run_id)
+
+    def lose_watchdog(self, run_id):
+        """Kills it, and each that systemd starts in its place, until the run is given up."""
+        killed = set()
+
+        def successor_or_end():
+            found = set(processes_with("cmdline", f"/runs/{run_id}", processes_with("comm", "hermes-watchdog")))
+            return found - killed or any(self.root.glob(f"*/{run_id}/summary.json"))
+
+        for _ in range(1 if self.mode == "process" else MOST_DEATHS):
+            if (found := wait_for(successor_or_end, "a watchdog")) is not True:
+                killed |= found
+                os.kill(min(found), signal.SIGKILL)
 
     def leftovers(self):
         """Processes that came from this host's environment."""

@@ -4,6 +4,7 @@ import logging
 import os
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace as changed
+from pathlib import Path
 
 from hermes_units.backends import starter
 from hermes_units.core import names
@@ -91,6 +92,7 @@ def _record(root: WorkRoot, launch: Launch, held: ExitStack) -> tuple[Run, Launc
         if spec.settings.uses_queue():
             locks.enter_context(pools.queue_lock(root.path))
         locks.enter_context(files.mutex(root.path / spec.name))
+        locks.callback(_remove_if_empty, root.path / spec.name)
         if (twin := root.latest(spec.name)) and lifecycle.is_live(twin):
             raise _NameTaken.by(twin)
         # Only a run that needs its tree to itself keeps other work roots waiting while its record is written.
@@ -107,6 +109,12 @@ def _record(root: WorkRoot, launch: Launch, held: ExitStack) -> tuple[Run, Launc
         if spec.queued:
             queueing.enqueue(launch)
     return run, launch, hold
+
+
+def _remove_if_empty(folder: Path) -> None:
+    """Taking a name's lock makes its directory, and a refusal must leave none."""
+    if not os.path.lexists(folder / "latest") and not files.names_in(folder):
+        files.remove_tree(folder)
 
 
 def _must_wait(spec: Spec) -> bool:

@@ -23,10 +23,12 @@ class Leftovers:
     def end(self) -> int:
         """Sends SIGTERM to those that do not end by themselves, and returns their number."""
         self._drain(self._members, *_LAST_WORDS)
-        others = set(self._members()) - set(self._filters())
+        members, filters = set(self._members()), set(self._filters())
+        others = members - filters
         procs.send(others, signal.SIGTERM)
         self._drain(self._filters, *_FILTERS)
-        rest = set(self._members()) - others
+        # Not what the others have started meanwhile, which is how they clean up.
+        rest = (filters.intersection(self._members()) | set(self._filters())) - others
         procs.send(rest, signal.SIGTERM)
         return len(others | rest)
 

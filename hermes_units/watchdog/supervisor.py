@@ -100,7 +100,7 @@ class Supervisor:
                 reason = reason or (unsure if changed is None else "no file changed, and --require-changes is set")
             return Verdict(Outcome.INCOMPLETE, reason) if reason else verdict
         # An agent that was given --max-cost to enforce ends by itself, with a status that tells nothing.
-        cost = Usage(0, 0, (self._state.agent or {}).get("cost_usd"))
+        cost = Usage(0, 0, self._launch.spec.spent.cost_usd + ((self._state.agent or {}).get("cost_usd") or 0))
         if verdict.outcome is Outcome.FAILED and (spent := budget_spent(self._settings, cost)):
             return Verdict(Outcome.OVER_BUDGET, spent, "budget")
         if observer and verdict.outcome in (Outcome.FAILED, Outcome.OOM_KILLED):

@@ -2,6 +2,8 @@
 
 import json
 import re
+from contextlib import suppress
+from subprocess import CalledProcessError
 
 import pytest
 
@@ -86,7 +88,15 @@ class Workload:
         return sorted(self.machine.out("cat", "starts", user=self.user).split())
 
     def kill_a_watchdog_and_the_queue_service(self):
-        kill_main_process(self.machine, f"hermes-watchdog-{self.ids['orphan']}.service", self.user)
+        """The watchdog each time that it comes back, until its run is given up."""
+        unit, summary = f"hermes-watchdog-{self.ids['orphan']}.service", f"{WORK_ROOTS[self.user]}/orphan/summary.json"
+
+        def is_given_up():
+            with suppress(AssertionError, CalledProcessError):  # Between two of them, the unit has no main process.
+                kill_main_process(self.machine, unit, self.user)
+            return self.machine.succeeds("test", "-e", summary)
+
+        wait_for(is_given_up, "the run to be given up")
         kill_main_process(self.machine, "hermes-queue-*.service", self.user)
 
     def check_the_endings(self, queued="succeeded"):

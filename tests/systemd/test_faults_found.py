@@ -18,6 +18,7 @@ import pytest
 
 from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.core import names
+from hermes_units.core.settings import Settings
 from hermes_units.system import kernel
 from hermes_units.system.files import key_of
 from tests.harness import altered_build, install_executables, is_alive, journal, pid_of, processes_with, wait_for
@@ -162,7 +163,8 @@ def test_a_worker_that_starts_while_its_state_is_being_read_has_not_failed_to_st
     start = ["systemd-run", "--no-block", "--collect", "--same-dir", "--unit"]
     root.call(*start, gate, "--service-type=oneshot", "sh", "-c", AWAIT_GO, check=True)
     root.call(*start, unit, f"--property=After={gate}", "sleep", 300, check=True)
-    worker = SystemdWorker(SimpleNamespace(id=run_id, unit=unit, manager="system", uid=0, runtime=root.base))
+    place = SimpleNamespace(manager="system", uid=0, runtime=root.base, is_lent=False)
+    worker = SystemdWorker(SimpleNamespace(id=run_id, unit=unit, place=place, settings=Settings({})))
     read = worker._read
 
     def read_slowly(patience, first, *rest):
@@ -357,7 +359,7 @@ def test_a_git_that_hangs_does_not_outlive_a_killed_watchdog(host):
     )
     (host.repo / ".git/index").rename(host.base / "fifo")  # The next git need not hang too.
     os.kill(host.watchdog_pid(run_id), signal.SIGKILL)
-    assert host.cli("wait", run_id).returncode == 125
+    assert host.cli("wait", run_id).returncode == (125 if host.mode == "process" else 0)
     assert not any(map(is_alive, gits))
 
 
@@ -371,14 +373,15 @@ def test_the_process_backend_outlives_its_runtime_directory(process, command, st
     assert process.json(command, run_id)["runs"][0]["exit_status"] == status
 
 
-def test_a_watchdog_given_up_just_before_verify_was_stopped_by_nobody(systemd):
+def test_a_watchdog_given_up_just_before_verify_is_replaced(systemd):
     systemd.configure("watchdog_sec = 5\n")
     leftover = "(trap 'touch ending' TERM; touch ready; while :; do sleep 0.05; done) & until [ -e ready ]; do :; done"
     run_id = systemd.detach(leftover, "--verify", "true", "--kill-after", 3)
     watchdog = systemd.watchdog_pid(run_id)
     wait_for((systemd.repo / "ending").exists)
     os.kill(watchdog, signal.SIGSTOP)
-    assert systemd.json("wait", run_id)["runs"][0]["outcome"] == "unknown"
+    (summary,) = systemd.json("wait", run_id)["runs"]
+    assert (summary["outcome"], summary["watchdog_restarts"]) == ("succeeded", 1)
 
 
 @pytest.mark.exclusive

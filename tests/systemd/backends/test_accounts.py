@@ -3,7 +3,6 @@
 import os
 import pwd
 import shutil
-import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -59,7 +58,7 @@ def test_a_login_session_that_the_worker_opens_ends_with_the_run_and_no_other_do
         if ending == "stop":
             root.cli("stop", run_id)
         elif ending == "lose the watchdog":
-            os.kill(root.watchdog_pid(run_id), signal.SIGKILL)
+            root.lose_watchdog(run_id)
         root.write("go", "")
         assert root.json("wait", run_id)["runs"][0]["outcome"] == outcome
         assert not is_alive(int(root.log().split()[0]))

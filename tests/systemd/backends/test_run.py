@@ -107,10 +107,10 @@ def test_the_deadline_fires_with_the_client_killed(host):
     assert list(host.root.glob(".relays/*")) == []
 
 
-def test_a_killed_watchdog_ends_the_worker_and_the_outcome_is_unknown(host):
+def test_a_lost_watchdog_ends_the_worker_and_the_outcome_is_unknown(host):
     run_id = host.detach(f"setsid sleep 300 & {DEAF}", "--kill-after", 0.5)
     host.await_output("up")
-    os.kill(host.watchdog_pid(run_id), signal.SIGKILL)
+    host.lose_watchdog(run_id)
     wait_for((host.root / "job/summary.json").exists, "the summary, with no command of ours to prompt it")
     assert host.leftovers() == []
     assert host.cli("wait", run_id).returncode == 125
@@ -166,10 +166,9 @@ def test_the_worker_starts_as_from_the_callers_shell(host):
     )
     result = host.cli("run", "--name", "job", "--", "env", env=withheld | {"LANG": None, "JOURNAL_STREAM": "1:2"})
     gained = {"PYTHONUNBUFFERED": "1", "HERMES_APPROVAL_MODE": "never", "HERMES_UNITS_RUN": host.summary()["id"]}
-    assert (
-        dict(line.split("=", 1) for line in result.stdout.splitlines())
-        == {k: v for k, v in host.env.items() if k != "LANG"} | gained
-    )
+    seen = dict(line.split("=", 1) for line in result.stdout.splitlines())
+    assert len(seen.pop("HERMES_UNITS_MARK")) == 24
+    assert seen == {k: v for k, v in host.env.items() if k != "LANG"} | gained
     script = host.write(
         "no-shebang",
         "umask; grep -E 'Sig(Ign|Blk)' /proc/self/status; ps -o sid= $$; echo $$; ls /proc/self/fd",

@@ -4,7 +4,6 @@ import os
 import pty
 import re
 import shutil
-import signal
 import socket
 from pathlib import Path
 
@@ -173,7 +172,7 @@ def test_rerun_uses_the_stored_options_and_brief_with_the_present_environment(ho
 
 
 def test_rerun_after_unknown_asks_for_force(root):
-    os.kill(root.watchdog_pid(root.detach(UNTIL_GO)), signal.SIGKILL)
+    root.lose_watchdog(root.detach(UNTIL_GO))
     root.cli("wait", "job")
     root.write("go", "")
     refused = root.cli("rerun", "job")

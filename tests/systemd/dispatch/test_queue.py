@@ -96,7 +96,7 @@ def test_killing_the_watchdog_and_the_queue_service_strands_nothing(host):
     first = host.detach("sleep 300", *ONE, name="first")
     host.detach("touch ran", *ONE)
     os.kill(queue_services(host)[0], signal.SIGKILL)
-    os.kill(host.watchdog_pid(first), signal.SIGKILL)
+    host.lose_watchdog(first)
     wait_for((host.repo / "ran").exists, "the queue to move with no command of ours")
     assert host.cli("wait", "job").returncode == 0
 
@@ -246,7 +246,7 @@ def test_only_a_run_that_did_nothing_is_retried(host):
     ]
     assert [run["next_attempt"] for run in attempts] == [attempts[1]["id"], attempts[2]["id"], None]
     assert host.cli("wait", attempts[0]["id"]).returncode == 3
-    os.kill(host.watchdog_pid(host.detach("sleep 300", "--retries", 5)), signal.SIGKILL)
+    host.lose_watchdog(host.detach("sleep 300", "--retries", 5))
     assert (host.cli("wait", "job").returncode, host.summary()["next_attempt"]) == (125, None)
 
 

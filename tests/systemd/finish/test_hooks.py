@@ -2,10 +2,7 @@
 
 import base64
 import json
-import os
-import signal
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 import tomli_w
@@ -126,8 +123,7 @@ def test_unknown_is_announced(host, receiver):
     configure(host, webhook(receiver.url, outcomes=["unknown"]))
     run_id = host.detach("echo up; sleep 600", "--kill-after", "1", env=SIGNING)
     host.await_output("up")
-    runtime = json.loads((host.root / "job" / run_id / "run.json").read_text())["runtime"]
-    os.kill(json.loads(Path(runtime, "runs", run_id, "state.json").read_text())["watchdog_pid"], signal.SIGKILL)
+    host.lose_watchdog(run_id)
     [delivery] = wait_for(lambda: receiver.deliveries, "the webhook, with no command of ours to prompt it")
     assert (delivery.is_signed, delivery.payload["outcome"]) == (True, "unknown")
     assert host.cli("wait", run_id).returncode == 125

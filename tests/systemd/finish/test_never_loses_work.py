@@ -6,7 +6,6 @@ HERMES_TEST_SEEDS=100:200 tries other seeds.
 import os
 import random
 import re
-import signal
 from pathlib import Path
 
 import pytest
@@ -120,7 +119,7 @@ def test_whatever_the_worker_wrote_can_be_found(make_host, seed):
         if ending == "stopped":
             host.cli("stop", run_id)
         else:
-            os.kill(host.watchdog_pid(run_id), signal.SIGKILL)
+            host.lose_watchdog(run_id)
     host.cli("wait", run_id)
 
     summary, tree = host.summary(), host.root / ".worktrees" / run_id

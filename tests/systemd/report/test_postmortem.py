@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 
 import pytest
 
@@ -70,7 +69,7 @@ def test_real_endings(root, expected):
 def test_a_missing_command_and_a_killed_watchdog(root):
     root.cli("run", "--name", "missing", "--", "./nothing-here")
     run_id = root.detach("sleep 99")
-    os.kill(root.watchdog_pid(run_id), signal.SIGKILL)
+    root.lose_watchdog(run_id)
     root.cli("wait", run_id)
     assert [kinds(root.json("postmortem", name)) for name in ("missing", "job")] == [["not-executable"], ["lost"]]
 
