@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from hermes_units import __version__
+from hermes_units.cli import shim
 from hermes_units.cli.main import COMMANDS, cli, drop_in
 from hermes_units.core.settings import DECLARED
 from hermes_units.store import places, sentinels
@@ -81,6 +82,9 @@ def pages() -> Iterator[tuple[str, str]]:
     context = click.Context(commands["run"], info_name="hermes-worker-run", **cli.context_settings)
     description = f"{drop_in.__doc__}\n\nThose are a deadline of 900 s and the work root $TMPDIR/hermes-workers."
     yield "hermes-worker-run", page(context, "Supervise a command as hermes-worker-run.sh did", description)
+    command = click.Command(shim.NAME, options_metavar="[HERMES_ARGUMENTS]...", add_help_option=False)
+    context = click.Context(command, info_name=shim.NAME)
+    yield shim.NAME, page(context, "Stand in for hermes, and supervise each of its turns", shim.main.__doc__ or "")
 
 
 if __name__ == "__main__":

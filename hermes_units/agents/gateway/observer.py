@@ -95,6 +95,8 @@ class Observer(base.Observer):
         before, ghost = self._ghost, self._finder.weigh(list(self._open_turns()), status.active, self._tick())
         self._ghost = ghost
         if ghost and ghost.verdict:
+            if ghost.turn.phase in (Phase.MODEL, Phase.TOOL):  # The post-mortem goes by the phase.
+                events.append(PhaseChange(ghost.turn.phase, ghost.turn.tool))
             events.append(HungTurn(ghost.verdict))
         elif ghost and not before:
             events.append(Notice(f"a turn has hung; the others get up to {seconds(self._finder.grace)} to finish"))
