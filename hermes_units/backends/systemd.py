@@ -75,7 +75,10 @@ class SystemdWorker(Worker):
                 self._failure = str(error)
 
     def adopt(self) -> Adopted | None:
-        unit = self._read(60, "Service.ExecMainPID", "Service.ExecMainCode", "Unit.ActiveEnterTimestampMonotonic")
+        try:
+            unit = self._read(60, "Service.ExecMainPID", "Service.ExecMainCode", "Unit.ActiveEnterTimestampMonotonic")
+        except bus.BusError as error:
+            raise OSError(str(error)) from None
         if not unit["ActiveEnterTimestampMonotonic"]:
             return None
         self._asked = True

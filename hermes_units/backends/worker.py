@@ -72,7 +72,7 @@ class Worker(ABC):
         """`timeout` counts from the command's start. Raises OSError."""
 
     def adopt(self) -> Adopted | None:
-        """None if the command has not been started."""
+        """None if the command has not been started. Raises OSError."""
         return None
 
     def check_tools(self) -> None:  # noqa: B027

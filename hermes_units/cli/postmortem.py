@@ -15,7 +15,7 @@ from hermes_units.core.secrets import find_secrets
 from hermes_units.dispatch import settling
 from hermes_units.report import document
 from hermes_units.report.journaled import Claim, Journal
-from hermes_units.report.layout import wants_colour
+from hermes_units.report.layout import terminal_width, wants_colour
 from hermes_units.report.postmortem import Origin, Postmortem
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
@@ -53,7 +53,7 @@ def postmortem(
     elif markdown:
         print_lines(document.as_markdown(report.verdict, report.sections(), Masker(find_secrets(os.environ))))
     else:
-        print_lines(document.as_text(report.verdict, report.sections(), bold=wants_colour(1)))
+        print_lines(document.as_text(report.verdict, report.sections(), bold=wants_colour(1), width=terminal_width()))
 
 
 def _of_this_host(wanted: str, work_root: str | None) -> Postmortem:

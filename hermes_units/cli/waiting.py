@@ -16,15 +16,11 @@ from hermes_units.store.view import view
 from hermes_units.system import procs
 
 
-def report(summaries: list[Summary], as_json: bool, *, as_table: bool = False) -> None:
+def report(summaries: list[Summary], as_json: bool) -> None:
     if as_json:
         print_json({"runs": [summary.to_json() for summary in summaries]})
     else:
-        print_lines(
-            views.batch_table(summaries, wants_colour(1), terminal_width())
-            if as_table
-            else map(views.ending, summaries)
-        )
+        print_lines(map(views.ending, summaries))
 
 
 def first_failure(summaries: list[Summary]) -> int:
@@ -62,7 +58,11 @@ def await_batch(runs: list[Run], as_json: bool, *, stop_on_signal: bool = False)
         summaries = [control.wait_for_last(run, tick, signals) for run in runs]
     finally:
         screen.live("")
-    report(summaries, as_json, as_table=True)
+    if as_json:
+        report(summaries, as_json)
+    else:
+        tasks = [attempts.up_to(run, last) for run, last in zip(runs, summaries, strict=True)]
+        print_lines(views.batch_table(tasks, wants_colour(1), terminal_width()))
     if len(tags := {each.batch for each in summaries}) == 1 and (tag := tags.pop()) and screen.is_live:
         screen.say(f"see `hermes-units report --batch {tag}`")
     return first_failure(summaries)

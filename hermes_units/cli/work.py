@@ -61,7 +61,7 @@ def discard(wanted: tuple[str, ...], batch: str | None, force: bool, as_json: bo
             removed, kept = [], str(refusal)
             screen.say(kept)
         results.append({"id": run.id, "removed": removed, "kept": kept})
-        if not as_json and not kept:
+        if not as_json and not kept and (removed or not batch):
             print_lines(
                 [printable(f"Removed {each}") for each in removed] or [f"{run.id} has no worktree or branch left"]
             )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hermes_units.core.quantities import span
+from hermes_units.core.quantities import dollars, span
 from hermes_units.core.text import plural, printable, shorten
 
 _MOST_RUNS = 20
@@ -22,7 +22,7 @@ def _lines(event: str, body: Mapping[str, Any]) -> list[str]:
     if event == "batch":
         totals = body["totals"]
         counts = ", ".join(f"{count} {outcome}" for outcome, count in totals["outcomes"].items())
-        cost = "" if totals["cost_usd"] is None else f"; ${totals['cost_usd']:.2f}"
+        cost = "" if totals["cost_usd"] is None else f"; {dollars(totals['cost_usd'])}"
         failed = [f"{run['name']} {run['outcome']}: {run['reason']}" for run in body["runs"] if run["exit_status"]]
         more = [f"and {plural(len(failed) - _MOST_RUNS, 'more run')}"] if failed[_MOST_RUNS:] else []
         headline = f"The batch {body['batch']} is over {where}: {counts}{cost}"

@@ -74,3 +74,7 @@ def byte_size(value: float) -> str:
             return f"{round(value, 1):g} {unit}"
         value /= 1024
     return f"{round(value, 1):g} TiB"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.3f}" if 0 < amount < 0.1 else f"${amount:.2f}"

@@ -6,13 +6,13 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from hermes_units.core import batch, codec, continuing
+from hermes_units.core import batch, codec
 from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import AFTER, Outcome
-from hermes_units.core.quantities import span
+from hermes_units.core.quantities import dollars, span
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import plural, printable, shorten
-from hermes_units.report import document
+from hermes_units.report import document, next_step
 from hermes_units.report.document import Section
 from hermes_units.report.layout import paint
 from hermes_units.store import attempts
@@ -43,30 +43,13 @@ class Task(NamedTuple):
     @property
     def next_command(self) -> str:
         last, root = self.last, ["--work-root", self.work_root] if self.work_root else []
-        command, *flags = _next_step(last, has_tree=last.worktree is None or self.branch is not None)
+        command, *flags = next_step.for_run(last, has_tree=last.worktree is None or self.branch is not None)
         return shlex.join(["hermes-units", command, *root, last.id, *flags])
 
     def to_json(self) -> dict[str, Any]:
         totals = codec.dump(batch.totals([self.attempts]))
         ours = {"attempts": len(self.attempts), "totals": totals, "branch": self.branch, "next": self.next_command}
         return self.last.to_json() | ours
-
-
-def _next_step(last: Summary, *, has_tree: bool) -> list[str]:
-    outcome = last.outcome
-    if last.live:
-        return ["transcript", "--follow"] if last.agent else ["logs", "--follow"]
-    if outcome is Outcome.SUCCEEDED:
-        return ["diff"] if last.changed_paths else ["transcript"] if last.agent else ["logs"]
-    if outcome is Outcome.NOT_STARTED:
-        return ["continue"] if last.continued else ["rerun"]
-    if not has_tree:
-        return ["rerun"]
-    if outcome is Outcome.OVER_BUDGET:
-        flag = next((each for each in ("--max-api-calls", "--max-tokens") if each in last.reason), "--max-cost")
-        return ["continue", flag, f"{2 * float(last.reason.rpartition(' ')[2]):.10g}"]
-    can_go_on = continuing.setback(last) or outcome in (Outcome.TIMED_OUT, Outcome.STOPPED)
-    return ["continue"] if can_go_on and continuing.session_of(last) else ["postmortem"]
 
 
 class Report(NamedTuple):
@@ -96,7 +79,7 @@ class Report(NamedTuple):
                 yield first.replace(outcome, paint(outcome, outcome, colour), 1)
                 yield from rest
                 yield from (line for text in _details(task) for line in _wrapped(text, "    ", width))
-                yield printable(f"    $ {task.next_command}")
+                yield from _command(task.next_command, width)
         yield ""
         yield from _wrapped(self._total_line(), "", width)
 
@@ -135,6 +118,16 @@ def _wrapped(text: str, indent: str, width: int | None) -> list[str]:
     )
 
 
+def _command(line: str, width: int | None) -> list[str]:
+    """Broken only where a shell would join it again."""
+    if not width or "'" in line:
+        return [printable(f"    $ {line}")]
+    *first, last = textwrap.TextWrapper(
+        width - 2, "    $ ", " " * 8, break_long_words=False, break_on_hyphens=False
+    ).wrap(line)
+    return [*(f"{part} \\" for part in first), last]
+
+
 def _title(task: Task) -> str:
     last = task.last
     return f"{last.outcome} {last.name}" + (f" ({last.cause})" if last.cause else "")
@@ -144,20 +137,21 @@ def _effort(totals: batch.Totals) -> list[str]:
     figures = [plural(totals.attempts, "attempt"), *([] if totals.duration_s is None else [span(totals.duration_s)])]
     if totals.cost_usd is None:
         return [*figures, "cost unknown"] if totals.unpriced_attempts else figures
-    cost = f"${totals.cost_usd:.2f}" if not 0 < totals.cost_usd < 0.01 else f"${totals.cost_usd:.4f}"
     unpriced = f" and {plural(totals.unpriced_attempts, 'attempt')} of unknown cost" if totals.unpriced_attempts else ""
-    return [*figures, cost + unpriced]
+    return [*figures, dollars(totals.cost_usd) + unpriced]
 
 
 def _details(task: Task) -> Iterator[str]:
     last = task.last
     if last.live:
-        yield f"now: {last.phase or ('waits for ' + ', '.join(last.after) if last.after else 'waits for its turn')}"
+        yield f"now: {last.phase or 'waiting'}" + (
+            f", to run after {', '.join(last.after)}" if last.after and not last.phase else ""
+        )
     if last.reason:
         yield last.reason
     size = [] if last.changed_paths is None else [f"{plural(last.changed_paths, 'file')} changed"]
     if lines := last.changed_lines:
-        size[0:] = [f"{size[0] if size else ''} (+{lines.get('added')} -{lines.get('removed')})"]
+        size = [f"{files} (+{lines.get('added')} -{lines.get('removed')})" for files in size]
     yield ", ".join([*_effort(batch.totals([task.attempts])), *size])
     if branch := task.branch:
         state = f"pushed to {last.pushed_to}" if last.pushed_to else "committed" if last.commit else "not committed"

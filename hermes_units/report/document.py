@@ -23,7 +23,10 @@ class Section(NamedTuple):
     prose: bool = False  # Each line is a paragraph.
 
 
-def as_text(headline: str, sections: Sequence[Section], *, bold: bool) -> Iterator[str]:
+def as_text(headline: str, sections: Sequence[Section], *, bold: bool, width: int | None = None) -> Iterator[str]:
+    """Only prose is wrapped, so that commands and paths can be copied."""
+    room = min(width or 100, 100) - 2
+
     def strong(text: str) -> str:
         return f"\x1b[1m{printable(text)}\x1b[0m" if bold else printable(text)
 
@@ -31,7 +34,9 @@ def as_text(headline: str, sections: Sequence[Section], *, bold: bool) -> Iterat
     for section in sections:
         yield from ("", strong(section.title))
         for line in map(printable, section.lines):
-            parts = textwrap.wrap(line, 98, break_long_words=False, break_on_hyphens=False) if section.prose else [line]
+            parts = (
+                textwrap.wrap(line, room, break_long_words=False, break_on_hyphens=False) if section.prose else [line]
+            )
             yield from (f"  {part}".rstrip() for part in parts)
 
 

@@ -58,6 +58,11 @@ def _wrap(text: str, width: int) -> list[str]:
     return textwrap.wrap(text, width if text.isascii() else max(width // 2, 1), break_on_hyphens=False)
 
 
+def _wrap_last(text: str, width: int) -> list[str]:
+    """A path there is left to the terminal, from which it can be copied whole."""
+    return [text] if text.startswith("/") and " " not in text else _wrap(text, width)
+
+
 def _texts(rows: Rows) -> tuple[list[list[str]], list[int]]:
     """Each cell as it is shown, and each column's width."""
     texts = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
@@ -77,7 +82,7 @@ def table(rows: Rows, colour: bool = False, width: int | None = None) -> list[st
         )
         .rstrip()
         for row, shown in zip(rows, texts, strict=True)
-        for line in zip_longest(*map(_wrap, shown, widths), fillvalue="")
+        for line in zip_longest(*map(_wrap, shown[:-1], widths), _wrap_last(shown[-1], widths[-1]), fillvalue="")
     ]
 
 

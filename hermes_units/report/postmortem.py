@@ -12,7 +12,7 @@ from hermes_units.core.quantities import span
 from hermes_units.core.records import Activity, Process, Snapshot
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import plural, shorten
-from hermes_units.report import evidence, views
+from hermes_units.report import evidence, next_step, views
 from hermes_units.report.diagnosis import Diagnosis, agent_text, diagnose
 from hermes_units.report.document import Section
 from hermes_units.report.layout import command_line, fields, table
@@ -111,7 +111,7 @@ def _usual_steps(summary: Summary, origin: Origin) -> Iterator[Step]:
     if origin.stored and continuing.session_of(summary):
         yield Step(ours("transcript"), "read what the agent said and did")
         if not summary.next_attempt:
-            yield Step(ours("continue", *force), "let it go on in the same session")
+            yield Step(ours("continue", *force, *next_step.larger_budget(summary)), "let it go on in the same session")
     if resume := agent_text(summary, "resume_command"):
         yield Step(resume, "resume the session yourself")
     if origin.stored and not summary.next_attempt:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hermes_units.core import names
-from hermes_units.core.quantities import byte_size, span
+from hermes_units.core import batch, names
+from hermes_units.core.quantities import byte_size, dollars, span
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import plural, printable
 from hermes_units.report import evidence
@@ -18,7 +18,7 @@ def _span(seconds: float | None) -> str | None:
 
 def _cost(summary: Summary) -> str | None:
     cost = summary.agent_number("cost_usd")
-    return None if cost is None else f"${cost:.2f}"
+    return None if cost is None else dollars(cost)
 
 
 def listing(
@@ -41,12 +41,16 @@ def listing(
     return one_line_each(rows, colour, width, ["QUIET", "AGE", "TIME", "PHASE", "CALLS", "COST", "UID", "HOST"])
 
 
-def batch_table(summaries: Sequence[Summary], colour: bool, width: int | None = None) -> list[str]:
+def batch_table(tasks: Sequence[Sequence[Summary]], colour: bool, width: int | None = None) -> list[str]:
+    """Each task is its attempts."""
     rows: list[Sequence[object]] = [["NAME", "OUTCOME", "CHANGED", "TIME", "TOKENS", "COST", "REASON"]]
-    for each in summaries:
-        figures = each.changed_paths, _span(each.duration_s), each.tokens, _cost(each)
-        rows.append([each.name, each.outcome, *figures, each.reason])
-    counts = Counter(summary.outcome for summary in summaries)
+    for task in tasks:
+        last, total = task[-1], batch.totals([task])
+        cost = None if total.cost_usd is None else dollars(total.cost_usd)
+        rows.append(
+            [last.name, last.outcome, last.changed_paths, _span(total.duration_s), total.tokens, cost, last.reason]
+        )
+    counts = Counter(task[-1].outcome for task in tasks)
     lines = one_line_each(rows, colour, width, ["TOKENS", "CHANGED", "TIME", "COST"])
     return [*lines, ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())]
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from hermes_units.backends.restarts import StartAgain
-from hermes_units.backends.worker import Outside, Worker
+from hermes_units.backends.worker import Adopted, Outside, Worker
 from hermes_units.core.events import Event, Progress, Usage
 from hermes_units.core.job import Spent
 from hermes_units.core.judge import Judge
@@ -90,13 +90,24 @@ class Watch:
         return self._verdict or natural_verdict(death, self._inbox.exec_error)
 
     def _adopt(self) -> bool:
-        if not self._tracker.is_restarted or not (found := self._worker.adopt()):
+        if not self._tracker.is_restarted or not (found := self._started_earlier()):
             return False
         self._judge = Judge(self._settings, found.started, self._phase, self._tracker.title)
         self._main_ended, self._early = found.has_exited, None
         self._follow(found.pid)
         self._tracker.adopted(self._judge)
         return True
+
+    def _started_earlier(self) -> Adopted | None:
+        state = self._state
+        try:
+            return self._worker.adopt()
+        except OSError as error:
+            if state.pid is None or state.started is None:
+                raise
+            log.info("systemd cannot be asked about the worker, so we go by our own record: %s", error)
+        stat = procs.stat_of(state.pid)
+        return Adopted(state.pid, state.started, not (stat and stat.alive and stat.started == state.pid_started))
 
     def _hand_over(self) -> NoReturn:
         """We were frozen or starved for so long that systemd has failed our unit."""

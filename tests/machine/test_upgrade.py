@@ -3,7 +3,6 @@
 import json
 import re
 from contextlib import suppress
-from subprocess import CalledProcessError
 
 import pytest
 
@@ -92,7 +91,7 @@ class Workload:
         unit, summary = f"hermes-watchdog-{self.ids['orphan']}.service", f"{WORK_ROOTS[self.user]}/orphan/summary.json"
 
         def is_given_up():
-            with suppress(AssertionError, CalledProcessError):  # Between two of them, the unit has no main process.
+            with suppress(AssertionError):  # Between two of them, the unit has no main process.
                 kill_main_process(self.machine, unit, self.user)
             return self.machine.succeeds("test", "-e", summary)
 

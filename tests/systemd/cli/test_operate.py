@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import is_alive
+from tests.support import terminal
 
 UNTIL_GO = "echo up; until [ -e go ]; do sleep 0.1; done"
 
@@ -205,8 +206,12 @@ def test_a_terminal_gets_a_live_line_and_colour_and_a_pipe_gets_neither(root):
 
 def test_wait_on_a_batch_shows_a_bar_on_a_terminal(root):
     root.run("true", "--batch", "b", name="done")
-    root.detach("sleep 3", "--batch", "b")
-    assert "[###############...............] 1 of 2 finished" in on_terminal(root, "wait", "--batch", "b")
+    root.detach(UNTIL_GO, "--batch", "b")
+    bar = "[###############...............] 1 of 2 finished"
+    shown = terminal.on_terminal(
+        root, "wait", "--batch", "b", meanwhile=lambda seen: bar in seen and root.write("go", "")
+    )
+    assert "2 succeeded" in shown
 
 
 def test_a_workers_control_characters_do_not_reach_the_terminal_through_our_reports(root):

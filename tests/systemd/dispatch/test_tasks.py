@@ -109,7 +109,9 @@ def test_the_morning_in_80_columns(with_toy, root):
         part in shown for part in ("(rate_limit)", "2 attempts", "$0.50", "> # Done @you", "branch hermes/fine-")
     )
     tables = [on_terminal(root, *args) for args in (["list"], ["show", "long-reason"], ["status"], ["config"])]
-    too_long = [line for line in "".join([shown, *tables]).splitlines() if len(line) > 80 and "$ hermes" not in line]
+    too_long = [
+        line for line in "".join([shown, *tables]).splitlines() if len(line) > 80 and not re.search(r" /\S+$", line)
+    ]
     assert (too_long, "\x1b" in shown) == ([], False)
     assert report["runs"][1]["reason"] in root.cli("list").stdout
     assert re.search(
