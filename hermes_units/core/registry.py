@@ -4,6 +4,7 @@ AGENTS = {
     "hermes": "hermes_units.agents.hermes.adapter",
     "claude": "hermes_units.agents.claude.adapter",
     "codex": "hermes_units.agents.codex.adapter",
+    "gateway": "hermes_units.agents.gateway.adapter",
     "generic": "hermes_units.agents.generic",
 }
 GENERIC = "generic"

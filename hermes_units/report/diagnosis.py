@@ -72,7 +72,8 @@ def _first_aid(summary: Summary) -> tuple[Step, ...]:
 
 def _hang(summary: Summary) -> Iterator[Diagnosis]:
     phase = summary.snapshot.phase if summary.snapshot else summary.phase
-    quiet = "" if summary.quiet_s is None else f" for {span(summary.quiet_s)}"
+    quiet_s = summary.stalled_after_quiet_seconds or summary.quiet_s  # They differ where one turn of many has hung.
+    quiet = "" if quiet_s is None else f" for {span(quiet_s)}"
     tool = (summary.snapshot and summary.snapshot.last_tool) or agent_text(summary, "last_tool")
     if _awaited_approval(summary):
         yield _approval(summary)
@@ -240,6 +241,9 @@ def _failure(summary: Summary) -> Diagnosis:
     if "could not start its sandbox" in summary.reason:
         text = f"{_subject(summary)}'s sandbox could not start, so its commands failed. It needs to make namespaces."
         return Diagnosis("sandbox-failed", text, (Step("hermes-units doctor", "look for hardening that forbids them"),))
+    if (summary.agent or {}).get("turns_used_up") is True:
+        step = Step(f"hermes-units continue {summary.id}", "let it go on where it stopped")
+        return Diagnosis("out-of-turns", "It used up its turns before it was done.", (step,))
     if summary.cause in causes:
         return Diagnosis("provider-error", causes[summary.cause], _first_aid(summary))
     if summary.reason.startswith("could not "):

@@ -50,3 +50,4 @@ def test_an_installation_by_pip_runs_a_job_under_systemd(with_pip, way, user):
     summary = with_pip.await_summary(way, user)
     assert (summary["outcome"], summary["backend"], summary["changed_paths"]) == ("stalled", "systemd", 1)
     with_pip.sh("TMPDIR=$HOME /opt/$1/bin/hermes-worker-run.sh --name old -- true", way, user=user)
+    assert "no `hermes` on PATH" in with_pip.call(f"/opt/{way}/bin/hermes-units-shim", user=user, check=False).stderr

@@ -32,6 +32,7 @@ def test_apt_installs_it_on_clean_debian_and_root_and_a_user_can_run(boot, clean
         summary = machine.await_summary("first", user)
         assert (summary["outcome"], summary["backend"]) == ("succeeded", "systemd")
         machine.sh("TMPDIR=$HOME hermes-worker-run.sh --name old -- true", user=user)
+        assert "no `hermes` on PATH" in machine.call("hermes-units-shim", user=user, check=False).stderr
         machine.call("hermes-units", "doctor", user=user)
     assert machine.out("stat", "-c", "%a", WORK_ROOTS["root"], f"{WORK_ROOTS['root']}/audit.jsonl") == "755\n600"
     assert machine.systemctl("is-active", "hermes-units-gc.timer") == "active"

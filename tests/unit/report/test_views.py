@@ -21,5 +21,9 @@ values = st.recursive(
 @given(st.dictionaries(st.sampled_from(sorted(Summary.__annotations__)), values | st.none()))
 def test_a_damaged_summary_can_still_be_shown(damage):
     summary = Summary.from_json(damage | {"id": "a", "name": "a", "outcome": "failed"})
-    lines = [*views.details(summary, False), *views.listing([summary], 0, False), *views.batch_table([summary], False)]
+    lines = [
+        *views.details(summary, False),
+        *views.listing([summary], 0, False),
+        *views.batch_table([[summary]], False),
+    ]
     assert all(line == printable(line) for line in lines)
