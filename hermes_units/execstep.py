@@ -46,7 +46,7 @@ def connect(path: str) -> int:
 
 
 def execute(argv: list[bytes], env: dict[bytes, bytes]) -> None:
-    """As a shell does, which also runs a script that has no #! line."""
+    """Becomes the command as a shell would, which also runs a script that has no #! line."""
     folders = [b""] if b"/" in argv[0] else env.get(b"PATH", b"/bin:/usr/bin").split(b":")
     failures = []
     for path in (folder + b"/" + argv[0] if folder else argv[0] for folder in folders):

@@ -57,7 +57,7 @@ def _version(manager: str) -> str:
 
 
 def _unseen(manager: str, paths: Sequence[str]) -> tuple[str, str] | None:
-    """Units start among the manager's mounts, not the caller's."""
+    """Finds a path that a unit would not see, since units start among the manager's mounts."""
     pids = [1] if manager == "system" else cgroups.members(cgroups.of_manager(manager, os.geteuid()) / "init.scope")
     if pids and (path := mounts.hidden_from(pids[0], paths)):
         return f"{path} is on a private mount, as under PrivateTmp=, and systemd cannot see it", "choose another place"
@@ -65,7 +65,7 @@ def _unseen(manager: str, paths: Sequence[str]) -> tuple[str, str] | None:
 
 
 def choose(settings: Settings, paths: Sequence[str] = ()) -> Choice:
-    """`paths` are the directories that the run's units must find."""
+    """Picks the backend and the manager. `paths` are the directories that the run's units must find."""
     manager = "system" if accounts.can_be_root() else "user"
     problem = obstacle(manager)
     if not problem and settings.backend != "process":

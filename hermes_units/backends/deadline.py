@@ -4,7 +4,7 @@ from hermes_units.system import bus, files
 
 
 def move(kind: str, unit: str, timeout: float) -> None:
-    """`timeout` counts from the unit's start. Raises OSError or BusError."""
+    """Gives a running unit a new deadline. `timeout` counts from the unit's start. Raises OSError or BusError."""
     manager, microseconds = bus.Manager(kind), round(timeout * 1e6)
     limit = f"{unit.rpartition('.')[2].title()}.RuntimeMaxUSec"
     if manager.read(unit, [limit])["RuntimeMaxUSec"] == microseconds:

@@ -85,7 +85,10 @@ def is_on(value: Any) -> bool:
 
 
 def for_user_manager(given: list[Property]) -> list[Property]:
-    """Only in a user namespace can it confine a worker. Before systemd 254, it would silently do nothing without."""
+    """Adapts sandbox settings to a user manager.
+
+    Only in a user namespace can it confine a worker. Before systemd 254, it would silently do nothing without.
+    """
     on = {each.name: each.value for each in given if is_on(each.value)}
     if name := next((name for name in ("ProtectProc", "IPAccounting") if name in on), None):
         raise Refusal(f"a user manager cannot enforce {name}", "leave it out, or have root start the run with --uid")

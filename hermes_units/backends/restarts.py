@@ -29,7 +29,10 @@ class StartAgain(Exception):
 
 
 def is_possible(spec: Spec) -> bool:
-    """Under --uid a watchdog may not stop a unit, and a scope's exit status is a message that could be missed."""
+    """Whether this run's watchdog can be restarted.
+
+    Under --uid a watchdog may not stop a unit, and a scope's exit status is a message that could be missed.
+    """
     return bool(spec.place.manager) and not spec.place.is_lent and not spec.settings.scope
 
 
@@ -39,7 +42,7 @@ def can_go_on(spec: Spec, state: State) -> bool:
 
 
 def note_death(runtime: Runtime, result: str) -> bool:
-    """False once the watchdog has died too often."""
+    """Counts a death of the watchdog, and returns False once there have been too many."""
     now = time.monotonic()
     deaths = [at for at in (files.read_json(runtime.deaths) or {}).get("at", []) if at > now - _WITHIN]
     try:

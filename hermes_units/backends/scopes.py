@@ -37,7 +37,10 @@ def scopes_below(cgroup: Path) -> Iterator[tuple[Path, int]]:
 
 
 class Scopes:
-    """A scope is adopted if it is younger than the run, and its first process is provably the run's."""
+    """Finds the scopes into which a run's processes have moved.
+
+    A scope is adopted if it is younger than the run, and its first process is provably the run's.
+    """
 
     def __init__(self, spec: Spec, unit_cgroup: Path) -> None:
         assert spec.place.manager
@@ -108,7 +111,10 @@ class Scopes:
         return ancestor is not None
 
     def _has_the_mark(self, pid: int) -> bool:
-        """A run's id is public, so anybody's shell could set that. Only its own processes know the mark."""
+        """Whether a process has the run's private mark.
+
+        A run's id is public, so anybody's shell could set that. Only its own processes know the mark.
+        """
         env = procs.environment_of(pid)
         if env.get("HERMES_UNITS_RUN") != self._spec.id:
             return False

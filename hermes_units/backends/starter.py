@@ -23,7 +23,7 @@ def _detach(spec: Spec, role: str, argument: str, *inherited: int) -> None:
 
 
 def start_run(spec: Spec, hold: int, scope_pid: int | None = None) -> None:
-    """`hold` is the run's lock. Raises OSError or BusError."""
+    """Starts a run's watchdog. `hold` is the run's lock. Raises OSError or BusError."""
     if not spec.place.manager:
         _detach(spec, "watch", str(Runtime.of(spec).path), hold)
         return
@@ -41,7 +41,10 @@ def start_run(spec: Spec, hold: int, scope_pid: int | None = None) -> None:
 
 
 def ensure_queue_service(spec: Spec) -> None:
-    """Call it under the queue's lock, which the queue service needs in order to leave."""
+    """Starts the queue service if it does not run.
+
+    Call it under the queue's lock, which the queue service needs in order to leave.
+    """
     root = Path(spec.place.work_root)
     if pools.has_service(root):
         return

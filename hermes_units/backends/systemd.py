@@ -139,7 +139,10 @@ class SystemdWorker(Worker):
         self._scopes.look(now=now)
 
     def check_sandbox(self, unconfined: Sequence[str]) -> None:
-        """For drop-ins, which cover a whole host. The exec step itself refuses a --property that does not bind."""
+        """Warns of sandbox settings that systemd has skipped.
+
+        For drop-ins, which cover a whole host. The exec step itself refuses a --property that does not bind.
+        """
         if self._interface == "Scope":
             return
         suspects = [f"Service.{name}" for name, means in sandbox.MEANS.items() if means in unconfined]
@@ -192,7 +195,10 @@ class SystemdWorker(Worker):
         return None
 
     def _scope_was_ended_at_its_deadline(self) -> bool:
-        """A reload forgets a scope's Result=, but not its times. One that empties by itself is inactive at once."""
+        """Whether RuntimeMaxSec= has ended the scope.
+
+        A reload forgets a scope's Result=, but not its times. One that empties by itself is inactive at once.
+        """
         began, left, over = (self._seen.get(name) or 0 for name in _MOMENTS)
         return 0 < self._timeout <= (left - began) / 1e6 and left != over
 
@@ -248,7 +254,10 @@ class SystemdWorker(Worker):
         )
 
     def _was_killed_by_oomd(self) -> bool:
-        """It marks the cgroup before it kills, and our descriptor outlasts the cgroup. Result= reads only `signal`."""
+        """Whether systemd-oomd has killed the worker.
+
+        It marks the cgroup before it kills, and our descriptor outlasts the cgroup. Result= reads only `signal`.
+        """
         if self._cgroup_fd is not None:
             return cgroups.has_attribute(self._cgroup_fd, "user.oomd_ooms")
         try:  # It may have killed the watchdog too.

@@ -41,7 +41,7 @@ class Worker(ABC):
 
     @abstractmethod
     def start(self) -> None:
-        """May be called again until the worker has said hello."""
+        """Has the command started. May be called again until the worker has said hello."""
 
     @abstractmethod
     def has_failed_to_start(self) -> str | None: ...
@@ -62,17 +62,17 @@ class Worker(ABC):
 
     @abstractmethod
     def collect(self) -> Exit:
-        """Once the tree is empty."""
+        """Reads how the command ended and what it used. Call it once the tree is empty."""
 
     @abstractmethod
     def kill(self) -> None: ...
 
     @abstractmethod
     def move_deadline(self, timeout: float) -> None:
-        """`timeout` counts from the command's start. Raises OSError."""
+        """Sets a new deadline. `timeout` counts from the command's start. Raises OSError."""
 
     def adopt(self) -> Adopted | None:
-        """None if the command has not been started. Raises OSError."""
+        """Finds the command that an earlier watchdog started, if any. Raises OSError."""
         return None
 
     def check_tools(self) -> None:  # noqa: B027
@@ -88,7 +88,7 @@ class Worker(ABC):
         """Repeat a `terminate` that may have been lost."""
 
     def awaits_report(self) -> bool:
-        """The worker has ended, and its parent has yet to say how."""
+        """Whether the worker has ended, and its parent has yet to say how."""
         return False
 
     def begun(self, pid: int) -> Sequence[int]:
@@ -99,4 +99,4 @@ class Worker(ABC):
         """Read the counters that vanish with the tree."""
 
     def close(self) -> None:  # noqa: B027
-        """The run has been released."""
+        """Frees what the backend holds, once the run has been released."""

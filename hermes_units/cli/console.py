@@ -23,7 +23,7 @@ _UP = b"\x1b[A"
 
 
 def write(fd: int, data: bytes) -> None:
-    """Also to a descriptor that somebody else has made non-blocking."""
+    """Writes all of the data, also to a descriptor that somebody else has made non-blocking."""
     view = memoryview(data)
     while view:
         try:
@@ -67,7 +67,7 @@ class Screen:
             return os.isatty(2) and os.environ.get("TERM") != "dumb"
 
     def pass_on(self, fd: int, data: bytes) -> None:
-        """A reader that has gone, or a full disk, is no reason to end a run."""
+        """Writes output around the live lines. A reader that has gone, or a full disk, is no reason to end a run."""
         try:
             if not os.isatty(fd):
                 write(fd, data)
@@ -86,7 +86,7 @@ class Screen:
         self.pass_on(2, f"{start}hermes-units: {printable(text)}\n".encode(errors="backslashreplace"))
 
     def live(self, text: str) -> None:
-        """An empty text takes the lines away."""
+        """Shows lines that the next output replaces. An empty text takes them away."""
         if (self._shown or (text and self.is_live and not self._mid_line)) and self._lock.acquire(blocking=False):
             with suppress(OSError):  # The terminal has hung up, and there is nobody left to tell.
                 size = os.get_terminal_size(2)

@@ -28,7 +28,7 @@ def first_failure(summaries: list[Summary]) -> int:
 
 
 def await_batch(runs: list[Run], as_json: bool, *, stop_on_signal: bool = False) -> int:
-    """On a terminal, it shows a bar and each live run's phase. At the end it prints a table."""
+    """Waits for the runs. On a terminal, it shows a bar and each live run's phase. At the end it prints a table."""
     signals = procs.signal_pipe(signal.SIGINT, signal.SIGTERM) if stop_on_signal else None
     caught: list[int] = []
     pending, drawn = list(runs), 0.0

@@ -10,7 +10,7 @@ N = TypeVar("N", int, float)
 
 
 class Totals(NamedTuple):
-    """A figure is None if no attempt has measured it."""
+    """What some tasks have used. A figure is None if no attempt has measured it."""
 
     runs: int
     outcomes: dict[str, int]
@@ -28,7 +28,7 @@ def _sum(figures: Iterable[N | None]) -> N | None:
 
 
 def totals(tasks: Sequence[Sequence[Summary]]) -> Totals:
-    """Each task is its attempts, the first one first."""
+    """Adds the tasks up. Each task is its attempts, the first one first."""
     attempts = [attempt for task in tasks for attempt in task]
     costs = [each.agent_number("cost_usd") for each in attempts if each.agent_number("api_calls")]
     return Totals(

@@ -11,7 +11,7 @@ def back_off(first: float, step: int) -> float:
 
 
 class Breaker(NamedTuple):
-    """Times are wall-clock, since this outlives a reboot."""
+    """A pool's count of failures on the provider's side. Times are wall-clock, since this outlives a reboot."""
 
     failures: int = 0
     cause: str = ""

@@ -12,7 +12,10 @@ _HARMLESS = str.maketrans({"<": "‹", ">": "›", "`": "'", "@": "@\u200b"})
 
 
 def chat_text(event: str, body: Mapping[str, Any]) -> str:
-    """All of it is in a code block, so that neither Slack nor Mattermost reads a worker's words as markup."""
+    """Words an event for a chat.
+
+    All of it is in a code block, so that neither Slack nor Mattermost reads a worker's words as markup.
+    """
     lines = (shorten(printable(line), 300).translate(_HARMLESS) for line in _lines(event, body))
     return "\n".join(["```", *lines, "```"])
 

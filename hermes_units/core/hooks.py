@@ -22,7 +22,7 @@ class Hook(NamedTuple):
     format: str = "json"
 
     def wants(self, event: str, outcome: str | None) -> bool:
-        """The filter on outcomes applies to the events that have one."""
+        """Whether it fires for this event. The filter on outcomes applies only to events that have one."""
         return event in self.events and (not self.outcomes or outcome is None or outcome in self.outcomes)
 
 

@@ -118,7 +118,7 @@ class Judge:
         return self.started + (self.timeout or math.inf)
 
     def take_over(self, last_progress: float | None, now: float) -> None:
-        """From the judge of a watchdog that has died. Our sources start afresh, so half of the limit is always left."""
+        """Carries on from the judge of a dead watchdog. Our sources start afresh, so half of the limit is granted."""
         self.last_progress = max(last_progress or self.started, now - self.idle_limit / 2)
 
     @property

@@ -49,7 +49,7 @@ _indexed = lru_cache(maxsize=2)(_Brief)
 
 
 def _spellings(value: str) -> set[str]:
-    """As it is, as JSON and Python quote it, and as a program reads it out of a URL."""
+    """The forms of a secret: as it is, as JSON and Python quote it, and as read out of a URL."""
     return {value, json.dumps(value)[1:-1], repr(value)[1:-1], unquote(value)}
 
 
@@ -58,7 +58,7 @@ def _longest_first(swaps: Mapping[str, str]) -> list[tuple[str, str]]:
 
 
 class Masker:
-    """For text that leaves the run directory: the journal, summaries, hooks and the terminal."""
+    """Masks text that leaves the run directory: the journal, summaries, hooks and the terminal."""
 
     def __init__(self, secrets: Mapping[str, str], briefs: Mapping[str, str] | None = None) -> None:
         """`secrets` maps a value to its label, and `briefs` a brief's text to what stands for it."""
@@ -83,7 +83,7 @@ class Masker:
         return URL_PASSWORD.sub(_without_password, text)
 
     def argv(self, words: Iterable[str]) -> list[str]:
-        """An argument that is the brief is hidden however short it is."""
+        """Masks a command. An argument that is the brief is hidden however short it is."""
         masked = []
         for word in words:
             flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)

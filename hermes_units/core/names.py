@@ -47,7 +47,10 @@ def slug_of(run_id: str) -> str:
 
 
 def is_short_for(text: str, run_id: str) -> bool:
-    """It must reach beyond the slug: part of a name is more likely a typing error than the start of an id."""
+    """Whether the text abbreviates the id.
+
+    It must reach beyond the slug: part of a name is more likely a typing error than the start of an id.
+    """
     return run_id.startswith(text) and len(text) > len(slug_of(run_id)) + 1
 
 
@@ -60,7 +63,7 @@ def worker_unit(run_id: str, scope: bool = False) -> str:
 
 
 def verify_unit(run_id: str) -> str:
-    """Starts as a worker's does, so that the same drop-ins apply."""
+    """The unit of --verify. Its name starts as a worker's does, so that the same drop-ins apply."""
     return f"hermes-run-verify-{run_id}.service"
 
 

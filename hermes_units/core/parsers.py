@@ -26,7 +26,7 @@ def _scalar(value: object) -> str:
 
 
 def duration(value: object) -> float:
-    """Seconds, with 0 for no limit."""
+    """Parses a time into seconds, with 0 for no limit."""
     parsed = parse_duration(_scalar(value))
     return 0.0 if math.isinf(parsed) else parsed
 

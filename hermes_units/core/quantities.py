@@ -20,7 +20,7 @@ _CENTURY = 100 * 365 * 86400
 
 
 def parse_duration(text: str) -> float:
-    """Seconds. Raises ValueError."""
+    """Parses a time such as `1h30m` into seconds. Raises ValueError."""
     text = text.strip().lower()
     if text == "infinity":
         return math.inf

@@ -13,7 +13,10 @@ DECLARED: dict[str, "Setting[Any]"] = {}
 
 
 class Setting(Generic[T]):
-    """`metavar` also gives the form: "" is a switch, None has no flag, and FILE and DIR are paths."""
+    """One setting's declaration.
+
+    `metavar` also gives the form: "" is a switch, None has no flag, and FILE and DIR are paths.
+    """
 
     def __init__(
         self,
@@ -148,7 +151,7 @@ class Settings:
         return Settings(self.given | values, self.origins, self.defaults)
 
     def preflight_limit(self) -> float:
-        """Also that of --setup."""
+        """How long --preflight and --setup may each take."""
         return self.timeout or Settings({}).timeout
 
     def look_limit(self) -> float:
@@ -156,7 +159,10 @@ class Settings:
         return min(max(self.idle, 5), 60)
 
     def uses_queue(self) -> bool:
-        """Only such a run ever waits; a plain one starts whatever the pool's breaker says."""
+        """Whether the run may have to queue.
+
+        Only such a run ever waits; a plain one starts whatever the pool's breaker says.
+        """
         asked = (
             self.max_concurrent,
             self.batch,

@@ -124,7 +124,7 @@ class Summary:
         return {key: _utf8(value) for key, value in data.items() if value is not None or key not in _OPTIONAL}
 
     def to_public_json(self) -> dict[str, Any]:
-        """For the journal and for hooks, which get the agent's answer no more than the brief."""
+        """The summary for the journal and for hooks, which lacks the agent's answer."""
         agent = self.agent and {key: value for key, value in self.agent.items() if key != "answer"}
         return replace(self, agent=agent).to_json()
 

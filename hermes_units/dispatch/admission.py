@@ -118,7 +118,10 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 def _must_wait(spec: Spec) -> bool:
-    """Call it under the queue's lock. Raises Refusal for a run that would have to wait and cannot."""
+    """Whether the run has to queue.
+
+    Call it under the queue's lock. Raises Refusal for a run that would have to wait and cannot.
+    """
     settings, pool = spec.settings, Pool.of(spec)
     running, state = pool.running(), pool.state()
     # Nobody could start these later; and a run's own child could wait for the run's slot for ever.

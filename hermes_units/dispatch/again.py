@@ -37,7 +37,7 @@ def rerun(run: Run, flags: Mapping[str, Any], *, force: bool, detach: bool) -> R
 
 
 def continuation(run: Run, flags: Mapping[str, Any], message: str | None, *, force: bool, detach: bool) -> Request:
-    """Of the run's last attempt. Raises Refusal."""
+    """The request that continues the run's last attempt. Raises Refusal."""
     own_spec(run, "continue")
     run = attempts.last(run)
     spec, summary = own_spec(run, "continue"), view(run)

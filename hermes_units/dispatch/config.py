@@ -94,7 +94,7 @@ class TomlFile:
         return f"{self.path}, line {line}" if line else str(self.path)
 
     def _layer(self, table: Mapping[str, Any], allowed: list[str], start: int = 0, task: str = "") -> Layer:
-        """`start` is where the table begins in the text."""
+        """Parses one table. `start` is where the table begins in the text."""
         layer = Layer({}, {})
         for written, value in table.items():
             key, where = written.replace("-", "_"), self._where(written, start) + (f", task {task}" if task else "")
@@ -123,7 +123,7 @@ class TomlFile:
         return self._layer({key: value for key, value in self._table.items() if key != own_tables}, allowed)
 
     def task_layers(self) -> list[Layer]:
-        """One for each [[task]]."""
+        """Parses each [[task]] table."""
         tables = self._table.get("task", [])
         if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
             raise Refusal(f"{self._where('task')}: task is not a list of tables", "start each task with [[task]]")
@@ -145,7 +145,7 @@ class TomlFile:
 
 
 def find_job(job: str) -> Path:
-    """A name is looked up beside the config files; anything with a slash or .toml is a path."""
+    """Finds a job file. A name is looked up beside the config files; anything with a slash or .toml is a path."""
     if "/" in job or job.endswith(".toml"):
         return Path(job).absolute()
     folders = [config.parent / "jobs" for config in places.config_files()]
@@ -162,7 +162,7 @@ def load(flags: Mapping[str, Any], job: Path | None = None, defaults: Layer | No
 
 
 def over_config(given: list[Layer], defaults: Layer | None = None) -> Settings:
-    """These layers, then the environment and the config files."""
+    """Merges these layers over the environment and the config files."""
     layers = [*given, _environment_layer()]
     configs = [TomlFile(path, "config file") for path in places.config_files() if os.path.exists(path)]
     general = [config.layer() for config in configs]

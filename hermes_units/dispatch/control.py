@@ -65,7 +65,7 @@ def insist(run: Run) -> None:
 
 
 def stop(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -> None:
-    """Returns once each has begun to end."""
+    """Asks the runs to stop, and returns once each has begun to end."""
 
     def running(run: Run) -> bool:
         with run.as_owner():
@@ -93,7 +93,10 @@ def stop_and_wait(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -
 
 
 def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None = None) -> Summary:
-    """Until every process is gone and the name is free. `tick` is called on the way, and says when to call it next."""
+    """Waits for a run and gives its summary.
+
+    Until every process is gone and the name is free. `tick` is called on the way, and says when to call it next.
+    """
     pause, queue_checked = 0.001, time.monotonic()
     watchdog: int | None = None
     while True:
@@ -123,7 +126,7 @@ def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None 
 
 
 def wait_for_last(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None = None) -> Summary:
-    """Follows retries and automatic continuations."""
+    """Waits for a run and its later attempts, and gives the last summary."""
     while following := attempts.following(run, summary := wait(run, tick, wake)):
         run = following
     return summary

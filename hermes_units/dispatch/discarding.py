@@ -46,7 +46,10 @@ def discard(run: Run, *, force: bool) -> list[str]:
 
 
 def _last_in_its_tree(run: Run) -> Run:
-    """A continuation shares the worktree, and a retry has one of its own."""
+    """Finds the last attempt in the run's worktree.
+
+    A continuation shares the worktree, and a retry has one of its own.
+    """
     last = attempts.last(run)
     return last if last.spec and run.spec and last.spec.place.tree == run.spec.place.tree else run
 
@@ -70,7 +73,7 @@ def _unsaved(git: Git, spec: Spec, summary: Summary, left: Handover) -> str | No
 
 
 def _uncommitted(checkout: Checkout, left: Handover) -> list[str]:
-    """Without what --setup and --verify have made, and without caches."""
+    """The paths that hold uncommitted work, without caches and what --setup and --verify have made."""
     git, tree = checkout.git, checkout.directory
     with tempfile.TemporaryDirectory() as scratch:
         committed = Baseline(True, git.commit_of("HEAD"), {}, None, taken_at=_AT_ANY_TIME)

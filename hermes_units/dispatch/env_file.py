@@ -23,7 +23,7 @@ _ESCAPES = {"n": "\n", "t": "\t", '"': '"', "\\": "\\", "$": "$", "\n": ""}
 
 
 def parse_env_file(text: str, path: Path) -> dict[str, str]:
-    """An error never quotes the line, which may be a secret."""
+    """Reads the variables of an env file. An error never quotes the line, which may be a secret."""
     found, position = {}, 0
 
     def refusal(fact: str, remedy: str) -> Refusal:

@@ -32,7 +32,10 @@ def additions(settings: Settings, caller: dict[str, str]) -> dict[str, str]:
 
 
 def gather(settings: Settings) -> dict[str, str]:
-    """With --uid, this process goes on as that account, so that nothing of the account's is ever read as root."""
+    """Builds the run's environment.
+
+    With --uid, this process goes on as that account, so that nothing of the account's is ever read as root.
+    """
     caller = procs.original_environment()
     account = accounts.find(settings.uid) if settings.uid else None
     if not account or account.pw_uid == os.geteuid():

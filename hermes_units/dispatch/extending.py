@@ -65,7 +65,7 @@ def _extendable(run: Run) -> Spec:
 
 
 def _move_for_the_account(run: Run, spec: Spec, extension: float) -> None:
-    """Under --uid the watchdog may not reload the system manager."""
+    """Moves the deadline as root, since a watchdog under --uid may not reload the system manager."""
     if os.geteuid():
         raise Refusal(f"root started {run.id} with --uid, so only root can extend it", "use sudo")
     try:

@@ -32,7 +32,10 @@ def with_dependencies(request: Request, together: Mapping[str, Request]) -> Requ
 
 
 def in_order(requests: Sequence[Request]) -> list[Request]:
-    """Each comes after those that it waits for, and otherwise by priority. Raises Refusal for a cycle."""
+    """Sorts requests for submission.
+
+    Each comes after those that it waits for, and otherwise by priority. Raises Refusal for a cycle.
+    """
     number_of = {each.settings.name: number for number, each in enumerate(requests)}
     awaited = ([number_of[name] for name in each.settings.after if name in number_of] for each in requests)
     graph = TopologicalSorter(dict(enumerate(awaited)))

@@ -53,7 +53,10 @@ class Caller(NamedTuple):
 
 
 def look_around(work_root: str | None = None, profile: str | None = None, job: str | None = None) -> Caller:
-    """A broken config must not stand between anybody and the emergency stop, so it is only noted."""
+    """Finds out what the next run from this shell would meet.
+
+    A broken config must not stand between anybody and the emergency stop, so it is only noted.
+    """
     env, problem = procs.original_environment(), None
     try:
         settings = config.load({"work_root": work_root}, config.find_job(job) if job else None)
@@ -85,7 +88,10 @@ def _as_owner_of(path: Path) -> Iterator[None]:
 
 
 def engage(path: Path, reason: str | None) -> bool:
-    """False if it was engaged already; the first reason then stays. One that would expire is replaced."""
+    """Writes a pause file.
+
+    False if it was engaged already; the first reason then stays. One that would expire is replaced.
+    """
     found = sentinels.inspect(path)
     if found and not found.kind.startswith(sentinels.UNCHECKED) and not found.expires_at:
         return False
@@ -158,7 +164,7 @@ def place_of(path: Path) -> Path:
 
 
 def release_queues(roots: Iterable[WorkRoot]) -> list[str]:
-    """Returns the pools whose breaker had tripped."""
+    """Closes the breakers. Returns the pools whose breaker had tripped."""
     reset = []
     for root in roots:
         reset += [pool.name for pool in pools.pools_in(root.path) if pool.reset_breaker()]

@@ -49,7 +49,7 @@ def main(link: str) -> None:
 
 
 def _serve(root: Path, bell: int, lock: int) -> None:
-    """Until nothing is queued, or the work root has been deleted."""
+    """Starts queued runs until none is left, or the work root has been deleted."""
     queues: dict[str, PoolQueue] = {}
     complaint = None
     while os.fstat(lock).st_nlink:

@@ -56,7 +56,7 @@ def requests(
 
 
 def _environments(loaded: list[Settings]) -> list[dict[str, str]]:
-    """Gathered once for all that ask for the same."""
+    """The environment of each run, gathered once for all that ask for the same."""
     keys = [(each.uid, tuple(each.env), tuple(each.env_file)) for each in loaded]
     if len(set(keys)) > 1 and any(each.uid for each in loaded):  # This process can become an account only once.
         raise Refusal("with uid, all tasks must have the same uid, env and env_file", "set them above the first task")
@@ -71,7 +71,7 @@ def _environments(loaded: list[Settings]) -> list[dict[str, str]]:
 
 
 def arrange(unordered: list[Request], *, dry_run: bool = False) -> list[Request]:
-    """In the order of submission, each with the runs that it waits for. Raises Refusal."""
+    """Sorts requests for submission, and gives each the runs that it waits for. Raises Refusal."""
     together = {each.settings.name: each for each in unordered}
     with _refusals(changed(unordered[0], is_task=False), logged=not dry_run):
         ordered = ordering.in_order(unordered)
@@ -94,7 +94,7 @@ def _readable_settings(flags: dict[str, Any], defaults: config.Layer | None) -> 
 def prepare(
     request: Request, *, replace: bool = False, dry_run: bool = False, echo: Callable[[bytes], object] | None = None
 ) -> Launch:
-    """All that can refuse a run, cheapest first. Nothing is recorded yet. `echo` gets the preflight's output."""
+    """Runs every check, cheapest first, and records nothing. `echo` gets the preflight's output."""
     also_mask(request.masker())
     with _refusals(request, logged=not dry_run):
         sentinels.check([*sentinels.ours(), *request.survey.sentinels])
@@ -169,7 +169,7 @@ def _refusals(request: Request, *, logged: bool = True) -> Iterator[None]:
 
 
 def log_refusal(request: Request, refusal: Refusal) -> None:
-    """In the audit log and the journal, and to the hooks."""
+    """Tells the audit log, the journal and the hooks of a refusal."""
     settings, root = request.settings, WorkRoot.of(request.settings)
     told = RunLog(request.id, settings.name, root.path, request.masker())
     kind = refusal.kind

@@ -41,7 +41,7 @@ def load(flags: Mapping[str, Any], job: Path, defaults: Layer | None) -> list[Se
 
 
 def _runs_of(task: Settings, where: str, last_resort: str) -> Iterator[Layer]:
-    """The name and the brief of each."""
+    """The name and the brief of each run that a task stands for."""
     try:
         briefs = briefs_at(Path(task.brief)) if task.brief else []
     except Refusal as refusal:

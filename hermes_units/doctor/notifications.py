@@ -20,7 +20,7 @@ _REASON = "a sample from `hermes-units doctor --test-hooks`"
 
 
 def check(caller: Caller) -> Iterator[Finding]:
-    """Runs none of them."""
+    """Checks the hooks without running any."""
     for hook in (Hook(**table) for table in caller.settings.hooks):
         if hook.url and not caller.env.get(hook.secret_env):
             evidence = f"the webhook {hook.name} would not be sent, because {hook.secret_env} is not set"
@@ -51,7 +51,7 @@ def test(caller: Caller) -> Iterator[Finding]:
 
 
 def _sample(hook: Hook, event: str) -> dict[str, Any]:
-    """In the shape of the real event."""
+    """A made-up payload in the shape of the real event."""
     now, host = time.time(), os.uname().nodename
     run_id = names.new_id("sample", now, os.urandom(4))
     if event == "refusal":

@@ -44,7 +44,7 @@ def agents_directories(launch: Launch) -> list[str]:
 
 
 def checkout_of(launch: Launch, timeout: float = 30, directory: str | None = None) -> Checkout:
-    """By default, of the directory in which the worker runs, or of the whole worktree if it has its own."""
+    """A view of the directory in which the worker runs, or of its whole worktree, unless another is named."""
     spec = launch.spec
     directory = directory or (spec.place.tree if spec.settings.worktree else spec.place.cwd)
     excluded = [spec.place.work_root, spec.place.runtime, *spec.place.own_files, *agents_directories(launch)]
@@ -65,7 +65,7 @@ def record_baseline(launch: Launch) -> Baseline:
 
 
 def earlier_attempts(launch: Launch) -> Handover | None:
-    """What they have left in the working tree."""
+    """What the run's earlier attempts have left in its working tree, if it continues one."""
     continuation = launch.spec.continuation
     if not continuation or (launch.spec.settings.worktree and continuation.remakes_tree):
         return None
@@ -73,7 +73,10 @@ def earlier_attempts(launch: Launch) -> Handover | None:
 
 
 def _before_first_attempt(launch: Launch, now: Baseline) -> Baseline:
-    """In a worktree, what somebody has edited between the attempts is part of the work. In their checkout it is not."""
+    """Winds a continuation's baseline back to the start of the run.
+
+    In a worktree, what somebody has edited between the attempts is part of the work. In their checkout it is not.
+    """
     if not now.in_git or not (earlier := earlier_attempts(launch)):
         return now
     if is_own_tree := launch.spec.settings.worktree:
@@ -97,7 +100,7 @@ def _baseline_at(path: Path) -> Baseline | None:
 
 
 def measure(launch: Launch, since: float | None) -> Changes:
-    """`since` is the wall-clock time of the start."""
+    """Compares the working tree with the baseline. `since` is the wall-clock time of the start."""
     silent = Changes(problem=f"the changed files could not be counted: {launch.spec.place.cwd} does not answer")
     return threads.within(_PATIENCE, lambda: _measure(launch, since), silent)
 

@@ -39,7 +39,7 @@ class Delivery:
         self._git = Git(Path(launch.spec.place.tree), launch.inputs.env, 60)
 
     def deliver(self) -> Verdict | None:
-        """A verdict says what has failed."""
+        """Commits and pushes as the settings ask. Returns a verdict if that fails."""
         flag = "--commit" if self._settings.commit else "--push"
         try:
             if self._changes.paths is None:
@@ -60,7 +60,7 @@ class Delivery:
         return None
 
     def _return_to_branch(self) -> None:
-        """Agents like to make a branch of their own."""
+        """Moves the run's branch up to HEAD and checks it out, since agents like to make one of their own."""
         git, ref = self._git, f"refs/heads/{self._branch}"
         git_dir = Path(git.text("rev-parse", "--absolute-git-dir"))
         if any((git_dir / name).exists() for name in _UNDER_WAY) or git.run("ls-files", "--unmerged"):

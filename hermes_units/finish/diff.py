@@ -27,7 +27,10 @@ class Saved(NamedTuple):
 
 
 def make(launch: Launch, changes: Changes, scratch: Path, *, thorough: bool = True) -> patch.Patch:
-    """Its first lines name what it leaves out. Only `thorough` walks the tree for ignored files. Raises OSError."""
+    """Makes the patch.
+
+    Its first lines name what it leaves out. Only `thorough` walks the tree for ignored files. Raises OSError.
+    """
     baseline, checkout = stored_baseline(launch), checkout_of(launch, timeout=10)
     if not baseline or not checkout.top:
         raise OSError("the checkout, or our record of its start, is gone")
@@ -39,7 +42,10 @@ def make(launch: Launch, changes: Changes, scratch: Path, *, thorough: bool = Tr
 
 
 def save(run: Run, launch: Launch, changes: Changes, *, succeeded: bool = False) -> Saved:
-    """A success needs no rescue, so its patch is only there for `diff`, and is not in the summary."""
+    """Stores the patch in the run directory.
+
+    A success needs no rescue, so its patch is only there for `diff`, and is not in the summary.
+    """
     if not changes.paths:
         return Saved()
     saved = threads.within(
@@ -66,13 +72,16 @@ def _save(run: Run, launch: Launch, changes: Changes, succeeded: bool) -> Saved:
 
 
 def _lines(text: bytes) -> dict[str, int]:
-    """In each file, the lines before the first hunk start with + and - too."""
+    """Counts the lines that a patch adds and removes.
+
+    In each file, the lines before the first hunk start with + and - too.
+    """
     hunks = [section.partition(b"\n@@ ")[2] for section in text.split(b"\ndiff --git ")]
     return {key: sum(each.count(start) for each in hunks) for key, start in (("added", b"\n+"), ("removed", b"\n-"))}
 
 
 def _heading(omitted: dict[str, str], elsewhere: list[str]) -> bytes:
-    """`git apply` skips what comes before the first file."""
+    """Names what the patch leaves out, in lines that `git apply` skips."""
     lines = [f"# Left out: {printable(place)}\n" for place in elsewhere]
     lines += [f"# Left out: {quoted(path)} ({printable(why)})\n" for path, why in sorted(omitted.items())]
     heading = "".join(lines).encode(errors="replace")

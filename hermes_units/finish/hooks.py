@@ -59,7 +59,7 @@ def _execute(hook: Hook, payload: str, env: dict[str, str], cwd: str) -> tuple[b
 
 
 def program_of(written: str, env: Mapping[str, str]) -> str:
-    """No shell is there to expand the ~."""
+    """Expands the ~ in a hook's program, since no shell does."""
     return env["HOME"] + written[1:] if written.startswith("~/") and "HOME" in env else written
 
 

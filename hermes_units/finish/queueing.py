@@ -32,7 +32,7 @@ def ticket_for(launch: Launch, delay: float = 0) -> Ticket:
 
 
 def enqueue(launch: Launch, delay: float = 0) -> None:
-    """Under the queue's lock. The service comes first, so that no crash of ours leaves a ticket unserved."""
+    """Queues a run, under the queue's lock. The service starts first, so that no crash leaves a ticket unserved."""
     starter.ensure_queue_service(launch.spec)
     lifecycle.enqueue(Run.of(launch.spec), ticket_for(launch, delay))
     pools.wake_service(Path(launch.spec.place.work_root))

@@ -129,7 +129,7 @@ def _await_worker(run: Run, launch: Launch, state: State) -> None:
 
 
 def _save_unread_output(run: Run, launch: Launch) -> None:
-    """What is still in the pipes, where systemd has held them open."""
+    """Logs what is still in the pipes, where systemd has held them open."""
     client = relay.Sender(launch.spec)
     try:
         with open(files.open_regular(run.log, os.O_WRONLY | os.O_APPEND), "wb") as file:

@@ -13,7 +13,10 @@ IGNORED = "ignored by git"
 
 
 def find(checkout: Checkout, paths: list[str], baseline: Baseline) -> dict[str, str]:
-    """Each path with the reason. A folder stands for all within it. `paths` are the changes that git shows."""
+    """Finds what git does not show.
+
+    Each path with the reason. A folder stands for all within it. `paths` are the changes that git shows.
+    """
     found: dict[str, str] = {}
     try:
         if baseline.taken_at and checkout.top:

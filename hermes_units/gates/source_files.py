@@ -91,7 +91,7 @@ class Sources:
         return list(words)
 
     def nearest(self, symbol: str) -> list[str]:
-        """A typing error leaves the start or the end of a name whole."""
+        """Finds similar names. A typing error leaves the start or the end of a name whole."""
         size = max(len(symbol) // 3, 3)
         ends = [symbol[:size], symbol[-size:]]
         seen: set[bytes] = set()

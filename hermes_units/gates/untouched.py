@@ -43,7 +43,7 @@ def is_recorded(launch: Launch) -> bool:
 
 
 def record(launch: Launch) -> None:
-    """Call before the worker starts. Raises OSError."""
+    """Lists what a new worktree holds. Call before the worker starts. Raises OSError."""
     tree = Path(launch.spec.place.tree)
     git = Git(tree, launch.inputs.env)
     git_dir = Path(git.text("rev-parse", "--absolute-git-dir"))

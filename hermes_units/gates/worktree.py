@@ -28,7 +28,7 @@ def place(work_root: Path, run_id: str, repo: Path) -> tuple[Path, Path]:
 
 
 def branch_of(spec: Spec) -> str:
-    """It and the worktree are named after the attempt that made them."""
+    """The run's branch. It and the worktree are named after the attempt that made them."""
     return f"hermes/{Path(spec.place.tree).name}"
 
 
@@ -107,7 +107,10 @@ def _unregister(launch: Launch, doomed: Path) -> None:
 
 
 def other_user(spec: Spec) -> str | None:
-    """A run that was started in the worktree and detached may be yet to write there."""
+    """Names another live run that works in the worktree.
+
+    A run that was started in the worktree and detached may be yet to write there.
+    """
     live = Path(spec.place.work_root, ".live")
     neighbours = (Run.at_marker(live / name) for name in files.names_in(live) if name != spec.id)
     inside = (

@@ -36,7 +36,7 @@ class Task(NamedTuple):
 
     @property
     def branch(self) -> str | None:
-        """None once it has been discarded, unless it was pushed."""
+        """The run's branch, unless it has been discarded without a push."""
         tree = self.last.worktree or {}
         return tree.get("branch") if self.last.pushed_to or os.path.isdir(tree.get("path", "")) else None
 
@@ -119,7 +119,7 @@ def _wrapped(text: str, indent: str, width: int | None) -> list[str]:
 
 
 def _command(line: str, width: int | None) -> list[str]:
-    """Broken only where a shell would join it again."""
+    """Lays a command out, broken only where a shell would join it again."""
     if not width or "'" in line:
         return [printable(f"    $ {line}")]
     *first, last = textwrap.TextWrapper(

@@ -24,7 +24,7 @@ class Section(NamedTuple):
 
 
 def as_text(headline: str, sections: Sequence[Section], *, bold: bool, width: int | None = None) -> Iterator[str]:
-    """Only prose is wrapped, so that commands and paths can be copied."""
+    """Lays the sections out for a terminal. Only prose is wrapped, so that commands and paths can be copied."""
     room = min(width or 100, 100) - 2
 
     def strong(text: str) -> str:
@@ -56,6 +56,6 @@ def as_markdown(headline: str, sections: Sequence[Section], masker: Masker) -> I
 
 
 def _escape(text: str) -> str:
-    """Neither markup nor a mention of somebody."""
+    """Escapes text so that Markdown reads neither markup nor a mention in it."""
     plain = re.sub(r"[\\`*\[\]<>&~|#$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
     return plain.replace("@", "@<!-- -->")

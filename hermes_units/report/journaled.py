@@ -80,7 +80,7 @@ class Journal:
             raise Unavailable(f"cannot read the journal: {error}", remedy) from None
 
     def claims(self, *matches: str) -> list[Claim]:
-        """One for each id, newest first."""
+        """The claim to each id, newest first."""
         own = [f"_UID={os.geteuid()}"] if self.directory is None and os.geteuid() else []
         by_id: dict[str, dict[object, Claim]] = {}
         for claim in filter(None, map(_claim_of, self._read(_INDEX, *_OURS, *own, *matches))):
@@ -90,7 +90,7 @@ class Journal:
         return sorted(found, key=lambda claim: -names.created_at(claim.id))
 
     def find(self, wanted: str) -> Claim:
-        """An id, a name (its latest run), or the start of just one id."""
+        """Finds a run by its id, its name, or the start of just one id."""
         if names.is_id(wanted) and (found := self.claims(f"HERMES_RUN={wanted}")):
             return found[0]
         every = self.claims()
@@ -110,7 +110,7 @@ class Journal:
         raise NoSuchRun(f"{where} has no run {wanted!r}{of}", remedy if every else f"it holds no runs{of} at all")
 
     def whose(self, claim: Claim) -> str:
-        """Another host's numbers may be other accounts here."""
+        """Names the run's account. Another host's numbers may be other accounts here."""
         here = self.directory is None or claim.uid == 0
         return f"{accounts.name_of(claim.uid) if here else f'uid {claim.uid}'} on {claim.host}"
 

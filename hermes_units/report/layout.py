@@ -33,7 +33,7 @@ def wants_colour(fd: int) -> bool:
 
 
 def terminal_width() -> int | None:
-    """None in a pipe, where nothing is cut."""
+    """The terminal's columns, or None in a pipe, where nothing is cut."""
     return shutil.get_terminal_size().columns if os.isatty(1) else None
 
 
@@ -70,7 +70,7 @@ def _texts(rows: Rows) -> tuple[list[list[str]], list[int]]:
 
 
 def table(rows: Rows, colour: bool = False, width: int | None = None) -> list[str]:
-    """None shows as a dash. Within `width`, the widest cells go on in further lines."""
+    """Aligns rows in columns. None shows as a dash. Within `width`, the widest cells go on in further lines."""
     texts, widths = _texts(rows)
     while width and sum(widths) + _GAP * (len(widths) - 1) > width and max(widths) > _NARROWEST:
         widths[widths.index(max(widths))] -= 1
@@ -108,7 +108,7 @@ def one_line_each(rows: Rows, colour: bool, width: int | None, expendable: Seque
 
 
 def fields(pairs: Iterable[tuple[str, object]], colour: bool = False, width: int | None = None) -> list[str]:
-    """Those that have a value."""
+    """Lays out the labelled values that are not empty."""
     return table([(label, value) for label, value in pairs if value not in (None, "")], colour, width)
 
 

@@ -8,7 +8,7 @@ from hermes_units.core.summary import Summary
 
 
 def for_run(last: Summary, *, has_tree: bool) -> list[str]:
-    """The command's name and its flags."""
+    """Chooses the command, as its name and its flags."""
     outcome = last.outcome
     if last.live:
         return ["transcript", "--follow"] if last.agent else ["logs", "--follow"]

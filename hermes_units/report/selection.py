@@ -33,7 +33,7 @@ class Filter(NamedTuple):
 
     @staticmethod
     def of(name: str | None, outcomes: Sequence[str], batch: str | None, age: object) -> "Filter":
-        """From the user's words. Raises Refusal."""
+        """Parses the user's words into a filter. Raises Refusal."""
         try:
             oldest = parsers.duration(age or 0) or math.inf
         except ValueError as error:

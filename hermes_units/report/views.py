@@ -24,7 +24,10 @@ def _cost(summary: Summary) -> str | None:
 def listing(
     summaries: Sequence[Summary], now: float, colour: bool, width: int | None = None, *, hosts: bool = False
 ) -> list[str]:
-    """With `hosts`, or runs of several accounts, a column says whose each is. Agents bring their calls and cost."""
+    """The table of `list`.
+
+    With `hosts`, or runs of several accounts, a column says whose each is. Agents bring their calls and cost.
+    """
     owners = len({summary.uid for summary in summaries} - {None}) > 1
     has_agents = any(summary.agent for summary in summaries)
     extra = [*(["HOST"] if hosts else []), *(["UID"] if owners else [])]
@@ -42,7 +45,7 @@ def listing(
 
 
 def batch_table(tasks: Sequence[Sequence[Summary]], colour: bool, width: int | None = None) -> list[str]:
-    """Each task is its attempts."""
+    """A row for each task, with the figures of all its attempts."""
     rows: list[Sequence[object]] = [["NAME", "OUTCOME", "CHANGED", "TIME", "TOKENS", "COST", "REASON"]]
     for task in tasks:
         last, total = task[-1], batch.totals([task])
@@ -56,7 +59,7 @@ def batch_table(tasks: Sequence[Sequence[Summary]], colour: bool, width: int | N
 
 
 def ending(summary: Summary) -> str:
-    """One line."""
+    """Says in one line how a run ended."""
     took = f" after {span(summary.duration_s)}" if summary.duration_s is not None else ""
     changed = f", {plural(summary.changed_paths, 'path')} changed" if summary.changed_paths else ""
     left = summary.leftovers_killed if not summary.killed else None

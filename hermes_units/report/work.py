@@ -61,7 +61,10 @@ def _of_finished_run(run: Run, summary: Summary) -> bytes:
 
 
 def _of_worktree(tree: Path, summary: Summary) -> bytes:
-    """After a reboot, after gc, and for a run of 0.1.0, whose base only the branch's reflog knows."""
+    """Makes the patch from the worktree, where none is stored.
+
+    After a reboot, after gc, and for a run of 0.1.0, whose base only the branch's reflog knows.
+    """
     git, branch = Git(tree, procs.original_environment()), (summary.worktree or {}).get("branch")
     base = summary.base or ["HEAD", *git.text("rev-list", "--walk-reflogs", f"refs/heads/{branch}", "--").split()][-1]
     committed = split_paths(git.run("diff-tree", "-r", "-z", "--name-only", base, "HEAD", "--"))
@@ -70,7 +73,7 @@ def _of_worktree(tree: Path, summary: Summary) -> bytes:
 
 
 def statistics(text: bytes) -> bytes:
-    """As `git diff --stat` gives them, under the lines that name what the patch leaves out."""
+    """Counts a patch's lines by file, under the lines that name what it leaves out."""
     if not text:
         return b""
     git = Git(Path("/"), procs.original_environment())

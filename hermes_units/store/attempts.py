@@ -27,7 +27,7 @@ def up_to(run: Run, summary: Summary) -> list[Summary]:
 
 
 def last(run: Run) -> Run:
-    """Also beyond a `continue`, of which the earlier attempt's summary cannot know."""
+    """Finds the run's last attempt, also beyond a `continue`, of which no earlier summary knows."""
     ids = WorkRoot(run.root, run.uid).ids_of(run.name)
     with run.as_owner():
         after = {each.spec.previous: each for each in map(run.sibling, sorted(ids)) if each.spec}

@@ -44,7 +44,10 @@ def being_filled(root: Path, tag: str) -> Iterator[None]:
 
 
 def close_if_over(root: Path, tag: str) -> list[Run]:
-    """Its runs, oldest first, for just one of all who find them over. Raises OSError or Refusal."""
+    """Closes a batch that has no live run.
+
+    Its runs, oldest first, for just one of all who find them over. Raises OSError or Refusal.
+    """
     folder = _folder(root, tag)
 
     def run_of(run_id: str) -> Run:

@@ -39,7 +39,7 @@ def _fingerprint(python: str, paths: bytes, libraries: list[Path]) -> str:
 
 def snapshot(runtime: Path) -> Path:
     """One for each installed version. Its paths are plain enough for unit properties."""
-    python = os.path.realpath(sys.executable)
+    python = os.path.realpath(sys.executable or "/proc/self/exe")  # Python does not know it without a PATH.
     paths = b"\0".join(dict.fromkeys(bytes(library.parent) for library in (*_libraries(), _PACKAGE)))
     # Debian mounts /run noexec, and no C library loads from there.
     noexec = os.statvfs(runtime).f_flag & os.ST_NOEXEC
@@ -55,7 +55,7 @@ def snapshot(runtime: Path) -> Path:
 
 
 def _copy(code: Path, python: str, paths: bytes, libraries: list[Path]) -> None:
-    """Leaves no copy if the installed files change on the way."""
+    """Copies the package and its libraries, unless the installed files change on the way."""
     draft = code.with_name(f".{os.urandom(4).hex()}")
     try:
         make_private_dirs(draft)

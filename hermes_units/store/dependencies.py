@@ -12,7 +12,7 @@ from hermes_units.store.run import Run
 
 
 class Standing(NamedTuple):
-    """With neither, all have succeeded."""
+    """The runs that are not over, or the failure of one. With neither, all have succeeded."""
 
     waiting_for: list[Run]
     failure: Verdict | None = None  # For the run that waits.

@@ -17,7 +17,10 @@ _NEW_CONTENT = re.compile(rb"(?m)^index [0-9a-f]+\.\.([0-9a-f]+)")
 
 
 def reason_to_keep(diff: Path, summary: Summary) -> str | None:
-    """None if all that the diff adds is in the repo's files, or in commits that a ref leads to."""
+    """Says why gc must keep a diff.
+
+    None if all that the diff adds is in the repo's files, or in commits that a ref leads to.
+    """
     repo = (summary.worktree or {}).get("of") or summary.repo
     try:
         text = files.read_bytes(diff, 256 * files.MIB)

@@ -12,7 +12,7 @@ _ITS_DEFAULTS = {"timeout": 7200.0, "idle": 960.0, "kill_after": 120.0}
 
 
 def dump_spec(spec: Spec) -> dict[str, Any]:
-    """One flat object."""
+    """Flattens a spec into the one object of run.json."""
     data: dict[str, Any] = codec.dump(spec)
     job, place = data.pop("job"), data.pop("place")
     job["job"] = job.pop("file")

@@ -14,7 +14,7 @@ NAME = "handover.json"
 
 @dataclass(frozen=True, kw_only=True)
 class Handover:
-    """The paths are those of the whole chain so far."""
+    """What an attempt has left. The paths are those of the whole chain so far."""
 
     changed: bool = False
     base: str | None = None
@@ -34,7 +34,7 @@ def save(run: Run, handover: Handover) -> None:
 
 
 def load(run: Run) -> Handover:
-    """Where none was saved, as much as the summary tells."""
+    """Reads an attempt's handover or, where none was saved, makes one from its summary."""
     if data := files.read_json(run.dir / NAME, limit=512 * files.MIB):
         return codec.load(Handover, data)
     if summary := run.summary():

@@ -35,7 +35,7 @@ class Inputs:
     debug: bool = False
 
     def masker(self, settings: Settings, brief_sha256: str | None = None) -> Masker:
-        """For all that may leave the run directory."""
+        """The masker for all that may leave the run directory."""
         briefs = {self.query: f"[brief of {len(self.query)} characters]"} if self.query else {}
         if self.brief:
             briefs[self.brief] = f"[brief {settings.brief} sha256:{(brief_sha256 or '')[:12]}]"

@@ -32,7 +32,7 @@ def _is_old(path: Path, sweep: Sweep) -> bool:
 
 
 def _dangles(link: Path) -> bool:
-    """A target that we cannot see just now is not gone."""
+    """Whether a link's target is gone. A target that we cannot see just now is not gone."""
     try:
         link.stat()
     except OSError as error:

@@ -31,7 +31,7 @@ class Stage(StrEnum):
 
 
 def stage_of(run: Run) -> Stage:
-    """Writes nothing."""
+    """Tells the run's stage, and writes nothing."""
     if is_queued(run):
         return Stage.QUEUED
     if not is_live(run):
@@ -47,7 +47,7 @@ def is_queued(run: Run) -> bool:
 
 
 def is_live(run: Run) -> bool:
-    """In any stage before LOST and OVER. It reads no state, so it is the cheaper question."""
+    """Whether the run is in a stage before LOST and OVER. It reads no state, so it is the cheaper question."""
     # The ticket and the lock hand over in both directions, so the ticket is read on both sides of the lock.
     return os.path.lexists(run.marker) and (
         is_queued(run) or has_units(run) or files.is_locked(run.marker) or is_queued(run) or has_units(run)

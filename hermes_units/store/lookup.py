@@ -20,7 +20,7 @@ def newest_first(roots: Sequence[WorkRoot]) -> Iterator[Run]:
 
 
 def find(roots: Sequence[WorkRoot], wanted: str) -> Run:
-    """An id, a name (its latest run), or the start of just one id."""
+    """Finds a run by its id, its name (the latest run), or the start of just one id."""
     if names.is_id(wanted) and (run := next(filter(None, (root.by_id(wanted) for root in roots)), None)):
         return run
     found: list[Run] = []

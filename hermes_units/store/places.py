@@ -15,7 +15,7 @@ _ACCOUNT_STATE = ".local/state/hermes-units"
 
 
 def config_files() -> list[Path]:
-    """The account's, then the host's."""
+    """The account's config file, then the host's."""
     return [accounts.xdg("XDG_CONFIG_HOME", ".config") / "hermes-units/config.toml", HOST_CONFIG]
 
 
@@ -29,7 +29,7 @@ def account_state() -> Path:
 
 
 def own_state() -> Path:
-    """For root, the host's."""
+    """The account's state directory. Root's is the host's."""
     return HOST_STATE if os.geteuid() == 0 else account_state()
 
 
@@ -38,7 +38,7 @@ def state_of(account: pwd.struct_passwd) -> Path:
 
 
 def lent_runtime(uid: int) -> Path:
-    """For runs that root dispatches as this account."""
+    """The runtime directory of runs that root dispatches as this account."""
     return Path(f"{HOST_RUNTIME}-accounts/{uid}")
 
 
@@ -57,7 +57,7 @@ def is_private(path: Path) -> bool:
 
 
 def own_runtimes() -> list[Path]:
-    """All in which this account may have runs."""
+    """Every runtime directory in which this account may have runs."""
     return list(filter(is_private, (*runtime_candidates(), lent_runtime(os.geteuid()))))
 
 

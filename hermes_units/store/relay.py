@@ -86,7 +86,7 @@ class Sender:
             pass
 
     def _abandon(self) -> None:
-        """The client has gone."""
+        """Removes the spool of a client that has gone."""
         for fd in (self._spool, self._bell):
             if fd >= 0:
                 os.close(fd)
@@ -105,7 +105,7 @@ class Receiver:
         self._ended = False
 
     def frames(self) -> Iterator[tuple[int, bytes]]:
-        """Until `end` has been called and the spool is empty."""
+        """Yields each stream and its data, until `end` has been called and the spool is empty."""
         offset = freed = 0
         while True:
             ended = self._ended

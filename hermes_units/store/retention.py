@@ -52,7 +52,7 @@ class Sweep:
 
     @contextmanager
     def trying(self, path: Path) -> Iterator[None]:
-        """One file that will not go does not keep the others."""
+        """Notes an error as a problem, so that one file that will not go does not keep the others."""
         try:
             yield
         except FileNotFoundError:
@@ -190,7 +190,10 @@ def _add_to_totals(root: WorkRoot, expired: list[tuple[Run, Summary]], sweep: Sw
 
 
 def _is_doomed(name: str) -> bool:
-    """A record is renamed before it is deleted, so that half of one is never taken for a damaged run."""
+    """Whether gc has begun to delete this.
+
+    A record is renamed before it is deleted, so that half of one is never taken for a damaged run.
+    """
     return name.startswith(".") and name.endswith(".gc") and names.is_id(name[1:-3])
 
 
@@ -201,7 +204,7 @@ def _finish_deletions(folder: Path, sweep: Sweep) -> None:
 
 
 def _needs_mending(root: WorkRoot, folder: Path) -> bool:
-    """A live run's links lead to files that are yet to come."""
+    """Whether a finished name has a broken link. A live run's links lead to files that are yet to come."""
     latest = files.link_of(folder / "latest")
     if not names.is_id(latest) or os.path.lexists(root.path / ".live" / latest):
         return False

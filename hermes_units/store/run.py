@@ -25,7 +25,7 @@ _RESERVE = 256 * 1024
 
 
 class Run:
-    """Under root, another account's run is touched only within `as_owner()`."""
+    """One run's place on the disk. Under root, another account's run is touched only within `as_owner()`."""
 
     def __init__(self, root: Path, name: str, run_id: str, uid: int | None = None) -> None:
         self.root, self.name, self.id = root, name, run_id
@@ -58,7 +58,7 @@ class Run:
 
     @cached_property
     def spec(self) -> Spec | None:
-        """With its secrets masked, unless this object was made from a launch."""
+        """The run's record. Its secrets are masked, unless this object was made from a launch."""
         for path in (self.marker, self.dir / "run.json"):
             try:
                 # Where the record lies counts for more than what it says.
@@ -76,7 +76,7 @@ class Run:
 
     @property
     def ticket(self) -> Path:
-        """Its place in the queue."""
+        """The file that is the run's place in the queue."""
         return self.root / ".pools" / (self.spec.settings.pool if self.spec else "default") / "queue" / self.id
 
     def cgroup(self, unit: str) -> Path | None:
@@ -85,7 +85,7 @@ class Run:
         return cgroups.of_manager(self.spec.place.manager, self.uid) / names.SLICE / unit
 
     def sync_record(self) -> None:
-        """After a power cut, the marker is how the run is found and settled."""
+        """Forces the record onto the disk. After a power cut, the marker is how the run is found and settled."""
         for path in (self.dir / "run.json", self.marker):
             files.sync(path)
 
@@ -106,7 +106,7 @@ class Run:
         return formats.load_state(files.read_json(self.runtime.state) or files.read_json(self.dir / "state.json") or {})
 
     def save_state(self, state: State, masker: Masker, *, keep: bool = False) -> None:
-        """With `keep`, also where a power cut cannot take it."""
+        """Saves the state in tmpfs and, with `keep`, also where a power cut cannot take it."""
         data = masker.deep(formats.dump_state(state))
         try:
             files.write_json(self.runtime.state, data)
@@ -132,7 +132,7 @@ class Run:
             log.info("no room is reserved for the summary: %s", error.strerror)
 
     def summary(self) -> Summary | None:
-        """The final one."""
+        """The stored summary, or None until the run has written one."""
         with suppress(ValueError):  # It has none yet, or a damaged one; `view` says which.
             data = files.read_json(self.dir / "summary.json") or files.read_json(self.runtime.path / "summary.json")
             summary = Summary.from_json(data)
@@ -141,7 +141,7 @@ class Run:
         return None
 
     def save_summary(self, summary: Summary) -> bool:
-        """False if the work root would not take it; it then waits in the runtime directory."""
+        """Writes the summary. False if the work root would not take it; it then waits in the runtime directory."""
         data = json.dumps(summary.to_json(), indent=1).encode() + b"\n"
         files.remove(self.dir / ".reserve")
         for _ in range(2):  # The directory may be deleted under us.

@@ -41,7 +41,7 @@ class Runtime:
         write_atomic(self.launch, launch.to_bytes())
 
     def load(self) -> Launch | None:
-        """None once the run is over, or its host has been rebooted."""
+        """Reads the run's launch. There is none once the run is over, or its host has been rebooted."""
         try:
             return Launch.from_bytes(read_bytes(self.launch))
         except (OSError, ValueError) as error:
@@ -49,7 +49,7 @@ class Runtime:
             return None
 
     def open_control(self) -> int | None:
-        """A writing end while the watchdog lives. Polling it gives POLLERR when the watchdog has gone."""
+        """Opens the control FIFO while the watchdog lives. Polling it gives POLLERR when the watchdog has gone."""
         try:
             return os.open(self.control, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
         except OSError:
@@ -62,7 +62,7 @@ class Runtime:
             os.close(fd)
 
     def request_stop(self, verdict: Verdict, now: bool) -> None:
-        """A file, so that a watchdog that is still starting, or whoever finishes for it, finds it too."""
+        """Asks the run to stop, in a file, which a watchdog that is starting or whoever finishes for it finds too."""
         try:
             if now:
                 (self.path / "kill").touch()

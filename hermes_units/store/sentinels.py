@@ -30,7 +30,7 @@ class Engaged(NamedTuple):
 
 
 def ours() -> list[Path]:
-    """The host's and the account's, whatever the work root."""
+    """The host's and the account's pause files, whatever the work root."""
     paths = [HOST, places.account_state() / "ESTOP"]
     if os.geteuid():
         paths.append(places.default_work_root() / "ESTOP")
@@ -38,7 +38,7 @@ def ours() -> list[Path]:
 
 
 def own() -> Path:
-    """The one that `pause` writes."""
+    """The pause file that `pause` writes."""
     return places.own_state() / "ESTOP"
 
 

@@ -84,7 +84,10 @@ def ended(summary: Summary) -> float:
 
 
 def stored_summary(run: Run) -> Summary | None:
-    """As it was written, with only what gc and the totals need: decoding the rest takes most of the time."""
+    """Reads part of a stored summary.
+
+    As it was written, with only what gc and the totals need: decoding the rest takes most of the time.
+    """
     data = files.read_json(run.dir / "summary.json") or {}
     try:
         summary = Summary.from_json({key: data[key] for key in _COUNTED if key in data})
@@ -116,7 +119,10 @@ def load(root: Path) -> Totals:
 
 
 def save(root: Path, totals: Totals) -> None:
-    """Under the mutex of the file's directory. It is on the disk before any run that it stands for leaves it."""
+    """Writes the totals.
+
+    Under the mutex of the file's directory. It is on the disk before any run that it stands for leaves it.
+    """
     path = path_in(root)
     files.write_json(path, codec.dump(totals._replace(generation=totals.generation + 1)), durable=True)
     with files.opened_dir(path.parent) as fd:

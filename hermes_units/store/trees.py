@@ -45,13 +45,16 @@ def lock(spec: Spec) -> Iterator[None]:
 
 
 def is_taken(spec: Spec) -> bool:
-    """A run that this one is part of does not count: it would wait for us while we waited for it."""
+    """Whether another live run works in the tree.
+
+    A run that this one is part of does not count: it would wait for us while we waited for it.
+    """
     ancestors = ancestors_of(spec)
     return any(run.id not in ancestors for run in occupants(marks_of(spec), spec.id))
 
 
 def enter(run: Run, spec: Spec) -> None:
-    """Call it under the lock."""
+    """Marks the run as being in its tree, and tells the others there. Call it under the lock."""
     marks = marks_of(spec)
     others: list[Run] = []
     for link in (link for link in _links(marks) if link.name != run.id):

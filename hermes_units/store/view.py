@@ -41,7 +41,7 @@ def _damaged(run: Run) -> Summary:
 
 
 def lost_verdict(run: Run, state: State, detail: str = "") -> Verdict:
-    """For a run that is gone and has no summary. A verdict that had been reached still stands."""
+    """The verdict on a run that is gone and has no summary. One that had been reached still stands."""
     if state.verdict:
         return state.verdict
     rebooted = not run.is_of_this_boot()

@@ -53,7 +53,7 @@ class WorkRoot(NamedTuple):
         self._register()
 
     def _register(self) -> None:
-        """So that `list`, and root, find it without being told."""
+        """Links to this work root from the account's own, so that `list` and root find it without being told."""
         home = places.own_state()
         link = home / ".roots" / files.key_of(self.path)
         if self.path != home and not os.path.lexists(link):
@@ -114,7 +114,7 @@ class WorkRoot(NamedTuple):
             )
 
     def runs(self) -> Iterator[Run]:
-        """Newest first."""
+        """Yields every stored run, newest first."""
         with accounts.acting_as(self.uid):
             hinted = list(recent.latest(self.path)) if self._has_many_names() else []
         yield from (Run(self.path, name, run_id, self.uid) for name, run_id in hinted)

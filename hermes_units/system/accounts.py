@@ -98,7 +98,7 @@ def acting_as(uid: int) -> Iterator[None]:
 
 
 def run_as(uid: int, action: Callable[[], object]) -> None:
-    """For more than reading files: in a child that has no way back to root, and no terminal."""
+    """Calls a function as an account, in a child that has no terminal and no way back to root."""
     if uid == os.geteuid():
         action()
     elif child := os.fork():

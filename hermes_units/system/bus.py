@@ -69,7 +69,7 @@ def is_booted() -> bool:
 
 
 def user_runtime(uid: int) -> Path:
-    """Not $XDG_RUNTIME_DIR: cron leaves that unset, and su leaves another account's."""
+    """An account's runtime directory. Not $XDG_RUNTIME_DIR: cron leaves that unset, and su leaves another account's."""
     return Path(f"/run/user/{uid}")
 
 
@@ -86,7 +86,7 @@ def _encode(properties: Iterable[Property]) -> list[tuple[int, Any]]:
 
 
 def _code(error: Any) -> int:
-    """pystemd's error for an interrupted call has no number."""
+    """The errno of a failed call. pystemd's error for an interrupted call has no number."""
     return int(abs(error.errno or errno.EINTR))
 
 
@@ -133,7 +133,10 @@ class Manager:
         return self.read_each((unit, names))[0]
 
     def read_each(self, *wanted: tuple[str | None, Sequence[str]]) -> list[dict[str, Any]]:
-        """In order, and over one connection, which costs the manager far more than a call does."""
+        """Reads properties of several units.
+
+        In order, and over one connection, which costs the manager far more than a call does.
+        """
 
         def get(bus: Any, unit: str | None, interface: str, name: str) -> Any:
             path = library().path_encode(_PATH + b"/unit", unit.encode()) if unit else _PATH

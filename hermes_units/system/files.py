@@ -31,7 +31,7 @@ def open_regular(path: Path, flags: int = os.O_RDONLY) -> int:
 
 
 def open_fifo(path: Path) -> int:
-    """For writing too, so that writers can come and go with no end of file in between."""
+    """Opens a FIFO for reading and writing, so that writers can come and go with no end of file in between."""
     with suppress(FileExistsError):  # Another of the run's processes was first.
         os.mkfifo(path, 0o600)
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)
@@ -102,7 +102,7 @@ def write_all(fd: int, data: bytes | memoryview) -> None:
 
 
 def link_of(path: Path | str) -> str:
-    """Empty if it is no link."""
+    """The target of a link, or an empty text if it is none."""
     try:
         return os.readlink(path)
     except OSError:
@@ -138,7 +138,7 @@ def remove(path: Path) -> bool:
 
 
 def remove_tree(path: Path) -> None:
-    """Best effort, and never through a link."""
+    """Deletes as much of a tree as it can, and never through a link."""
     for name in names_in(path):
         if not remove(path / name) and not (path / name).is_symlink():
             remove_tree(path / name)
@@ -194,7 +194,10 @@ def open_to_lock(path: Path) -> int:
 
 
 def is_locked(path: Path, probe: int = fcntl.LOCK_EX) -> bool:
-    """It takes the lock for an instant. Probes with LOCK_SH miss shared holders, and so also each other."""
+    """Whether somebody holds a lock on the file.
+
+    It takes the lock for an instant. Probes with LOCK_SH miss shared holders, and so also each other.
+    """
     try:
         fd = open_to_lock(path)
     except OSError:

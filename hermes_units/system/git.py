@@ -60,7 +60,7 @@ def quoted(path: str) -> str:
 
 
 class Git:
-    """Its methods raise OSError when git fails or the time runs out."""
+    """Runs git in one directory. Its methods raise OSError when git fails or the time runs out."""
 
     def __init__(self, directory: Path, env: Mapping[str, str], timeout: float = 30) -> None:
         self.directory = directory
@@ -79,7 +79,10 @@ class Git:
         return git
 
     def run(self, *args: str, stdin: bytes = b"", nothing: int = 0, env: Mapping[str, str] | None = None) -> bytes:
-        """`nothing` is the exit status by which this command says that it found nothing."""
+        """Runs a git command and gives its output.
+
+        `nothing` is the exit status by which this command says that it found nothing.
+        """
         # A file monitor is a daemon, which would outlive us.
         config = [word for setting in ("core.fsmonitor=false", *self._config) for word in ("-c", setting)]
         argv = ["git", "--no-optional-locks", *config, "-C", str(self.directory), *args]
@@ -96,7 +99,7 @@ class Git:
         return os.fsdecode(self.run(*args)).removesuffix("\n")
 
     def commit_of(self, name: str) -> str | None:
-        """None if there is no such commit."""
+        """The id of the commit that a name stands for, or None."""
         return self.run("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}", nothing=1).decode().strip() or None
 
     def index(self) -> list[IndexEntry]:
@@ -125,7 +128,7 @@ class Git:
         return Status(head, paths, branch, tracked)
 
     def tree_of(self, head: str | None) -> str:
-        """Before the first commit, the empty tree."""
+        """What to compare with: the head or, before the first commit, the empty tree."""
         return head or self.run("hash-object", "-t", "tree", "--stdin").decode().strip()
 
     def ignores_itself(self) -> bool:

@@ -41,7 +41,7 @@ class _Entry(NamedTuple):
 
 
 def _reflog(git: Git, ref: str) -> list[_Entry]:
-    """Newest first."""
+    """Reads a reflog, newest entry first."""
     options = "--walk-reflogs", "--ignore-missing", "--no-show-signature", "--date=unix", "-z"
     listing = git.run("log", *options, "--format=%H%n%P%n%gd%n%gs", ref, "--")
     return [_Entry(*entry.split("\n", 3)) for entry in split_paths(listing)]

@@ -47,6 +47,6 @@ def limits() -> Limits:
 
 
 def resource_limits() -> dict[str, list[int]]:
-    """The soft and the hard limit of each."""
+    """The soft and the hard value of each resource limit."""
     names = [name for name in dir(resource) if name.startswith("RLIMIT_") and name != "RLIMIT_OFILE"]
     return {name: list(resource.getrlimit(getattr(resource, name))) for name in names}

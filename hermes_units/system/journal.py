@@ -21,7 +21,7 @@ _F_ADD_SEALS, _ALL_SEALS = 1033, 0b1111  # Portable builds of Python lack the na
 
 
 def priority_of(level: int) -> int:
-    """For a level of `logging`."""
+    """The journal's priority for a level of `logging`."""
     return {logging.DEBUG: DEBUG, logging.INFO: INFO, logging.WARNING: WARNING}.get(level, ERROR)
 
 

@@ -22,7 +22,7 @@ def pidfd_open(pid: int) -> int:
 
 
 def memfd(name: str) -> int:
-    """It can be sealed."""
+    """Opens a file in memory that can be sealed."""
     flags = _MFD_CLOEXEC | _MFD_ALLOW_SEALING
     return os.memfd_create(name, flags) if hasattr(os, "memfd_create") else _libc("memfd_create", name.encode(), flags)
 

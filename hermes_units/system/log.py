@@ -22,13 +22,16 @@ class _Handler(logging.Handler):
 
 
 def send_to(write: Callable[[int, str], object], masker: Masker, level: int) -> None:
-    """`write` gets each record's level and text. For our own executables; a library leaves logging to its caller."""
+    """Sets where the log goes.
+
+    `write` gets each record's level and text. For our own executables; a library leaves logging to its caller.
+    """
     _PACKAGE.handlers, _PACKAGE.propagate = [_Handler(write, masker)], False
     _PACKAGE.setLevel(level)
 
 
 def also_mask(masker: Masker) -> None:
-    """For the secrets of a run, which may come from files."""
+    """Masks a run's secrets in the log too, since they may come from files."""
     for handler in _PACKAGE.handlers:
         if isinstance(handler, _Handler):
             handler.maskers[1:] = [masker]

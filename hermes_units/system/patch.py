@@ -43,7 +43,7 @@ _NO_BLOB = _Blob("", "", 0)
 
 
 def make(git: Git, base: str, paths: Sequence[str], scratch: Path) -> Patch:
-    """`git` is at the top of the checkout, and `base` names a tree. Raises OSError."""
+    """Makes the patch of these paths. `git` is at the top of the checkout, and `base` names a tree. Raises OSError."""
     objects = git.text("rev-parse", "--path-format=absolute", "--git-path", "objects")
     make_private_dirs(scratch / "info")
     try:
@@ -85,7 +85,7 @@ class _Draft:
                 self._omitted.setdefault(path, "changed in git's index, but not on the disk")
 
     def _look_at(self, path: str) -> os.stat_result | None:
-        """None if git would say that there is no such file."""
+        """The status of a file, or None if git would say that there is none."""
         if any((self._top / parent).is_symlink() for parent in PurePath(path).parents[:-1]):
             return None
         try:
@@ -151,7 +151,7 @@ class _Draft:
             self._omitted[path] = "git does not accept its name"
 
     def _try_each(self, command: list[str], paths: list[str], halvings: int = _MOST_HALVINGS) -> None:
-        """git gives up on all paths if a filter fails on one."""
+        """Runs a command on ever smaller groups of paths, since git gives up on all if a filter fails on one."""
         if not paths:
             return
         try:
@@ -170,7 +170,10 @@ class _Draft:
             return False
 
     def _bounded(self) -> bytes:
-        """A patch can be several times the size of its files, so the limit is applied once more."""
+        """Writes the patch within its size limit.
+
+        A patch can be several times the size of its files, so the limit is applied once more.
+        """
         compare = "diff-index", "--cached", "--no-renames"
         paths = split_paths(self._git.run(*compare, "-z", "--name-only", self._base, "--"))
         text = self._git.run(*compare, "--patch", "--binary", "--full-index", self._base, "--")

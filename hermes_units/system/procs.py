@@ -63,7 +63,7 @@ def argv_of(pid: int) -> list[str]:
 
 
 def environment_of(pid: int | str) -> dict[str, str]:
-    """Empty for a process that we may not inspect."""
+    """A process's environment, which is empty if we may not inspect it."""
     entries = (entry.partition("=") for entry in _words(f"/proc/{pid}/environ"))
     return {name: value for name, equals, value in entries if name and equals}
 
@@ -150,7 +150,10 @@ def send(pids: Iterable[int], number: int) -> None:
 
 
 def kill_with_groups(pids: Iterable[int]) -> None:
-    """A process can fork and exit faster than we can chase it, but no fork outruns a signal to its group."""
+    """Sends SIGKILL to processes and their groups.
+
+    A process can fork and exit faster than we can chase it, but no fork outruns a signal to its group.
+    """
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):  # As in `send`.
             if os.getsid(pid) != os.getsid(0) and (group := os.getpgid(pid)) > 1:
@@ -167,7 +170,7 @@ def reap_strays(but: int) -> None:
 
 
 def end_all(members: Callable[[], list[int]], grace: float) -> None:
-    """SIGTERM, then SIGKILL until none is left."""
+    """Sends SIGTERM and, after the grace, SIGKILL until none is left."""
 
     def kill_all() -> bool:
         kill_with_groups(left := members())
@@ -181,7 +184,7 @@ def end_all(members: Callable[[], list[int]], grace: float) -> None:
 
 
 def end_descendants(grace: float) -> None:
-    """Complete only in a subreaper."""
+    """Ends this process's descendants. Only a subreaper can find them all."""
     end_all(lambda: descendants(os.getpid()), grace)
 
 
@@ -211,7 +214,7 @@ def read_ready(fd: int) -> bytes:
 
 
 def original_environment() -> dict[str, str]:
-    """As our caller gave it. `os.environ` gains LC_CTYPE when Python starts in the C locale."""
+    """The environment as our caller gave it. `os.environ` gains LC_CTYPE when Python starts in the C locale."""
     return environment_of("self") or dict(os.environ)
 
 

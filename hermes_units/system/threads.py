@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def start(work: Callable[[], object]) -> Thread | None:
-    """None if the host is out of threads; the work has then not been done."""
+    """Starts work in a thread. None if the host is out of threads; the work has then not been done."""
     thread = Thread(target=work, daemon=True)
     try:
         thread.start()
@@ -18,7 +18,10 @@ def start(work: Callable[[], object]) -> Thread | None:
 
 
 def within(limit: float, work: Callable[[], T], otherwise: T) -> T:
-    """For work on the user's files, where a dead mount blocks for ever and no timeout can be set."""
+    """Calls a function in a thread, and gives it up after a time.
+
+    For work on the user's files, where a dead mount blocks for ever and no timeout can be set.
+    """
     results = [otherwise]
     if not (thread := start(lambda: results.append(work()))):
         return work()

@@ -87,7 +87,7 @@ class Inbox:
         return events, ready
 
     def stop_now(self) -> Verdict | None:
-        """A request to stop, as of this moment."""
+        """Reads what has arrived, and gives any request to stop."""
         self.wait(0)
         return self.stop
 

@@ -68,7 +68,7 @@ def _cannot_set_up(error: OSError) -> Verdict:
 
 
 def _take_over(run: Run, launch: Launch, state: State) -> bool:
-    """From a watchdog that has died."""
+    """Goes on with the run of a watchdog that has died."""
     if not restarts.is_possible(launch.spec):  # The queue has started us twice, and the first is in charge.
         return False
     if not restarts.can_go_on(launch.spec, state) or run.summary():

@@ -52,7 +52,7 @@ class Recorder:
         return os.pread(self._fd, max(self.size - offset, 0), offset)
 
     def write(self, data: memoryview) -> None:
-        """A full disk costs us the output, but never the run."""
+        """Appends to the log. A full disk costs us the output, but never the run."""
         try:
             while data:
                 if self._limit and self.size >= self._limit:

@@ -40,7 +40,7 @@ class Reporter:
         self.run.save_state(self.state, self.run_log.masker, keep=keep)
 
     def mark(self, what: str) -> None:
-        """The timeline keeps its start and its end."""
+        """Adds a moment to the timeline, which keeps its start and its end."""
         timeline = self.state.timeline
         timeline.append(Moment(round(time.monotonic() - (self.state.started or time.monotonic()), 3), what))
         if len(timeline) > _MOST_MOMENTS:
@@ -74,7 +74,10 @@ class Reporter:
         lifecycle.decide(self.run, self.state, verdict, self.run_log.masker)
 
     def announce(self, verdict: Verdict) -> None:
-        """After the kill has begun, so that a slow disk, journal or hook cannot delay it."""
+        """Tells the journal, the audit log and the hooks of a verdict.
+
+        After the kill has begun, so that a slow disk, journal or hook cannot delay it.
+        """
         self.run_log.verdict(verdict, self.state)
         self.save(keep=True)
         if verdict.outcome in (Outcome.STALLED, Outcome.LOOPING):

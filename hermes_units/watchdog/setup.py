@@ -34,7 +34,10 @@ from hermes_units.watchdog.steps import Steps
 
 
 def _workers(spec: Spec) -> tuple[Worker, Worker]:
-    """For the worker and for --verify. Under --uid we may not ask the system manager for a second unit."""
+    """The backends of the worker and of --verify.
+
+    Under --uid we may not ask the system manager for a second unit.
+    """
     lent = spec.place.is_lent
     if not spec.place.manager or (lent and spec.settings.verify):
         reaper = Reaper(spec)
@@ -64,7 +67,7 @@ class Setup:
         self.worker.ping(status, HOUSEKEEPING + extra)
 
     def start_worker(self) -> Verdict | None:
-        """A verdict says why it was not started."""
+        """Prepares the run and lets the worker start. A verdict says why it was not started."""
         try:
             self._pass_gates()
         except Refusal as refusal:
@@ -93,7 +96,7 @@ class Setup:
         return None
 
     def take_over(self, how: str) -> None:
-        """In place of `start_worker`, from a watchdog that has died as `how` says."""
+        """Takes up a running worker from a watchdog that has died as `how` says."""
         self.output.client.catch_up(self.output.recorder.since)
         files.open_fifo(self._run.runtime.gate)  # For --verify.
         self.worker.start()
@@ -185,7 +188,7 @@ class Setup:
         place, plan = launch.spec.place, launch.command.plan
 
         def prefixes(*paths: str) -> tuple[str, ...]:
-            """Not one that holds the worker's own directory, as the work root does for a worktree."""
+            """The real paths, without one that holds the worker's directory, as the work root does for a worktree."""
             real = (f"{os.path.realpath(path)}/" for path in paths)
             return tuple(prefix for prefix in real if not f"{place.cwd}/".startswith(prefix))
 

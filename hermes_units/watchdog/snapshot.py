@@ -16,7 +16,10 @@ _MOST_STACKS = 3
 
 
 class SnapshotTaker:
-    """`processes` is whole at each stage: first the tree, then its waits, then who holds what, then the stacks."""
+    """Takes a snapshot of the worker's processes in a thread.
+
+    `processes` is whole at each stage: first the tree, then its waits, then who holds what, then the stacks.
+    """
 
     def __init__(self, members: Callable[[], list[int]], env: Mapping[str, str], masker: Masker) -> None:
         self.began = time.monotonic()
@@ -27,7 +30,7 @@ class SnapshotTaker:
         threads.start(lambda: self._take(members))
 
     def wait(self, allowance: float) -> None:
-        """One that has had its time already delays nothing."""
+        """Waits for the snapshot. One that has had its time already delays nothing."""
         self._done.wait(max(self.began + allowance - time.monotonic(), 0))
 
     def _take(self, members: Callable[[], list[int]]) -> None:

@@ -17,7 +17,7 @@ class Steps:
         self._stderr = next(fd for fd, name in output.streams.items() if name == "stderr")
 
     def run(self, phase: str, argv: Sequence[str], env: Mapping[str, str], cwd: str, limit: float) -> contained.Ended:
-        """It ends at the limit or at a request to stop, and leaves no process."""
+        """Runs a command until it ends, its limit passes or a stop is asked for, and leaves no process."""
         state = self._reporter.state
         state.step = phase
         self._reporter.mark(phase)

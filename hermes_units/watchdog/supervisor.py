@@ -26,7 +26,7 @@ class Supervisor:
         self._changes = changes.Changes()
 
     def supervise(self, refusal: Verdict | None) -> None:
-        """With `refusal`, the worker was not started."""
+        """Sees the run to its end. With `refusal`, the worker was not started."""
         state, output = self._state, self._output
         verdict = refusal or self._work()
         if refusal:

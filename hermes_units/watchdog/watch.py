@@ -38,7 +38,7 @@ _UNKILLABLE_AFTER = 30.0
 
 
 def _with_earlier(usage: Usage, spent: Spent) -> Usage:
-    """The budgets are for all of a run's attempts together."""
+    """Adds what earlier attempts have used, since the budgets are for all together."""
     cost = None if usage.cost_usd is None else usage.cost_usd + spent.cost_usd
     return Usage(usage.api_calls + spent.api_calls, usage.tokens + spent.tokens, cost)
 
@@ -285,7 +285,7 @@ class Watch:
         self._next_ping = 0
 
     def _after_exit(self) -> None:
-        """The main process has gone without a word from us."""
+        """Ends what is left of a worker whose main process has gone without a word from us."""
         ended = time.monotonic()
         self._worker.keep_track(now=True)
         self._wait(0)
@@ -304,7 +304,10 @@ class Watch:
         return self._inbox.reads > before
 
     def _signalled_together(self) -> Verdict | None:
-        """A shutdown signals every process of a process-backend run at once, and the worker may go first."""
+        """The verdict on a worker that a shutdown has ended.
+
+        A shutdown signals every process of a process-backend run at once, and the worker may go first.
+        """
         return self._inbox.stop if self._inbox.signalled else None
 
     def _await_empty(self) -> None:
