@@ -77,6 +77,10 @@ class Observer(ABC):
         """Why exit status 0 does not mean that the work was done. `changed` says whether any file has."""
         return None
 
+    def doubt(self) -> str | None:
+        """A warning for a run that we call a success although we could not check its exit status."""
+        return None
+
     def failure(self) -> str | None:
         """Why the agent failed, in its own words."""
         return None

@@ -70,6 +70,7 @@ class ScriptedModel(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []  # The bodies of all that offered tools.
+        self.reports_usage = True
         self.closing = threading.Event()
         self._scripts = {}
         self._numbers = itertools.count(1)
@@ -197,6 +198,14 @@ def _responses(request, step, words, tools):
     yield "response.completed", {"response": response | {"usage": usage}}
 
 
+def _remove_usage(event):
+    """Anthropic's protocol demands the field, so a provider that does not count sends zeros there."""
+    event.get("response", {}).pop("usage", None)
+    for holder in (event, event.get("message", {})):
+        if "usage" in holder:
+            holder["usage"] = dict.fromkeys(holder["usage"], 0)
+
+
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
@@ -227,6 +236,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Type", "text/event-stream")
             self.end_headers()
             for kind, event in protocol(request, step, self._words(step), tools):
+                if not self.server.reports_usage:
+                    _remove_usage(event)
                 self.wfile.write(f"event: {kind}\ndata: {json.dumps({'type': kind} | event)}\n\n".encode())
 
     def _words(self, step):

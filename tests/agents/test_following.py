@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from tests.agents.programs import KEY, Program
-from tests.agents.scripted_model import ANSWER, Fail, Hang, Say, Shell, Tool
+from tests.agents.scripted_model import ANSWER, Delegate, Fail, Hang, Say, Shell, Tool
 from tests.harness import files_with, wait_for
 
 IDLE = 7
@@ -145,10 +145,26 @@ def test_claudes_turns_run_out(claude):
     assert (summary["outcome"], summary["agent"]["turns_used_up"], summary.get("cause")) == ("failed", True, None)
 
 
-def test_claudes_cost_budget_holds(claude):
-    summary = claude.run([Shell(f"echo {step}") for step in range(50)], "--max-cost", 0.01)
+@pytest.mark.parametrize("delegated", [False, True], ids=["itself", "in a subagent"])
+def test_claudes_cost_budget_holds(claude, delegated):
+    steps = [Shell(f"echo {step}") for step in range(50)]
+    summary = claude.run([Delegate(claude.model.prompt(*steps))] if delegated else steps, "--max-cost", 0.03)
     assert (summary["outcome"], summary["warnings"]) == ("over-budget", [])
-    assert 0.01 <= summary["agent"]["cost_usd"] < 0.02
+    assert 0.03 <= summary["agent"]["cost_usd"] < 0.04
+
+
+def test_calls_are_limited_although_the_provider_reports_no_usage(agent):
+    agent.model.reports_usage = False
+    summary = agent.run([Shell("echo 1"), Shell("echo 2"), Hang()], "--max-api-calls", 2)
+    assert (summary["outcome"], summary["agent"]["input_tokens"]) == ("over-budget", None)
+    assert "tokens and cost cannot be limited" in summary["warnings"][0]
+
+
+def test_a_success_with_no_session_that_we_saw_is_warned_of(claude):
+    claude.host.run("true", "--worker", "claude")
+    summary = claude.host.summary()
+    assert (summary["outcome"], summary["agent"]["answered"]) == ("succeeded", None)
+    assert "we saw no session of Claude Code" in summary["warnings"][0]
 
 
 def test_claudes_structured_output_is_an_answer(claude):

@@ -54,4 +54,4 @@ class Observer(observer.Observer):
                 if not (known := self._sessions.get(named[1])):
                     yield Session(named[1], Path(folder, name), self._since, main.id)
                 elif known.working and (read_json(known.path.with_suffix(".meta.json")) or {}).get("finished"):
-                    known.ended = True  # One that was stopped leaves no last row.
+                    known.ended = True  # Whatever its last row says.

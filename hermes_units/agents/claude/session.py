@@ -1,16 +1,19 @@
 """The rows of a Claude Code session file."""
 
 import json
+import math
 import re
 from pathlib import Path
 
 from hermes_units.agents.jsonl import session
 from hermes_units.agents.jsonl.rows import Row, text_of
-from hermes_units.agents.jsonl.session import Call, Fault, provider_fault, quoted
+from hermes_units.agents.jsonl.session import Call, Fault, Tokens, provider_fault, quoted
 from hermes_units.core.events import Notice
 from hermes_units.core.outcomes import Cause
+from hermes_units.core.recent import Recent
 from hermes_units.core.transcript import Kind
 
+_MOST_EARLY_RESULTS = 32
 _FINAL = ("end_turn", "stop_sequence", "refusal")
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _WAITS = ("TaskOutput", "BashOutput", "Monitor", "Sleep")
@@ -29,7 +32,10 @@ class Session(session.Session):
     def __init__(self, session_id: str, path: Path, since: float, parent: str | None = None) -> None:
         super().__init__(session_id, path, since, parent)
         self._earlier_cost: tuple[object, float] = (None, 0.0)  # When its count began, and what it had come to.
-        self._reply: tuple[str, str] = ("", "")  # The id and the text of the latest. Each part of it has a row.
+        self._reply_id = ""
+        self._parts: list[Row] = []  # Of that reply. Each has a row of its own.
+        self._early_results = Recent[str, tuple[Row, Row]](_MOST_EARLY_RESULTS)  # Rows are not in strict order.
+        self._budget = math.inf
         self._background: dict[str, str] = {}  # The tool that started each task.
 
     def recall(self, row: Row) -> None:
@@ -52,8 +58,8 @@ class Session(session.Session):
             case {"type": "attachment", "attachment": {"type": "max_turns_reached"}}:
                 self._end(fault=Fault("it used up its turns"))
                 self.turns_used_up = True
-            case {"type": "attachment", "attachment": {"type": "budget_usd", "used": used}} if not self.parent:
-                self.cost_usd = float(used)
+            case {"attachment": {"type": "budget_usd", "used": used, "total": total}} if not self.parent:
+                self.cost_usd, self._budget = float(used), float(total)
             case {"type": "queue-operation", "operation": "enqueue", "content": str(text)}:
                 for task in re.findall(r"<task-id>(.+?)</task-id>", text):
                     self._background.pop(task, None)
@@ -66,7 +72,10 @@ class Session(session.Session):
         results = [] if isinstance(content, str) else [part for part in content if part["type"] == "tool_result"]
         for part in results:
             self._tool_result(row, part)
-        if results or (text := text_of(content)).startswith("[Request interrupted"):
+        if results:
+            return
+        if (text := text_of(content)).startswith("[Request interrupted"):
+            self._end(self.answer, self.fault)
             return
         self._began()
         if not row.get("isMeta") and not row.get("isCompactSummary") and row.get("promptSource") != "system":
@@ -75,18 +84,24 @@ class Session(session.Session):
     def _assistant(self, row: Row, message: Row) -> None:
         usage, text = message["usage"], text_of(message["content"])
         self.model, self.waiting_for = message["model"], None
-        self._replied(message["id"], sum(usage.get(key) or 0 for key in _INPUT_TOKENS), usage["output_tokens"])
+        tokens = Tokens(sum(usage.get(key) or 0 for key in _INPUT_TOKENS), int(usage["output_tokens"]))
+        self._replied(message["id"], tokens if any(tokens) else None)
         self._said(row["uuid"], Kind.AGENT, text)
-        self._reply = message["id"], (f"{self._reply[1]}\n{text}" if self._reply[0] == message["id"] else text)
+        if message["id"] != self._reply_id:
+            self._reply_id, self._parts = message["id"], []
+        self._parts += message["content"]
         for part in message["content"]:
             if part["type"] == "tool_use":
                 self._call(_call_of(part["id"], part["name"], part["input"]))
-        if message.get("stop_reason") in _FINAL and not self.pending:
-            self._end(self._reply[1])
+                if early := self._early_results.pop(part["id"], None):
+                    self._tool_result(*early)
+        if message.get("stop_reason") in _FINAL and not any(part["type"] == "tool_use" for part in self._parts):
+            self._end(text_of(self._parts))
 
     def _tool_result(self, row: Row, part: Row) -> None:
         text = text_of(part.get("content"))
         if not (call := self._result(part["tool_use_id"], text, text)):
+            self._early_results.note(part["tool_use_id"], (row, part))
             return
         if row.get("toolDenialKind"):
             self.denied = quoted(call.tool)
@@ -103,7 +118,13 @@ class Session(session.Session):
     def _cost(self, row: Row) -> None:
         """A resumed session counts on from where it stood at its last orderly exit."""
         began, earlier = self._earlier_cost
-        self.cost_usd = max(row["totalCostUSD"] - (earlier if row.get("startTime") == began else 0), 0)
+        if row["startTime"] / 1000 >= self._since - 1:
+            earlier = 0
+        elif row["startTime"] != began:  # A fork counts on too, from a figure that is not in its file.
+            return
+        self.cost_usd = max(row["totalCostUSD"] - earlier, 0)
+        # If that happens while it waits for a task, it stops the task and exits 0.
+        self.budget_used_up = self.cost_usd >= self._budget
         if row.get("hasUnknownModelCost"):
             self._events.append(Notice("Claude Code knows no price for this model, so the cost is its own guess"))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hermes_units.agents.jsonl import session
 from hermes_units.agents.jsonl.rows import Row, parse, text_of
-from hermes_units.agents.jsonl.session import Call, Fault, provider_fault, quoted
+from hermes_units.agents.jsonl.session import Call, Fault, Tokens, provider_fault
 from hermes_units.core.outcomes import Cause
 from hermes_units.core.transcript import Kind
 
@@ -26,7 +26,7 @@ _CAUSES = {
     "unauthorized": Cause.AUTH,
     "usage_limit_exceeded": Cause.RATE_LIMIT,
     "rate_limit_exceeded": Cause.RATE_LIMIT,
-    **dict.fromkeys(("context_window_exceeded", "bad_request", "sandbox_error", "cyber_policy")),
+    **dict.fromkeys(("context_window_exceeded", "bad_request", "sandbox_error", "cyber_policy", "other")),
 }
 
 
@@ -35,6 +35,7 @@ class Session(session.Session):
         super().__init__(session_id, path, since, parent)
         self.mentioned: set[str] = set()  # The subagents that it has started or spoken to.
         self._own_from = 0  # A subagent's file may begin with a copy of its parent's rows.
+        self._replying = False  # Part of a reply has come, and it is not yet counted.
         self._last_words: str | None = None  # Of the reply that is coming in, unless that goes on to call a tool.
 
     def take(self, row: Row) -> None:
@@ -52,14 +53,17 @@ class Session(session.Session):
                 self._event(payload)
             case "token_usage_record", _:
                 usage = row["payload"]["usage"]
-                self._replied(row["payload"]["response_id"], usage["input_tokens"], usage["output_tokens"])
-                # The turn's last row follows in a moment, and a budget must not end the run in between.
-                self.answer, self._last_words = self._last_words, None
+                self._reply_ended(row["payload"]["response_id"], Tokens(usage["input_tokens"], usage["output_tokens"]))
+
+    def _reply_ended(self, reply_id: str, tokens: Tokens | None) -> None:
+        self._replied(reply_id, tokens)
+        # The turn's last row follows in a moment, and a budget must not end the run in between.
+        self.answer, self._last_words, self._replying = self._last_words, None, False
 
     def _item(self, item: Row) -> None:
         match item:
             case {"type": "function_call" | "custom_tool_call"}:
-                call, self._last_words = _call_of(item), None
+                call, self._last_words, self._replying = _call_of(item), None, True
                 self.waiting_for = self.waiting_for if call.waits else None
                 self._call(call)
             case {"type": "function_call_output" | "custom_tool_call_output"}:
@@ -85,6 +89,8 @@ class Session(session.Session):
                 self._end(fault=_fault_of(error))
             case {"type": "task_complete"}:
                 self._end(event.get("last_agent_message") or self.answer or self._last_words or "")
+            case {"type": "token_count"} if self._replying:  # It came with no usage, and so has no record.
+                self._reply_ended(str(len(self.replies)), None)
             case {"type": "turn_aborted"}:
                 self._end()
             case {"type": "item_completed"}:
@@ -97,7 +103,7 @@ class Session(session.Session):
             case {"type": "UserMessage"}:
                 self._said(item["id"], Kind.USER, text_of(item["content"]))
             case {"type": "AgentMessage"}:
-                text = text_of(item["content"])
+                text, self._replying = text_of(item["content"]), True
                 self._said(item["id"], Kind.AGENT, text)
                 self._last_words = None if item.get("phase") == "commentary" or self.pending else text
             case {"type": "FileChange", "status": "declined"}:
@@ -149,6 +155,4 @@ def _fault_of(error: Row) -> Fault:
     info = error.get("codex_error_info") or "other"
     name, details = (info, None) if isinstance(info, str) else next(iter(info.items()))
     status = details.get("http_status_code") if isinstance(details, dict) else None
-    if name == "other":  # Such as a key's variable that is not set.
-        return Fault(quoted(error["message"]))
     return provider_fault(error["message"], status, _CAUSES.get(name, Cause.PROVIDER))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from hermes_units.agents.jsonl.session import Session
+from hermes_units.agents.jsonl.session import Session, Tokens
 from hermes_units.core.events import Usage
 
 
@@ -16,9 +16,17 @@ class Ending(NamedTuple):
 
 
 def usage_of(sessions: Sequence[Session]) -> Usage:
-    replies = [tokens for session in sessions for tokens in session.replies.values()]
     costs = [session.cost_usd for session in sessions if session.cost_usd is not None]
-    return Usage(len(replies), sum(map(sum, replies)), round(sum(costs), 6) if costs else None)
+    calls = sum(len(session.replies) for session in sessions)
+    return Usage(calls, sum(_tokens_of(sessions) or ()), round(sum(costs), 6) if costs else None)
+
+
+def _tokens_of(sessions: Sequence[Session]) -> Tokens | None:
+    """None if there were replies, and none of them was measured."""
+    replies = [tokens for session in sessions for tokens in session.replies.values()]
+    if replies and not any(replies):
+        return None
+    return Tokens(sum(each.input for each in replies if each), sum(each.output for each in replies if each))
 
 
 def weigh(title: str, main: Session | None, sessions: Sequence[Session], *, readable: bool) -> Ending:
@@ -29,13 +37,15 @@ def weigh(title: str, main: Session | None, sessions: Sequence[Session], *, read
     failure = main.fault.text if main.fault else None
     if main.turns_used_up:
         failure = f"{title} used up its turns"
+    elif main.budget_used_up:
+        failure = f"{title} used up its budget"
     elif main.answer == "":
         failure = f"{title} gave an empty answer"
     report |= {"answered": bool(main.answer), "answer": main.answer or None, "turns_used_up": main.turns_used_up}
     if main.fault and main.fault.cause:
         report["cause"] = main.fault.cause.value
     # A prompt may be one of the agent's own commands, which needs no model.
-    silent = f"{title} ended without an answer" if main.replies and not main.answer else None
+    silent = f"{title} ended without an answer" if main.replies and not (main.answer or main.answered_last) else None
     return Ending(
         report,
         unfinished=failure or silent,
@@ -54,15 +64,15 @@ def _setback(title: str, sessions: Sequence[Session]) -> str | None:
 
 
 def _figures(main: Session | None, sessions: Sequence[Session]) -> dict[str, Any]:
-    replies = [tokens for session in sessions for tokens in session.replies.values()]
+    usage, tokens = usage_of(sessions), main and _tokens_of(sessions)
     return {
         "session_id": main and main.id,
-        "model": main and main.model,
-        "api_calls": main and len(replies),
+        "model": main and next((each.model for each in (main, *sessions) if each.model), None),
+        "api_calls": main and usage.api_calls,
         "tool_calls": main and sum(session.tool_calls for session in sessions),
-        "input_tokens": main and sum(given for given, _ in replies),
-        "output_tokens": main and sum(taken for _, taken in replies),
-        "cost_usd": usage_of(sessions).cost_usd,
+        "input_tokens": tokens and tokens.input,
+        "output_tokens": tokens and tokens.output,
+        "cost_usd": usage.cost_usd,
         "last_tool": main and main.last_tool,
         "children": [_child(session) for session in sessions if session.parent],
         "answered": None,

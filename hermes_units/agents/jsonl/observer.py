@@ -84,15 +84,18 @@ class Observer(base.Observer):
 
     def sample(self) -> list[Event]:
         events: list[Event] = []
-        if not self._broken:
+        problem = self._broken
+        if not problem:
             try:
                 self._look_for_sessions()
                 events = self._read()
+            except OSError as error:  # This may pass.
+                problem = printable(str(error))
             except Exception as error:  # The formats are private, and no surprise in them may end a run.
-                self._broken = printable(str(error) if isinstance(error, Unreadable | OSError) else repr(error))
+                problem = self._broken = printable(str(error) if isinstance(error, Unreadable) else repr(error))
         sessions = [session for session in self._sessions.values() if session.begun]
         self._main = max((each for each in sessions if not each.parent), key=lambda each: each.at, default=None)
-        problem = self._broken or self._missing()
+        problem = problem or self._missing()
         self._ending = weigh(self.title, self._main, sessions, readable=not problem)
         if problem and not self._complained:
             self._complained = True
@@ -102,6 +105,8 @@ class Observer(base.Observer):
         usage = usage_of(sessions)
         if usage.api_calls and usage.cost_usd is None and self.tells_cost_at_exit:
             usage = usage._replace(cost_usd=0.0)  # None would say that the model has no price.
+        if usage.api_calls and not usage.tokens and not self._usage.api_calls:
+            events.append(Notice(f"{self.title}'s provider reports no usage, so tokens and cost cannot be limited"))
         changed: list[Event] = [now for now, before in ((phase, self._phase), (usage, self._usage)) if now != before]
         self._phase, self._usage = phase, usage
         return changed + events
@@ -170,6 +175,11 @@ class Observer(base.Observer):
     def false_success(self, changed: bool) -> str | None:
         ending = self._ending
         return ending.unfinished or (None if changed else ending.setback)
+
+    def doubt(self) -> str | None:
+        if self._main or self._complained:
+            return None
+        return f"we saw no session of {self.title}, so its exit status is all that says that the work was done"
 
     def failure(self) -> str | None:
         return self._ending.failure

@@ -29,14 +29,20 @@ class Call(NamedTuple):
     waits: bool = False  # It only waits for something that was started earlier.
 
 
+class Tokens(NamedTuple):
+    input: int  # With those that came from a cache.
+    output: int
+
+
 class Fault(NamedTuple):
     text: str
     cause: Cause | None = None
 
 
 def provider_fault(message: str, status: int | None, cause: Cause | None = Cause.PROVIDER) -> Fault:
-    """`cause` is for a status that does not tell."""
-    return Fault(f"the model's provider failed: {quoted(message)}", _CAUSES.get(status or 0, cause))
+    """`cause` is for a status that does not tell, and is None where the provider is not to blame."""
+    cause = _CAUSES.get(status or 0, cause)
+    return Fault(f"the model's provider failed: {quoted(message)}" if cause else quoted(message), cause)
 
 
 def sandbox_failure(output: str) -> str | None:
@@ -58,16 +64,18 @@ class Session(ABC):
         self.begun = False  # This run has given it a message.
         self.ended = False  # Its turn is over, for better or worse.
         self.model: str | None = None
-        self.replies: dict[str, tuple[int, int]] = {}  # The tokens in and out of each.
+        self.replies: dict[str, Tokens | None] = {}  # None where the provider has told no usage.
         self.cost_usd: float | None = None
         self.pending: dict[str, Call] = {}
         self.waiting_for: str | None = None  # A tool that has returned while what it started goes on.
         self.last_tool: str | None = None
         self.answer: str | None = None  # Empty when the turn ended with nothing said.
+        self.answered_last = False  # Its latest reply was an answer, whatever it has been told since.
         self.fault: Fault | None = None  # What ended the turn, or what it is trying again.
         self.denied: str | None = None
         self.broken_sandbox: str | None = None
         self.turns_used_up = False
+        self.budget_used_up = False  # The agent's own, in dollars.
         self.entries: list[Entry] = []
         self._called: set[str] = set()
         self._stray_results = 0
@@ -120,10 +128,10 @@ class Session(ABC):
             self._record(key, kind, text)
             self._events.append(Progress(Source.AGENT))
 
-    def _replied(self, reply_id: str, input_tokens: int, output_tokens: int) -> None:
+    def _replied(self, reply_id: str, tokens: Tokens | None) -> None:
         if reply_id not in self.replies and not self.waiting_for:
             self._events.append(Progress(Source.AGENT))
-        self.replies[reply_id], self.fault = (int(input_tokens), int(output_tokens)), None
+        self.replies[reply_id], self.fault, self.answered_last = tokens, None, False
 
     def _call(self, call: Call) -> None:
         if call.id in self._called:
@@ -157,6 +165,7 @@ class Session(ABC):
     def _end(self, answer: str | None = None, fault: Fault | None = None) -> None:
         self.ended, self.fault = True, fault
         self.answer = None if answer is None else shorten(answer.strip(), _LONGEST_ANSWER)
+        self.answered_last = bool(self.answer)
         self.pending.clear()
 
     def _record(self, key: str, kind: Kind, text: str, call: Call | None = None) -> None:

@@ -238,3 +238,14 @@ def test_a_drop_in_that_breaks_the_promise_fails_its_canary(root, undo, setting,
     either_way = {"canary-deadline"} if "PAMName" in setting else set()
     assert set(Report(root, "--deep").errors) - either_way == failing
     wait_for(lambda: "doctor-canary" not in root.systemctl("list-units", "--all"), "the canaries' units to go")
+
+
+@pytest.mark.exclusive
+def test_a_drop_in_that_would_break_an_agents_sandbox(systemd, undo):
+    systemd.write("bin/codex", "#!/bin/sh\necho codex-cli 0.177.3\n").chmod(0o755)
+    env = {"PATH": f"{systemd.repo}/bin:{systemd.env['PATH']}"}
+    folder = f"/run/systemd/{'system' if systemd.mode == 'root' else 'user'}/hermes-run-.service.d"
+    drop_in(undo, folder, "a.conf", "[Service]\nRestrictNamespaces=yes\nSystemCallFilter=@system-service \\\n @mount\n")
+    assert f"RestrictNamespaces= in {folder}/a.conf" in Report(systemd, env=env).said("warning", "codex-sandbox")
+    drop_in(undo, folder, "b.conf", "[Service]\nRestrictNamespaces=no\n")
+    assert [each for each in Report(systemd, env=env).findings if each["check"].endswith("-sandbox")] == []

@@ -1,6 +1,7 @@
 """What the observers of Claude Code and Codex make of rows and output. tests/agents has the real programs."""
 
 import json
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -83,8 +84,8 @@ def result(call_id, text="out", **more):
     return {"type": "user", "message": {"content": [part]}, **more}
 
 
-def cost(total, began):
-    return {"type": "cost-state", "totalCostUSD": total, "startTime": began}
+def cost(total, began=None):
+    return {"type": "cost-state", "totalCostUSD": total, "startTime": began or time.time() * 1000}
 
 
 def test_a_claude_turn_goes_through_its_phases_into_the_transcript(claude):
@@ -109,6 +110,23 @@ def test_a_claude_turn_goes_through_its_phases_into_the_transcript(claude):
     claude.restart()
     claude.observer.sample()
     assert claude.observer.transcript() == entries
+
+
+def test_a_result_may_be_stored_before_its_call(claude):
+    assert only(PhaseChange, claude.add(PROMPT, result("a"), bash("a"))) == [PhaseChange(Phase.MODEL)]
+
+
+def test_a_note_that_follows_the_answer_does_not_undo_it(claude):
+    claude.add(PROMPT, says("a", "Done."), PROMPT | {"isMeta": True})
+    assert claude.observer.false_success(changed=False) is None
+
+
+def test_following_resumes_when_the_file_is_back(claude):
+    claude.add(PROMPT)
+    aside = claude.path().rename(claude.home / "aside")
+    assert claude.observer.sample()[0] == PhaseChange(Phase.UNREADABLE)
+    aside.rename(claude.path())
+    assert claude.add(bash("a"))[0] == PhaseChange(Phase.TOOL, "Bash")
 
 
 def test_a_description_does_not_make_the_same_command_new(claude):
@@ -145,13 +163,21 @@ def test_a_turn_that_stops_after_a_tool_has_no_answer_but_one_with_no_model_need
     assert claude.observer.false_success(changed=True) == "Claude Code ended without an answer"
 
 
-@pytest.mark.parametrize(("began", "expected"), [(1, 0.5), (2, 2.5)], ids=["counts on", "counts afresh"])
+@pytest.mark.parametrize(("began", "expected"), [(1, 0.5), (None, 2.5), (2, None)], ids=["resumed", "afresh", "forked"])
 def test_an_earlier_runs_rows_and_cost_are_left_out(claude, began, expected):
     earlier = [row | {"timestamp": YESTERDAY} for row in (PROMPT, bash("a"), result("a", toolDenialKind="x"))]
     assert claude.add(*earlier, cost(2.0, began=1)) == []
     claude.add(PROMPT, says("b", "Done."), cost(2.5, began))
     assert claude.figures("api_calls", "tool_calls", "cost_usd") == (1, 0, expected)
     assert claude.observer.false_success(changed=False) is None
+
+
+@pytest.mark.parametrize(("spent", "reason"), [(0.9, None), (1.1, "Claude Code used up its budget")])
+def test_an_answer_does_not_hide_that_claudes_own_budget_stopped_it(claude, spent, reason):
+    budget = {"type": "attachment", "attachment": {"type": "budget_usd", "used": 0.5, "total": 1}}
+    assert only(Usage, claude.add(PROMPT, budget, says("a", "Delegated."))) == [Usage(1, 110, 0.5)]
+    claude.add(cost(spent))
+    assert claude.observer.false_success(changed=True) == reason
 
 
 def test_claude_is_in_a_tool_until_its_background_task_reports(claude):
