@@ -217,7 +217,7 @@ def test_a_jobs_hooks_add_to_the_configs_and_a_tilde_is_expanded(root):
 @pytest.mark.parametrize(
     ("hook", "complaint"),
     [
-        ({"url": "http://127.0.0.1/hidden"}, "never sent unsigned"),
+        ({"url": "http://127.0.0.1/hidden"}, "give hook 1 a secret_env"),
         (webhook("http://127.0.0.1:port/hidden"), "http:// or https://"),
         (webhook("file:///hidden"), "http:// or https://"),
         (webhook("http://127.0.0.1/", secret_env="hidden-value"), "not the secret"),
