@@ -76,7 +76,7 @@ def _card_flags(env: Mapping[str, str]) -> dict[str, Any]:
     if not env.get(kanban.TASK) or names.slug_of(env.get("HERMES_UNITS_RUN", "")) == name:
         return {}
     # The board has given the card a directory, and does the retrying.
-    return {"name": name, "env": kanban.card_variables(env), "worktree": False, "retries": 0}
+    return {"name": name, "env": kanban.card_variables(env), "worktree": False, "retries": 0, "continues": 0}
 
 
 def _supervise(argv: list[str], env: Mapping[str, str]) -> int:

@@ -128,16 +128,17 @@ class Observer(base.Observer):
             yield turn._replace(session=row.id, model=row.model, max_iterations=row.max_iterations) if row else turn
         for sessions in self._homes.values():
             for name, session in sessions.open.items():
-                if session.chat not in self._arrivals.unstarted:  # Otherwise this is what a failed turn has left.
-                    yield self._stored_turn(session, leased=name in sessions.leased)
+                yield self._stored_turn(session, leased=name in sessions.leased)
 
     def _stored_turn(self, session: Session, *, leased: bool) -> OpenTurn:
         row, pending = session.turn.row, session.turn.pending
+        # If the chat's latest message has stored nothing yet, this may be what an earlier, failed turn has left.
+        awaited = session.chat in self._arrivals.unanswered and session.chat not in self._arrivals.unstarted
         return OpenTurn(
             key=row.id,
             mark=session.moved,
             phase=Phase.TOOL if pending else Phase.MODEL if session.iteration else Phase.FIRST_CALL,
-            active=not row.delegated and (leased or session.chat in self._arrivals.unanswered),
+            active=not row.delegated and (leased or awaited),
             session=row.id,
             model=row.model,
             iteration=session.iteration,

@@ -47,17 +47,23 @@ class Sessions:
         self._cursor: int | None = None
 
     def update(self, pid: int, platforms: Collection[str]) -> set[Chat]:
-        """The chats that have new messages. Raises Unreadable."""
+        """The chats whose turn has stored something since the last call, other than its end. Raises Unreadable."""
         stamp = self._db.stamp()
         if stamp is not None and stamp == self._seen:
             return set()
         read = self._db.read(lambda db: self._read(db, pid, platforms)) or _Read(0, [], set())
+        before = self._cursor or 0
         self._seen, self._cursor, self.leased = stamp, read.last_id, read.leased
         for news in read.news:
             self._apply(news)
         oldest = time.monotonic() - _FORGET_AFTER_S
         self.open = {name: each for name, each in self.open.items() if each.turn.working and each.seen_at > oldest}
-        return {news.chat for news in read.news if news.messages}
+        return {
+            news.chat
+            for news in read.news
+            for message in news.messages
+            if message.id > before and (message.role == "user" or news.row.id in self.open)
+        }
 
     def skip_the_past(self) -> None:
         """Raises Unreadable."""

@@ -86,6 +86,16 @@ def test_a_turn_that_stores_nothing_is_a_cache_loop(gateway):
     assert [gateway.observer.report()[key] for key in ("model", "iteration")] == ["usual", 0]
 
 
+def test_the_end_of_a_chats_last_turn_does_not_hide_a_ghost_that_follows_at_once(gateway):
+    gateway.says(1)
+    gateway.begins("a")
+    gateway.passes(1)
+    gateway.answer("a")
+    gateway.logs("response ready: platform=chat chat=a time=1.0s")
+    gateway.receives("a")
+    assert "session a never reached the model" in gateway.passes(IDLE + 1).reason
+
+
 def test_a_tool_has_the_longer_limit_and_a_subagents_work_counts_for_its_parent(gateway):
     gateway.says(1)
     gateway.begins("a")
