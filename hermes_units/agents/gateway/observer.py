@@ -11,7 +11,7 @@ from hermes_units.agents.gateway.arrivals import Arrivals
 from hermes_units.agents.gateway.sessions import Session, Sessions
 from hermes_units.agents.gateway.status import Status, read_status
 from hermes_units.agents.hermes.home import above_profiles
-from hermes_units.agents.hermes.state_db import Unreadable
+from hermes_units.agents.hermes.state_db import BUSY_AT_MOST_S, Unreadable
 from hermes_units.core.events import Event, HungTurn, Notice, PhaseChange, Progress
 from hermes_units.core.ghosts import Ghost, GhostFinder, Limits, OpenTurn
 from hermes_units.core.phases import Phase, Source
@@ -22,8 +22,6 @@ from hermes_units.system.files import read_json, write_json
 log = logging.getLogger(__name__)
 
 _UNMEASURED = ("api_calls", "tool_calls", "input_tokens", "output_tokens", "cost_usd", "answered", "answer")
-# A database that is being written is unreadable for a moment, which is no news.
-_SAMPLES_BEFORE_COMPLAINING = 3
 
 
 class Plan(NamedTuple):
@@ -44,8 +42,8 @@ class Observer(base.Observer):
         self._arrivals = Arrivals()
         self._homes: dict[Path, Sessions] = {}
         self._clock, self._sampled_at = 0.0, time.monotonic()
-        self._serving = self._was_idle = False
-        self._failures = 0
+        self._serving = self._was_idle = self._complained = False
+        self._failing_since: float | None = None
         self._ghost: Ghost | None = None
         self._follow(self._home)
 
@@ -54,14 +52,17 @@ class Observer(base.Observer):
             return []
         try:
             events = self._sample()
-            self._failures = 0
+            self._failing_since = None
             return events
         except Exception as error:  # Hermes's formats are private, and no surprise in them may end a run.
-            self._failures += 1
+            self._failing_since = self._failing_since or time.monotonic()
             why = printable(str(error) if isinstance(error, Unreadable) else repr(error))
             log.debug("cannot read the gateway's state: %s", why)
+            if self._complained or time.monotonic() < self._failing_since + BUSY_AT_MOST_S:
+                return [Progress(Source.AGENT)]
+            self._complained = True
             notice = Notice(f"cannot read the gateway's state ({why}); it runs on, and a ghost turn would go unseen")
-            return [Progress(Source.AGENT), *[notice] * (self._failures == _SAMPLES_BEFORE_COMPLAINING)]
+            return [Progress(Source.AGENT), notice]
 
     def report(self) -> dict[str, Any]:
         """The session, model and iteration are the ghost turn's, if there is one."""

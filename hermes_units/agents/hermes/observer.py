@@ -16,7 +16,7 @@ from hermes_units.agents.hermes.plan import Plan
 from hermes_units.agents.hermes.report import describe, resume_command
 from hermes_units.agents.hermes.rows import Counters
 from hermes_units.agents.hermes.sessions import Sessions
-from hermes_units.agents.hermes.state_db import Unreadable
+from hermes_units.agents.hermes.state_db import BUSY_AT_MOST_S, Busy, Unreadable
 from hermes_units.agents.hermes.turn import add
 from hermes_units.agents.hermes.wrappers import behind_wrapper, in_another_profile
 from hermes_units.core.events import Event, Notice, PhaseChange, Progress, ToolResult, Usage
@@ -60,6 +60,7 @@ class Observer(base.Observer):
         self._seeking = plan.wrapper
         self._phase = PhaseChange(Phase.STARTING)
         self._usage: Usage | None = None
+        self._failing_since: float | None = None
         self._complained = False
         self._said: list[str] = []
         self._sampled = self._summarise(readable=False)
@@ -75,13 +76,16 @@ class Observer(base.Observer):
                 events.append(Progress(Source.AGENT))
             phase, usage = self._current_phase(), self._current_usage()
             self._sampled = self._summarise(readable=True)
+            self._failing_since = None
         except Exception as error:  # Hermes's formats are private, and no surprise in them may end a run.
-            phase, usage = PhaseChange(Phase.UNREADABLE), self._usage
+            self._failing_since = self._failing_since or time.monotonic()
+            will_pass = isinstance(error, Busy) and time.monotonic() < self._failing_since + BUSY_AT_MOST_S
+            phase, usage = self._phase if will_pass else PhaseChange(Phase.UNREADABLE), self._usage
             try:
                 self._sampled = self._summarise(readable=False)
             except Exception:
                 log.debug("the last readable figures of Hermes stand", exc_info=True)
-            if not self._complained:
+            if not self._complained and not will_pass:
                 self._complained = True
                 why = printable(str(error) if isinstance(error, Unreadable) else repr(error))
                 meanwhile = "going by other progress and --tool-idle, blind to budgets and tool loops"

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 _ROLES = ("user", "assistant", "tool", "system", "session_meta")
 _BATCH = 500
-_BATCH_S = 0.3  # On a busy host a full batch would outlast the limit on one read, every time.
+_BATCH_S = 0.05  # Without WAL, a read is lost if Hermes writes during it, so each is kept short.
 _CATCH_UP_S = 0.7
 _COPYING_S = 2
 

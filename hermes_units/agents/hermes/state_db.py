@@ -13,7 +13,9 @@ T = TypeVar("T")
 Stamp = tuple[object, ...]
 
 LATEST_SCHEMA = 31  # That of Hermes 0.22.2.
-_PATIENCE_S = 0.5
+BUSY_AT_MOST_S = 30  # For longer than this, a busy database is an unreadable one.
+_LOCKED, _CHANGING = "database is locked", "database keeps changing"
+_PATIENCE_S = 1.0
 _LONGEST_READ_S = 1.0
 # Two writes in one tick of the file system's clock leave the same times behind.
 _SETTLED_NS = 2_000_000_000
@@ -21,6 +23,10 @@ _SETTLED_NS = 2_000_000_000
 
 class Unreadable(Exception):
     pass
+
+
+class Busy(Unreadable):
+    """Somebody is writing. That is common, as Hermes 0.22 uses no WAL with Debian 12's SQLite."""
 
 
 class StateDb:
@@ -51,7 +57,8 @@ class StateDb:
                 return None
             except (sqlite3.Error, OSError) as error:
                 if time.monotonic() > give_up or "no such" in str(error):
-                    raise Unreadable(f"{self.path}: {getattr(error, 'strerror', None) or error}") from None
+                    kind = Busy if str(error) in (_LOCKED, _CHANGING) else Unreadable
+                    raise kind(f"{self.path}: {getattr(error, 'strerror', None) or error}") from None
                 time.sleep(0.05)
 
     def _read_once(self, reader: Callable[["Snapshot"], T]) -> T | None:
@@ -60,7 +67,7 @@ class StateDb:
         before, log = _identity(real), _identity(real + "-wal")
         # Where WAL is not to be had, a journal with a header means that the file is half written.
         if any(_header(real + "-journal")[:8]):
-            raise sqlite3.OperationalError("database is locked")
+            raise sqlite3.OperationalError(_LOCKED)
         # Plain mode=ro would create -wal and -shm, and write to the latter. With no log there is nothing but the
         # file itself to read, and `immutable` reads it without a lock; we then check that it did hold still.
         logged = bool(log and log[1])
@@ -69,12 +76,12 @@ class StateDb:
         connection = sqlite3.connect(uri, uri=True, timeout=0.1, isolation_level=None)
         try:
             snapshot = Snapshot(connection)
-            result = reader(snapshot) if snapshot.has_tables else None
+            return reader(snapshot) if snapshot.has_tables else None
         finally:
             connection.close()
-        if not logged and _identity(real) != before:
-            raise sqlite3.OperationalError("database keeps changing")
-        return result
+            # This also takes the place of whatever error a half-written page has caused.
+            if not logged and (_identity(real) != before or any(_header(real + "-journal")[:8])):
+                raise sqlite3.OperationalError(_CHANGING)
 
 
 class Snapshot:

@@ -18,8 +18,8 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not item.get_closest_marker("early" if FROM_GIT else "from_git")]
-    # Two workers only: Hermes takes seconds of CPU to start, and that counts as idle time.
-    if os.environ.get("PYTEST_XDIST_WORKER"):
+    # Beside the rest of the suite, two workers only: Hermes takes seconds of CPU to start, which counts as idle time.
+    if os.environ.get("PYTEST_XDIST_WORKER") and not GIT_ROOT.exists():
         for number, item in enumerate(each for each in items if "real_hermes" in each.fixturenames):
             item.add_marker(pytest.mark.xdist_group(f"hermes-{number % 2}"))
 

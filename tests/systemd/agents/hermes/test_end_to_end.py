@@ -40,7 +40,9 @@ def diagnosis(host, name="job"):
     return host.json("postmortem", name)["diagnoses"][0]["kind"]
 
 
-@pytest.mark.parametrize(("mode", "command"), [("root", "run"), ("user", "chat"), ("process", "chat")])
+@pytest.mark.parametrize(
+    ("mode", "command"), [("root", "run"), ("user", "chat"), pytest.param("process", "chat", marks=pytest.mark.early)]
+)
 def test_hermes_fixes_a_file(make_host, equip, mode, command):
     equip(host := make_host(mode))
     brief = script(FIX_HELLO)
@@ -110,7 +112,9 @@ def test_a_tool_loop_is_ended_and_quoted(root, equip, mode):
     assert diagnosis(root) == "loop"
 
 
-@pytest.mark.parametrize(("flag", "limit"), [("--max-api-calls", 2), ("--max-tokens", 2000)])
+@pytest.mark.parametrize(
+    ("flag", "limit"), [pytest.param("--max-api-calls", 2, marks=pytest.mark.early), ("--max-tokens", 2000)]
+)
 def test_a_budget_counts_subagents_and_an_unpriced_one_says_so(root, equip, flag, limit):
     equip(root)
     summary = run(root, ["hermes", "-z", script(delegate(shell("true"), HANG))], flag, limit, "--max-cost", 1)
@@ -189,7 +193,7 @@ def test_a_turn_that_did_nothing_says_why_in_json_mode(root, equip, step, says, 
     done = root.cli("chat", "--name", "job", "--brief", root.write(root.base / "brief.md", script(step)))
     summary = root.summary()
     assert json.loads(done.stdout.splitlines()[-1])["type"] == "result"
-    assert (done.returncode, summary["cause"], summary["hermes"]["answered"]) == (1, cause, cause is None)
+    assert (done.returncode, summary.get("cause"), summary["hermes"]["answered"]) == (1, cause, cause is None)
     assert says in summary["reason"]
 
 

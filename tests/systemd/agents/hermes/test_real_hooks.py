@@ -5,6 +5,7 @@ import codecs
 import pytest
 
 from hermes_units.agents.hermes.doctor import check
+from hermes_units.core.errors import Refusal
 from hermes_units.core.findings import Severity
 from tests.hermes.homes import FROM_GIT, chat
 from tests.hermes.scripted_model import script, shell
@@ -105,10 +106,6 @@ def from_windows(data):
     return codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n")
 
 
-def name_the_model(site):
-    site.env["CUSTOM_BASE_URL"] = site.config["model"]["base_url"]
-
-
 def managed(site):
     (site.base / "managed").mkdir()
     (site.base / "managed/config.yaml").write_text("hooks_auto_accept: false\n")
@@ -131,15 +128,10 @@ SWITCHES = {
         [approve, rewrite(ALLOWLIST, lambda data: data.decode().encode("utf-16"))],
         False,
     ),
-    "repeated-key": (
-        chat(BRIEF, "--provider", "custom", "-m", "scripted"),
-        [approve, name_the_model, rewrite("config.yaml", lambda data: data + b"lsp: {enabled: false}\n")],
-        not FROM_GIT,
-    ),
     "safe-mode": (chat(BRIEF), [approve, lambda site: site.env.update(HERMES_SAFE_MODE="1")], False),
     "ignore-user-config": (
         chat(BRIEF, "--ignore-user-config", "--provider", "custom", "-m", "scripted"),
-        [approve, name_the_model],
+        [approve, lambda site: site.env.update(CUSTOM_BASE_URL=site.config["model"]["base_url"])],
         True,
     ),
 }
@@ -154,14 +146,25 @@ def test_what_holds_for_all_hooks(hermes, model, argv, steps, fires):
     before = {path: path.read_bytes() for path in hermes.home.iterdir() if path.is_file()}
 
     prepared = hermes.prepare(argv, allow_skipped_hooks=True)
-    assert {path: path.read_bytes() for path in before} == before
-    assert FROM_GIT or set(hermes.home.iterdir()) == set(before)
+    # A Hermes from git gives its help only in its real home, which it tidies.
+    assert FROM_GIT or {path: path.read_bytes() for path in hermes.home.iterdir()} == before
     assert not fired(hermes)
     done = hermes.run(argv)
 
     assert len(model.requests) == 2, done
     assert bool(fired(hermes)) is fires
     assert (not prepared.warnings) is fires
+
+
+@pytest.mark.from_git
+def test_a_repeated_key_spoils_the_config_and_its_guard(hermes):
+    hermes.program("mark", MARK)
+    hermes.configure(hooks={GUARD: [{"command": "mark guard"}]})
+    approve(hermes)
+    rewrite("config.yaml", lambda data: data + b"lsp: {enabled: false}\n")(hermes)
+    with pytest.raises(Refusal, match="repeats a key"):
+        hermes.prepare(chat(BRIEF))
+    assert "duplicate key" in hermes.run(chat(BRIEF)).stderr
 
 
 def test_the_doctor_reads_the_installed_hermes_and_runs_hooks_only_when_deep(hermes, monkeypatch):

@@ -56,6 +56,7 @@ def test_a_turn_is_followed_and_a_resumed_one_counts_only_its_own_share(hermes):
     assert len(sources(hermes.home)) == 1
 
 
+@pytest.mark.early
 def test_twins_with_the_users_own_source_and_one_brief_are_told_apart(hermes):
     brief = script(
         shell("until test -e $HERMES_UNITS_RUN; do sleep 0.1; done; echo $HERMES_SESSION_ID > $HERMES_UNITS_RUN")

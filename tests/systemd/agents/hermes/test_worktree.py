@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.hermes.homes import chat
 from tests.hermes.scripted_model import say, script, shell
 
 
+@pytest.mark.early
 def test_a_session_is_resumed_in_its_worktree_even_if_that_was_removed(root, equip):
     equip(root)
     done = root.cli("run", "--name", "job", "--worktree", "--", *chat(script(say("Nothing to do."))))

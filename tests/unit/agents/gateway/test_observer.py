@@ -159,8 +159,8 @@ def test_a_served_profiles_turn_is_followed_in_its_own_home(gateway):
 def test_state_that_we_do_not_know_is_said_once_and_ends_nothing(gateway):
     gateway.receives("ghost")
     gateway.says({"chat": 1})
-    seen = [type(event) for _ in range(2 * IDLE) if not gateway.passes(1) for event in gateway.events]
-    assert (seen.count(Notice), seen.count(Progress)) == (1, 2 * IDLE)
+    seen = [type(event) for _ in range(5 * IDLE) if not gateway.passes(1) for event in gateway.events]
+    assert (seen.count(Notice), seen.count(Progress)) == (1, 5 * IDLE)
 
 
 def test_a_gateway_that_never_starts_makes_no_progress(gateway):

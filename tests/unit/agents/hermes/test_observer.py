@@ -122,7 +122,8 @@ def test_a_quiet_database_is_not_opened_again(state, observer, monkeypatch):
     ],
     ids=["mid-write", "locked", "new-column", "new-table"],
 )
-def test_unreadable_state_is_said_once_and_recovered_from(state, observer, writer, spoil, mend):
+def test_unreadable_state_is_said_once_and_recovered_from(state, observer, writer, spoil, mend, monkeypatch):
+    monkeypatch.setattr("hermes_units.agents.hermes.observer.BUSY_AT_MOST_S", 0)
     state.step("main", "a")
     writer(*spoil)
     notice, phase = observer.sample()
@@ -133,6 +134,15 @@ def test_unreadable_state_is_said_once_and_recovered_from(state, observer, write
     assert not observer.did_nothing()
     writer(*mend)
     assert [type(event) for event in observer.sample()] == [Progress, PhaseChange, ToolResult, Usage]
+
+
+def test_a_write_in_progress_is_no_news_and_gives_no_verdict(state, observer, writer):
+    writer("pragma journal_mode = delete", "pragma synchronous = off", "begin", "update sessions set title = 'x'")
+    assert observer.sample() == []
+    assert observer.false_success(changed=False) is None
+    writer("commit")
+    observer.sample()
+    assert observer.false_success(changed=False) == "Hermes ended without an answer"
 
 
 def test_a_database_that_is_still_being_made_is_not_unreadable(state, writer):
