@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from hermes_units.core import wording
 
-# Timings and counts are at a result's two ends. What lies between is compared as it is.
-_END = 8192
+# Timings and counts are in a result's first and last lines. What lies between is compared as it is.
+_END_LINES = 100
+_LONGEST_LINE = 2000
 _MOST_COUNTS = 64
 _COUNT = r"(?<![\w./-])\d{1,9}(?![\w/]|\.\d| of \d)"
 
@@ -17,12 +18,21 @@ class Gist(NamedTuple):
     counts: tuple[int, ...] = ()  # The numbers on its lines about a failure or a wait.
 
 
+def _lines_of(result: str) -> list[str]:
+    """A long line, as of JSON, is cut at its commas."""
+    lines = result.replace("\\n", "\n").splitlines()
+    return [part for line in lines for part in (line.split(",") if len(line) > _LONGEST_LINE else [line])]
+
+
 def gist_of(result: str, wall: float) -> Gist:
     """`result` may be JSON, whose escaped newlines end lines too."""
-    middle = result[_END:-_END]
-    ends = result[:_END] + "\n" + result[-_END:] if middle else result
-    lines, counts = [middle], list[int]()
-    for line in ends.replace("\\n", "\n").splitlines():
+    ends = _lines_of(result)
+    lines, counts = ends[_END_LINES:-_END_LINES], list[int]()
+    del ends[_END_LINES:-_END_LINES]
+    for line in ends:
+        if len(line) > _LONGEST_LINE:
+            lines.append(line)
+            continue
         if not re.search(r"(?i)\b(?:eta|remaining|left)\b", line):  # A countdown is no timing.
             line = wording.without_times(line, wall) if re.search(r"\d", line) else line.lower()
         if wording.trouble_in(line):

@@ -7,7 +7,7 @@ from hermes_units.core.recent import Recent
 from hermes_units.core.wording import Trouble
 
 _LONGEST_CYCLE = 200
-_SPAN_OR_NUMBER = r"(?<![\w:-])(?<!\d\.)\d{1,9}(?::\d\d){0,2}(?![\d:-])"
+_SPAN_OR_NUMBER = r"(?<![\w:-])(?<!\d\.)\d{1,9}(?::\d\d){0,2}(?:\.\d{1,9})?(?![\d:-])"
 
 
 class Retries:
@@ -17,7 +17,7 @@ class Retries:
         self._count = 0
         self._seen = Recent[str, int](_LONGEST_CYCLE)  # For each gist, the number of its latest line.
         # By a line's words: its latest gist, numbers and time.
-        self._last = Recent[str, tuple[str, list[int], float]](_LONGEST_CYCLE)
+        self._last = Recent[str, tuple[str, list[float], float]](_LONGEST_CYCLE)
         self._trouble_at = dict.fromkeys((Trouble.FAILURE, Trouble.WAIT, Trouble.ALIVE), -_LONGEST_CYCLE)
         self._counted_down = Recent[str, bool](_LONGEST_CYCLE)  # Since the last line that was new.
 
@@ -34,7 +34,8 @@ class Retries:
             self._counted_down.clear()
         if not trouble:
             return None if before is None else self._cycle_around(line, before, same=same)
-        numbers = [_value(number) for number in re.findall(_SPAN_OR_NUMBER, wording.without_attempts(line.lower()))]
+        plain = wording.without_attempts(wording.without_ids(line.lower()))
+        numbers = [_value(number) for number in re.findall(_SPAN_OR_NUMBER, plain)]
         words = re.sub(r"[\W\d]+", "", gist)
         last_gist, last_numbers, last_at = self._last.note(words, (gist, numbers, wall)) or ("", [], wall)
         if (left := _countdown(last_numbers, numbers, wall - last_at)) is not None:
@@ -62,13 +63,14 @@ def _gist(line: str, wall: float, trouble: Trouble | None) -> str:
     return " ".join(gist.split())
 
 
-def _value(number: str) -> int:
-    return sum(int(part) * 60**place for place, part in enumerate(reversed(number.split(":"))))
+def _value(number: str) -> float:
+    return sum(float(part) * 60.0**place for place, part in enumerate(reversed(number.split(":"))))
 
 
-def _countdown(before: list[int], now: list[int], waited: float) -> int | None:
+def _countdown(before: list[float], now: list[float], waited: float) -> float | None:
     """A number that fell by one, or by about the time that has passed. A random delay seldom does either."""
-    pairs = zip(before, now, strict=True) if len(before) == len(now) else ()
-    return next(
-        (left for was, left in pairs if was > left and (was - left == 1 or abs(was - left - waited) <= 1)), None
-    )
+    for was, left in zip(before, now, strict=True) if len(before) == len(now) else ():
+        rounding = 1 if was.is_integer() and left.is_integer() else 0.15
+        if was > left and (was - left == 1 or abs(was - left - waited) <= rounding):
+            return left
+    return None

@@ -20,7 +20,7 @@ class Connections:
         self._closed = Recent[int, Connection](_MOST_SOCKETS)
         self._misses = Recent[int, int](_MOST_SOCKETS)
         self.problem: str | None = None
-        self._peers = Recent[str, bool](64)
+        self._peers = Recent[str, bool](64)  # Those to which the run has closed a connection.
 
     def meet(self, inodes: Iterable[int]) -> None:
         """Look up those of these sockets that are new to us. One that is never connected is soon given up."""
@@ -34,13 +34,13 @@ class Connections:
                 found, self.problem = [], error.strerror or str(error)
             for each in found:
                 self._sockets.note(each.inode, each)
-                if not each.listens:
-                    self._peers.note(each.peer, True)
 
     def closed(self, last: tcp.Socket, *, just_ran: bool) -> None:
         """A connection of this host has closed. One that was too brief to see is the run's if all else fits."""
         with self._lock:
             ours = any(each.cookie == last.cookie for each in self._sockets.values())
+            if ours:
+                self._peers.note(last.peer, True)
             if (ours or (just_ran and last.peer in self._peers)) and last.port not in self._listening():
                 self._closed.note(last.cookie, _as_client(last))
 

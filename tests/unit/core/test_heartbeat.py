@@ -1,42 +1,15 @@
 """What output counts as progress, on a fake clock."""
 
-import time
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hermes_units.core.events import GhostTurn, Iteration, Progress
 from hermes_units.core.heartbeat import FLOOD, Classifier
-from hermes_units.core.judge import Judge
-from hermes_units.core.settings import Settings
+from tests.support.output import EPOCH, IDLE, every, rule_for, stamp
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
-EPOCH = 1_900_000_000
-IDLE = 180
 GHOST = "Still working... ({} min elapsed — iteration {}/60, starting new turn (cached))\n"
-
-
-def stamp(form, at):
-    return time.strftime(form, time.gmtime(EPOCH + at))
-
-
-def rule_for(timeline, deadline=3000):
-    """The rule that ends a worker with these (time, output) pairs."""
-    judge, classifier = Judge(Settings({"idle": IDLE, "timeout": deadline}), 0), Classifier()
-    for at, output in timeline:
-        if judge.due < at:
-            break
-        for event in classifier.feed(output if isinstance(output, bytes) else output.encode(), EPOCH + at):
-            judge.observe(event, at)
-    return judge.verdict(judge.due).rule
-
-
-def every(period, write, until=3000):
-    """`write(n, time)` gives one write, or a list of them."""
-    for number in range(int(until / period) + 1):
-        written = write(number, at := number * period)
-        yield from ((at, part) for part in ([written] if isinstance(written, str) else written))
 
 
 def spinner(number, frames="|/-\\"):

@@ -101,3 +101,15 @@ def test_the_rest_after_a_look_grows_with_what_it_cost(monkeypatch, wall, cpu, f
     os.close(bell)
     source.collect()
     assert source.due - clock.now == pytest.approx(rest)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_source_that_crashes_says_so_and_is_asked_again():
+    source, bell = sources.Sampled(lambda: [{}["key"]], 5), os.eventfd(0)
+    source.begin(bell)
+    source.wait(60)
+    os.close(bell)
+    (notice,) = source.collect()
+    assert "a source of progress failed" in notice.text
+    assert "KeyError" in notice.text
+    assert source.due <= time.monotonic() + 5

@@ -1,0 +1,52 @@
+"""The warning before the idle limit, on a fake clock."""
+
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+
+from hermes_units.core.events import Discount, Heartbeat, Progress
+from hermes_units.core.judge import Judge
+from hermes_units.core.phases import Source
+from hermes_units.core.records import State
+from hermes_units.core.settings import Settings
+from hermes_units.watchdog import tracker
+
+
+class Watched:
+    """A run that began at 1000 on the monotonic clock."""
+
+    def __init__(self, monkeypatch, **given):
+        self.now, settings = 1000.0, Settings(given)
+        monkeypatch.setattr(tracker, "time", SimpleNamespace(monotonic=lambda: self.now, time=lambda: self.now))
+        self.reporter = Mock(state=State())
+        self.reporter.launch.spec.settings = settings
+        self.judge, self.tracker = Judge(settings, self.now), tracker.Tracker(self.reporter)
+        self.tracker.started(1, self.judge)
+
+    def at(self, age, *events):
+        """Whether the status line warns then."""
+        self.now = 1000.0 + age
+        for event in events:
+            self.tracker.note(self.judge.observe(event, self.now), self.now)
+        self.tracker.save_soon(self.now)
+        return "about to stall" in self.tracker.status_line()
+
+    @property
+    def journal(self):
+        return [call.args[0] for call in self.reporter.run_log.say.call_args_list]
+
+
+def test_each_quiet_spell_is_announced_once_with_what_was_discounted(monkeypatch):
+    run = Watched(monkeypatch, idle=100)
+    assert not run.at(79, Heartbeat(why=Discount.WAIT))
+    assert [run.at(80), run.at(90), run.at(95, Progress(Source.OUTPUT)), run.at(175)] == [True, True, False, True]
+    first = "no progress for 1m20s, and the idle limit is 1m40s"
+    assert run.journal == [f"{first}; output: the same wait again", first]
+
+
+@pytest.mark.parametrize("limits", [{"idle": 0}, {"idle": 100, "timeout": 90}])
+def test_a_limit_that_cannot_be_reached_is_not_announced(monkeypatch, limits):
+    run = Watched(monkeypatch, **limits)
+    assert not run.at(85)
+    assert run.journal == []
