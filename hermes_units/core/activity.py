@@ -60,15 +60,18 @@ class Reads:
         self._sizes = Sizes()
         self._has_read = Recent[int, bool](256)
 
-    def weigh(self, interval: Interval, written_by_run: Collection[str]) -> Iterator[Event]:
-        own = Counters()
+    def weigh(
+        self, interval: Interval, written_by_run: Collection[str], files: Sequence[Change] = ()
+    ) -> Iterator[Event]:
+        """`files` are those whose change we have judged by their content."""
+        own, idle_text = Counters(), {change.size for change in files if change.discount}
         for step in interval.steps:
             own = own.plus(step.own)
             if step.after.total is None and step.after.cpu_s > step.before.cpu_s:
                 yield _progress(f"CPU time of {step.after.name}, which we may not inspect", weak=True)
             elif not step.after.holds.is_agent:
                 yield from self._inputs(step, written_by_run)
-                yield from self._bytes(step, interval.bulk)
+                yield from self._bytes(step, interval.bulk, idle_text)
                 if interval.udp_flows and step.after.holds.udp and step.after.wakes != step.before.wakes:
                     yield _progress(f"{step.after.name} used a UDP socket", weak=True)
         children = interval.total.minus(own)
@@ -85,13 +88,14 @@ class Reads:
                 follows = sizes.get(each.path, each.size) != each.size  # As `tail -f` does.
                 yield _progress(f"{step.after.name} read on in {each.path}", weak=follows)
 
-    def _bytes(self, step: Step, bulk: float) -> Iterator[Event]:
+    def _bytes(self, step: Step, bulk: float, idle_text: Collection[int]) -> Iterator[Event]:
         own, holds, name = step.own, step.after.holds, step.after.name
         if own.read >= bulk:
             yield _progress(f"data read by {name}")
         elif own.read and holds.pipes_in & step.before.holds.pipes_in:
             # What a filter passes on is judged where it lands. What it keeps, as `tail` does, may be anything.
-            if holds.discards or not (own.written or (step.reaped and not holds.pipes_out)):
+            keeps = holds.discards or not (own.written or (step.reaped and not holds.pipes_out))
+            if keeps and own.read not in idle_text:  # Otherwise we have read the same text in a log, as after `tee`.
                 yield _progress(f"data piped into {name}")
         elif own.read and not holds.tcp:
             is_new = self._sizes.is_new(step.after.pid, own.read / max(own.reads, 1))

@@ -11,6 +11,7 @@ from hermes_units.core.traffic import Connection, Step
 _LARGE_REPLY = 4096
 _LARGE_REQUEST = 1024
 _LARGEST_KEEPALIVE = 100
+_LARGEST_QUESTION = 64  # Nobody opens a connection to store so little, time after time.
 _KEEPALIVE_GAP = 4.0
 _FASTEST_POLL = 20  # Requests a second.
 _REMEMBERED = 1024
@@ -58,12 +59,15 @@ class Exchanges:
             self._seen.note(connection.id, _Seen(connection, now, direction))
             self.sent += moved.sent
             streams = bool(direction) and direction == before.direction
-            owner = steps.get(connection.pid) if connection.pid else agent
-            events.append(self._judge(moved, owner, now - before.moved_at, streams=streams))
+            owner, gap = steps.get(connection.pid) if connection.pid else agent, now - before.moved_at
+            events.append(self._judge(moved, owner, gap, streams=streams, is_first=not before.totals.sent))
         return events
 
-    def _judge(self, moved: Connection, owner: Step | None, gap: float, *, streams: bool) -> Event:
-        """`streams`: data has gone the same way twice with nothing coming back, so it is no poll."""
+    def _judge(self, moved: Connection, owner: Step | None, gap: float, *, streams: bool, is_first: bool) -> Event:
+        """`streams`: data has gone the same way twice with nothing coming back, so it is no poll.
+
+        `is_first`: this is the connection's first request.
+        """
         verb = "received from" if moved.received >= moved.sent else "sent to"
         progress = Progress(Source.ACTIVITY, moved.age, f"data {verb} {moved.peer}")
         requests = max(moved.segments_sent, 1)
@@ -85,7 +89,8 @@ class Exchanges:
         if streams:
             return progress
         # A client that says more than it hears is storing rows, and not asking for a status.
-        if any(new) or request > 1.25 * reply > 0 or requests >= _FASTEST_POLL * gap:
+        stores = request > 1.25 * reply > 0 and not (is_first and request <= _LARGEST_QUESTION)
+        if any(new) or stores or requests >= _FASTEST_POLL * gap:
             return progress._replace(weak=True)
         return Heartbeat(Source.ACTIVITY, Discount.POLL, moved.peer)
 

@@ -57,6 +57,7 @@ class Classifier:
         self._seen = Recent[str, _Sighting](64)
         self._whole = Recent[str, bool](64)  # The forms of recent lines.
         self._put_off = False  # The unfinished line has not been judged.
+        self._frozen = False  # A meter has stood still since the last line that was new.
         self._retries, self._meters = retries or Retries(), meters.Meters()
 
     def feed(self, data: bytes, wall: float) -> list[Event]:
@@ -133,9 +134,13 @@ class Classifier:
         if trouble := self._retries.repeated(line, wall, same=change is not _Change.WORK):
             return _DISCOUNTS[trouble]
         if stands_still or (change is not _Change.WORK and meters.states_a_count(line)):
+            self._frozen = True
             return Discount.METER
+        self._frozen &= change is not _Change.WORK
         if change is not _Change.WORK and meters.states_a_share(line):
             return Discount.SHARE
+        if self._frozen and change is _Change.NONE and not wording.says_ok(line):  # Its heading, or a rule below it.
+            return Discount.METER
         # With a stamp before it, `item saved` is still one more item.
         return _Change.NONE if change is Discount.TIME and _ends_an_item(line) else change
 
@@ -167,7 +172,8 @@ def _ends_an_item(line: str) -> bool:
     """Not a timer that is drawn again, and not a total such as `12 rows copied`, which would have risen."""
     shape, readings = outline(line, 0)
     stamped = all(":" in reading.text or reading.text in ("", "-", "|") for reading in readings)
-    says_so = wording.reports_work(shape) or re.findall(r"[^\W\d]+", shape.lower()) == ["ok"]
+    words = re.sub(r'\w+(?:": "?|=)\0', "", shape)  # In `"updated": STAMP`, the word only names the stamp.
+    says_so = wording.reports_work(words) or re.findall(r"[^\W\d]+", shape.lower()) == ["ok"]
     return stamped and says_so and not re.search(r"(?<![\w\[])\d{1,9}(?![\w.\]])", shape)
 
 

@@ -39,6 +39,9 @@ class Meters:
         amounts = [now.value for now, then in zip(figures, before, strict=True) if now == then and not now.is_time]
         times = [clock for clock in clocks if clock]
         stopped = any(figure.is_rate and not figure.value for figure in figures)
+        # Between a count of bytes and an estimate, a figure that falls is a rate even if it has no unit of time.
+        in_bytes = "ETA" in line and bool(re.search(r"\dKi?B|\d[MG]i?B", line)) and states_a_count(line)
+        shows_how_far = states_a_count(line) or states_a_share(line)
         for now, then in zip(figures, before, strict=True):
             if now == then or now.value is None or then.value is None:
                 continue
@@ -46,7 +49,7 @@ class Meters:
                 if now.value < then.value:  # A countdown.
                     return False
             elif now.value < then.value and (
-                _is_average(now.value, amounts, times) or (now.is_rate and states_a_count(line))
+                _is_average(now.value, amounts, times) or (shows_how_far if now.is_rate else in_bytes)
             ):
                 stopped = True
             elif not now.is_rate:

@@ -43,13 +43,14 @@ _OK = _WORD.format("ok|okay") + "|[✓✔✅]"
 _CLOCK = r"(?:(?P<date>\d{4}[-/]\d\d[-/]\d\d)[t ])?(?<![\d.:])\d{1,4}(?::[0-5]\d){1,3}(?:[.,]\d+)?(?!\d)"
 _SPAN = rf"(?<![\w.])(?:\d+(?:\.\d+)? ?(?:{UNIT}|[nuµ]s|[mu]secs?|(?:milli|micro)seconds?) ?){{1,3}}(?![\w/])"
 _TIMING = r"""((?:duration|latency|took|delay|timeout|backoff|time)\w{0,12}["\\]{0,2}[:= ]{1,3})\d+(?:\.\d+)?"""
+_CPU_TIME = r"(?<![\w.])(?:\d+\.\d+ ?(?:c?usr|c?sys|user|system|real|cpu)|\d+ wallclock)\b"  # As time(1) has it.
 _EPOCH = r"(?<![\w.])\d{10}(?:(?:\d{3}){1,3}|\.\d+)?(?!\w)"
 _TOKEN = r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{6,}\b"
 _VALUE = r"""["\\:=# _-]{1,5}(?=[a-z]*\d)[\w-]{4,}"""
 _ID_OF_A_TRY = (
     rf"(?:\b|_)(?:req|request|trace|span|session|conn|txn|correlation)(?:[_ -]?id)?{_VALUE}|[(\[](?:{_TOKEN})[)\]]"
-    r"|\b0x[0-9a-f]{6,}\b|\b(?:pid|process)\W{1,3}\d+|(?<=\w)\[\d+\]|(?:\bport |:)[3-6]\d{4}\b|(?<=/tmp/)[^/\s]+"
-    r"|\btmp[.-]?\w{6,10}\b"
+    r"|\b0x[0-9a-f]{6,}\b|\b(?:pid|process)\W{1,3}\d+|(?<=\w)\[\d+\]|(?<= )\[\d{3,7}\]"
+    r"|(?:\bport |:)[3-6]\d{4}\b|(?<=/tmp/)[^/\s]+|\btmp[.-]?\w{6,10}\b"
 )
 _ANY_ID = rf"(?:\b|_)id{_VALUE}|{_TOKEN}"
 # In these lines an id says which item is meant, so a new one is a new item.
@@ -97,7 +98,7 @@ def without_times(text: str, wall: float) -> str:
     today = ["", *(time.strftime("%Y-%m-%d", time.gmtime(wall + shift)) for shift in (-DAY, 0, DAY))]
     text = re.sub(_CLOCK, lambda at: "" if (at["date"] or "").replace("/", "-") in today else at[0], text.lower())
     text = re.sub(_EPOCH, lambda epoch: "" if abs(int(epoch[0][:10]) - wall) < DAY else epoch[0], text)
-    return re.sub(_TIMING, r"\1", re.sub(ELAPSED, r"\1", re.sub(_SPAN, "", text)))
+    return re.sub(_TIMING, r"\1", re.sub(ELAPSED, r"\1", re.sub(f"{_SPAN}|{_CPU_TIME}", "", text)))
 
 
 def without_ids(text: str) -> str:

@@ -109,7 +109,7 @@ class Activity:
         earlier = self._changes([path for path in self._contents.known if path not in held], self._looked)
         changes += [change for change in earlier if change.discount or change.size <= interval.total.written]
         yield from map(_event, changes)
-        yield from self._reads.weigh(interval, self._contents.known)
+        yield from self._reads.weigh(interval, self._contents.known, changes)
         self._writes.forget(self._last_progress)
         yield from self._writes.add(interval, self._exchanges.sent, changes)
         if self._quiet() >= _WARY and self._stirred and sample.at >= self._search_after:

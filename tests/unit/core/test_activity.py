@@ -71,6 +71,12 @@ LOG = Change("/srv/job.log", 200, EPOCH, Discount.WAIT)
 SMALL = Counters(written=200, writes=5)
 
 
+@pytest.mark.parametrize(("piped", "expected"), [(LOG.size, "nothing"), (LOG.size - 1, "progress")])
+def test_what_a_stage_keeps_is_no_progress_if_a_log_shows_it_to_be_a_heartbeat(piped, expected):
+    does = interval(1, own=Counters(read=piped, reads=5), holds=Holdings(pipes_in=PIPE))
+    assert worth(Reads().weigh(does, (), [LOG])) == expected
+
+
 @pytest.mark.parametrize(
     ("does", "placed", "expected"),
     [
@@ -128,6 +134,8 @@ def owner(holds=NO_FILES, written=0):
         pytest.param(lambda n: (80, 9000), {"reconnects": True}, "progress", id="large pages"),
         pytest.param(lambda n: (80, 200 + 30 * n), {}, "weak", id="small pages that differ"),
         pytest.param(lambda n: (300, 20), {}, "weak", id="rows are stored"),
+        pytest.param(lambda n: (300, 20), {"reconnects": True}, "weak", id="a connection for each row"),
+        pytest.param(lambda n: (30, 5), {"reconnects": True}, "nothing", id="a connection for each tiny question"),
         pytest.param(lambda n: (80, 150), {}, "nothing", id="a poll"),
         pytest.param(lambda n: (80, 150 + n % 3), {"reconnects": True}, "nothing", id="a poll that reconnects"),
         pytest.param(lambda n: (0, 12), {"gap": 15}, "nothing", id="keep-alives"),
