@@ -22,6 +22,9 @@ from tests.harness import IN_TESTBED, Host, install_executables, journal, proces
 
 MB = 1e6
 FLOOR = [sys.executable, "-c", "import click, pystemd"]
+STARTUP_LIMIT = 4  # Times the floor.
+MEMORY_LIMITS = {"small checkout": 14, "100,000 untracked files": 30}  # MB
+QUIET_LIMIT = 0.001  # Of a core.
 
 
 def timed(host, *argv, **options):
@@ -60,6 +63,7 @@ def startup(make):
     git.init_git()
     (host.home / ".config/hermes-units/config.toml").unlink()
     beside(medians(host, commands, 100), "import click, pystemd")
+    print(f"  the limit for `run -- true` is {STARTUP_LIMIT} times")
 
 
 def profile(make):
@@ -145,7 +149,7 @@ def memory(make):
     """The most that a watchdog holds, sampled from its start to its end, for a worker that works and then hangs."""
     work = "for i in $(seq 40); do echo item $i | tee -a notes; head -c 99 /dev/urandom > ../$i; sleep .25; done"
     hang = 'while sleep 1; do echo "$(date -Is) waiting" >> notes; done'
-    for label in ("small checkout", "100,000 untracked files"):
+    for label, limit in MEMORY_LIMITS.items():
         host = make("root")
         host.init_git()
         if label != "small checkout":
@@ -158,7 +162,8 @@ def memory(make):
                 time.sleep(0.02)
         host.cli("wait", run_id)
         assert host.summary()["outcome"] == "stalled"
-        print(f"  {label}: median {statistics.median(sizes) / MB:.1f} MB, at most {max(sizes) / MB:.1f} MB")
+        median, most = statistics.median(sizes) / MB, max(sizes) / MB
+        print(f"  {label}: median {median:.1f} MB, at most {most:.1f} MB; the limit is {limit} MB")
 
 
 def quiet(make):
@@ -183,7 +188,7 @@ def quiet(make):
     before = {label: used(label) for label in cases}
     time.sleep(880)
     for label in cases:
-        print(f"  {label}: {(used(label) - before[label]) / 880:.3%} of one core")
+        print(f"  {label}: {(used(label) - before[label]) / 880:.3%} of one core; the limit is {QUIET_LIMIT:.1%}")
 
 
 def scale(make):

@@ -1,6 +1,6 @@
 """Workers for verdicts.py. Whether each is healthy or stuck is model-labelled.
 
-Whoever writes the watchdog's rules must not open held_out/, or its score will say nothing about unseen work.
+held_out/ was kept from the rules until its first score. Its later scores say nothing about unseen work.
 """
 
 from importlib import import_module

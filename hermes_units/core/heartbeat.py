@@ -148,7 +148,8 @@ class Classifier:
         """If `hasty`, a line that says that it waits need not first prove that its clock is one."""
         shape, readings = outline(line, wall)
         # By its words alone, so that a counter or a bar that starts again is compared with its last value.
-        words = re.sub(r"[\W\d]+", "", shape)
+        # A rule across the screen has none, and goes by its character.
+        words = shape[0] if re.fullmatch(r"(\W)\1{19,}", shape) else re.sub(r"[\W\d]+", "", shape)
         change: _Change | Discount = _Change.WORK
         sighting = _Sighting(shape, readings, wall)
         if (before := self._seen.get(words)) and before.shape == shape:

@@ -35,7 +35,7 @@ STUCK = {
     "a stamp under a key": lambda n, t: f'"updated": "{stamp("%FT%TZ", t)}"\n',
     "a crash loop": lambda n, t: f"{stamp('%T', t)} [{900 + n}] booting\ncannot read app.conf\n",
     "CPU times": lambda n, t: f"Result: FAIL\n0.{n:02}user 0.{n % 7}system\n",
-    "a summary around a meter": lambda n, t: f"=====\n[128KiB/9MiB DL:{900 // (n + 1)}KiB ETA:{t}s]\nFILE: dump\n",
+    "a summary around a meter": lambda n, t: f"{'=' * 79}\n[1KiB/9MiB DL:{900 - n}KiB ETA:{t}s]\ndump\n{'-' * 79}\n",
     "a total that stays": lambda n, t: f"{stamp('%T', t)} 12 rows copied\n",
     "dots after a wait": lambda n, t: "." if n else "Waiting for the database",
     "curl's meter on a dead link": lambda n, t: curl_meter(131072, t),
