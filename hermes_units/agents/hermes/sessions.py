@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _ROLES = ("user", "assistant", "tool", "system", "session_meta")
 _BATCH = 500
 _BATCH_S = 0.05  # Without WAL, a read is lost if Hermes writes during it, so each is kept short.
-_CATCH_UP_S = 0.7
+_CATCH_UP_S = 8  # The last sample has no successor, and rows that it leaves unread cost the run its verdict.
 _COPYING_S = 2
 
 
