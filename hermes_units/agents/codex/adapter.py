@@ -25,6 +25,7 @@ class Codex(adapter.Agent):
     tested_version = "0.177.3"
     # It tries a silent stream again after 300 s, and never gives up on a provider that sends nothing at all.
     defaults = MappingProxyType({"timeout": 7200.0, "idle": 660.0})
+    process_names = ("codex-code-mode",)  # It runs the model's scripts, and has a heartbeat.
     how_to_allow = (
         "Its sandbox is read-only by default: give Codex `-s workspace-write`, or --add-dir for other places."
     )

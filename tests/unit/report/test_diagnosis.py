@@ -34,6 +34,13 @@ def at_deadline(quiet_s, *processes, source="output", **fields):
     return hung(*processes, outcome="timed-out", quiet_s=quiet_s, last_progress_source=source, **fields)
 
 
+@pytest.mark.parametrize(("name", "title"), [("hermes", "Hermes"), ("claude", "Claude Code"), ("codex", "Codex")])
+@pytest.mark.parametrize("phase", ["starting", "in_tool", "answered"])
+def test_an_agent_is_called_by_its_own_title(name, title, phase):
+    text = diagnose(hung(phase=phase, agent={"name": name}))[0].text
+    assert [each for each in ("Hermes", "Claude Code", "Codex") if each in text] == [title]
+
+
 PROVIDER = "polling TCP socket to 192.0.2.1:443"
 CASES = {
     "a FIFO with no writer": (hung(process(10, "opening FIFO /q")), "blocked-on-input", "/q"),
