@@ -98,7 +98,7 @@ def test_a_preflight_ends_with_a_killed_client(root):
         (["--name", "audit.jsonl"], "choose another"),
         (["--name", "a\nb"], "printable"),
         (["--name", ""], "not empty"),
-        (["--progress", "cpu"], "choose from"),
+        (["--progress", "luck"], "choose from"),
         (["--label", "nonsense"], "KEY=VALUE"),
         (["--env", "UNSET_ONE"], "export it"),
         (["--max-tokens", "5"], "--worker hermes"),
