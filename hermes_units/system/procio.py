@@ -42,11 +42,12 @@ def member(pid: int, before: Member | None, paths: Paths) -> Member | None:
         return before
     if found.total is None:
         return found
-    own = _own(pid) if has_reaped and threads <= _MOST_THREADS else found.total
     holds = holdings(pid, paths)
     # Its files may be closed just now, but it stays the agent.
     was_agent = before is not None and before.started == started and before.holds.is_agent
     holds = holds._replace(is_agent=holds.is_agent or was_agent or name in paths.agent_names)
+    # What a thread wrote looks like a child's work once the thread has ended, and an agent's threads come and go.
+    own = _own(pid) if has_reaped and threads <= _MOST_THREADS and not holds.is_agent else found.total
     return found._replace(own=own, holds=holds, uncounted_socket=_uses_unix_socket(pid, holds))
 
 

@@ -95,18 +95,26 @@ class Supervisor:
         changed, observer = self._changes.changed, self._agent and self._agent.observer
         if verdict.outcome is Outcome.SUCCEEDED:
             reason = observer.false_success(bool(changed)) if observer else None
+            if observer and (doubt := observer.doubt()):
+                self._reporter.warn(doubt)
+            if reason and (over_budget := self._out_of_money()):
+                return over_budget
             if self._settings.require_changes and not changed:
                 unsure = "--require-changes could not be checked"
                 reason = reason or (unsure if changed is None else "no file changed, and --require-changes is set")
             return Verdict(Outcome.INCOMPLETE, reason) if reason else verdict
-        # An agent that was given --max-cost to enforce ends by itself, with a status that tells nothing.
-        cost = Usage(0, 0, self._launch.spec.spent.cost_usd + ((self._state.agent or {}).get("cost_usd") or 0))
-        if verdict.outcome is Outcome.FAILED and (spent := budget_spent(self._settings, cost)):
-            return Verdict(Outcome.OVER_BUDGET, spent, "budget")
+        if verdict.outcome is Outcome.FAILED and (over_budget := self._out_of_money()):
+            return over_budget
         if observer and verdict.outcome in (Outcome.FAILED, Outcome.OOM_KILLED):
             answered = "it had answered by then" if (self._state.agent or {}).get("answered") else None
             return verdict._replace(reason="; ".join(filter(None, (verdict.reason, observer.failure(), answered))))
         return verdict
+
+    def _out_of_money(self) -> Verdict | None:
+        """An agent that was given --max-cost to enforce ends by itself, with a status that tells nothing."""
+        cost = self._launch.spec.spent.cost_usd + ((self._state.agent or {}).get("cost_usd") or 0)
+        spent = budget_spent(self._settings, Usage(0, 0, cost))
+        return Verdict(Outcome.OVER_BUDGET, spent, "budget") if spent else None
 
     def _verify(self) -> Verdict:
         if stop := self._inbox.stop_now():
