@@ -131,7 +131,7 @@ def test_secrets_and_escapes_stay_out(root):
 def test_bad_input_gets_one_line(root, args, words):
     plant(root)
     refused = root.cli("postmortem", *args)
-    assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (2, "", 1)
+    assert (refused.returncode, bool(refused.stdout), refused.stderr.count("\n")) == (2, "--json" in args, 1)
     assert words in refused.stderr
 
 
