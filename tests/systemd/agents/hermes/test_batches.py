@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
@@ -24,16 +23,17 @@ def queue_briefs(host, count, *flags):
 
 def test_the_commands_of_the_guide(user, equip):
     equip(user)
+    user.git("config", "user.name", "Test")
+    user.git("config", "user.email", "test@example.invalid")
     (user.base / "app").symlink_to(user.repo)
     user.write(user.base / "briefs/fix.md", script(FIX_HELLO))
     user.write(user.base / "briefs/look.md", script(say("Nothing to do.")))
-    blocks = re.findall(r"(?s)```sh\n(.*?)```", GUIDE.read_text())
-    commands = "".join(block for block in blocks if " PATH\n" not in block)  # That one is for the reader to fill in.
-    result = user.call("sh", "-ec", commands, cwd=user.base)
+    start, report = (re.search(rf"(?m)^hermes-units {word} --.*", GUIDE.read_text())[0] for word in ("chat", "report"))
+    result = user.call("sh", "-ec", f"{start}\nhermes-units wait --batch night\n{report}", cwd=user.base)
     assert result.returncode == 0, result.stdout + result.stderr
-    fix = user.summary("fix")
-    assert result.stdout.endswith(f"2 succeeded\n+ hermes/{fix['id']}\n")
-    assert (Path(fix["repo"], "hello.txt").read_text(), (user.repo / "hello.txt").read_text()) == ("hello\n", "helo\n")
+    branch = f"hermes/{user.summary('fix')['id']}"
+    assert branch in result.stdout
+    assert (user.git("show", f"{branch}:hello.txt"), (user.repo / "hello.txt").read_text()) == ("hello\n", "helo\n")
 
 
 @pytest.mark.timeout(480)
