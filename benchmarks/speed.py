@@ -167,28 +167,29 @@ def memory(make):
 
 
 def quiet(make):
-    """From the end of the first minute to just before the idle limit of a Hermes worker. The figure includes git."""
+    """From half a minute after the start to shortly before the idle limit of a Hermes worker. The figure includes git."""
     scripts = {
         "small checkout": "sleep 2000",
         "checkout of 100,000 files": "sleep 2000",
         "50 sleeping processes": "for i in $(seq 50); do sleep 2000 & done; wait",
         "a shell that wakes each second": "while sleep 1; do :; done",
     }
-    cases = {label: make("root") for label in scripts}
+    cases, idle = {label: make("root") for label in scripts}, int(os.environ.get("IDLE", "960"))
+    window = idle - 100  # On a busy host the runs start many seconds apart, and none may have stalled by the end.
     with_many_files(cases["checkout of 100,000 files"])
     for host in cases.values():
         host.init_git()
-    ids = {label: host.detach(scripts[label], "--idle", 960, "--timeout", 7200) for label, host in cases.items()}
+    ids = {label: host.detach(scripts[label], "--idle", idle, "--timeout", 7200) for label, host in cases.items()}
 
     def used(label):
         stat = Path("/sys/fs/cgroup/hermes.slice", names.watchdog_unit(ids[label]), "cpu.stat").read_text()
         return int(stat.split()[1]) / 1e6
 
-    time.sleep(60)
+    time.sleep(30)
     before = {label: used(label) for label in cases}
-    time.sleep(880)
+    time.sleep(window)
     for label in cases:
-        print(f"  {label}: {(used(label) - before[label]) / 880:.3%} of one core; the limit is {QUIET_LIMIT:.1%}")
+        print(f"  {label}: {(used(label) - before[label]) / window:.3%} of one core; the limit is {QUIET_LIMIT:.1%}")
 
 
 def scale(make):
