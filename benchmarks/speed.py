@@ -167,7 +167,7 @@ def memory(make):
 
 
 def quiet(make):
-    """From half a minute after the start to shortly before the idle limit of a Hermes worker. The figure includes git."""
+    """From half a minute after the start to shortly before the idle limit, which is Hermes's. It includes git."""
     scripts = {
         "small checkout": "sleep 2000",
         "checkout of 100,000 files": "sleep 2000",
