@@ -131,7 +131,7 @@ def test_the_unit_starts_it_again_after_a_turn_has_stalled(root, equip, bin_dir,
     record = root.audit()[0]
     assert [record[key] for key in ("reason", "model", "iteration")] == ["stall", "scripted", 1]
     assert "waiting for the model" in record["detail"]
-    assert root.json("postmortem", record["id"])["diagnoses"][0]["kind"] == "silent-provider"
+    assert root.json("postmortem", record["run"])["diagnoses"][0]["kind"] == "silent-provider"
 
     root.systemctl("stop", unit.name)
     assert root.summary("gateway")["outcome"] == "stopped"
