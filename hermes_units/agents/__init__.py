@@ -1,5 +1,6 @@
 """An adapter for each kind of worker. `base` has the interface, and core/registry.py the list."""
 
+from collections.abc import Sequence
 from importlib import import_module
 
 from hermes_units.agents.base import Agent
@@ -17,10 +18,18 @@ def every() -> list[Agent]:
     return list(map(load, AGENTS))
 
 
+def mentioned_in(argv: Sequence[str]) -> list[Agent]:
+    """Those that the command may start, which spares a plain one the loading of them all."""
+    line = " ".join(argv)
+    return [load(name) for name in AGENTS if name in line or (name == DEFAULT_AGENT and " chat " in line)]
+
+
 def choose(settings: Settings) -> Agent:
     """The one that --worker names, or else the first that recognises the command."""
     if settings.worker != "auto":
         return load(settings.worker)
     if settings.chat:
         return load(DEFAULT_AGENT)
-    return next((agent for agent in every() if agent.recognises(settings.command)), load(GENERIC))
+    return next(
+        (agent for agent in mentioned_in(settings.command) if agent.recognises(settings.command)), load(GENERIC)
+    )

@@ -14,7 +14,7 @@ from hermes_units.api.helper import ERRORS
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.masking import Masker
 from hermes_units.core.secrets import find_secrets
-from hermes_units.core.settings import DECLARED
+from hermes_units.core.settings import ALIASES, DECLARED
 from hermes_units.core.text import nearest
 from hermes_units.dispatch import config, control, extending, settling
 from hermes_units.dispatch import submit as submission
@@ -32,6 +32,7 @@ Address = list[Any]  # A run's id, name, work root and account.
 
 
 def submit(keywords: dict[str, Any], job: str | None, replace: bool) -> dict[str, Any]:
+    keywords = {ALIASES.get(key, key): value for key, value in keywords.items()}
     if unknown := min(keywords.keys() - DECLARED.keys(), default=None):
         guess = nearest(unknown, DECLARED, 1)
         raise Refusal(f"there is no setting {unknown!r}", f"did you mean {guess[0]}?" if guess else "see its reference")

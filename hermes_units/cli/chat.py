@@ -11,7 +11,7 @@ from hermes_units.cli.run import client_options, dispatch
 from hermes_units.cli.start import ClientOptions
 from hermes_units.core.errors import Refusal
 from hermes_units.core.registry import CHAT_AGENTS, DEFAULT_AGENT
-from hermes_units.system import files
+from hermes_units.dispatch.tasks import briefs_at
 
 
 @with_settings(but="brief")
@@ -42,7 +42,7 @@ def chat(briefs: tuple[str, ...], agent: str | None, command: tuple[str, ...], *
     # `--brief *.md` leaves all but the first file in front of the --.
     after = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
     split = max(len(command) - after, 0)
-    paths = [path for given in (*briefs, *command[:split]) for path in _briefs_at(Path(given))]
+    paths = [path for given in (*briefs, *command[:split]) for path in briefs_at(Path(given))]
     if agent and options["worker"] not in (None, "auto", agent):
         raise Refusal(f"--agent is {agent}, but --worker is {options['worker']}", "leave out --worker")
     options |= {"chat": True, "command": command[split:], "worker": agent or options["worker"]}
@@ -52,12 +52,3 @@ def chat(briefs: tuple[str, ...], agent: str | None, command: tuple[str, ...], *
         raise Refusal(f"two briefs would give a run the name {min(twice)!r}", "rename one of the files")
     named = [options | {"brief": str(path), "name": options["name"] or path.stem} for path in paths]
     return dispatch(named or [options], client, None)
-
-
-def _briefs_at(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    names = (name for name in sorted(files.names_in(path)) if name[0] not in ".#" and not name.endswith("~"))
-    if not (found := [path / name for name in names if (path / name).is_file()]):
-        raise Refusal(f"there is no brief in {path}", "put a file for each task in it")
-    return found

@@ -42,15 +42,22 @@ def _help(setting: Setting[Any]) -> str:
     return setting.help + (f"  [{'; '.join(notes)}]" if notes else "")
 
 
+class _SettingOption(click.Option):
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        """Adds the defaults only for --help, since the agents' own take the loading of every adapter."""
+        self.help = _help(DECLARED[self.name or ""])
+        return super().get_help_record(ctx)
+
+
 def option_for(setting: Setting[Any]) -> click.Option:
     if setting.metavar == "":
         return click.Option([f"{setting.flag}/--no-{setting.flag[2:]}"], default=None, help=setting.help)
-    return click.Option(
+    return _SettingOption(
         [setting.flag],
         type=PATH if setting.metavar in ("FILE", "DIR", "PATH") else click.STRING,
         metavar=setting.metavar,
         multiple=isinstance(setting.default, list),
-        help=_help(setting),
+        help=setting.help,
     )
 
 

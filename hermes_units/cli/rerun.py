@@ -21,7 +21,7 @@ from hermes_units.store.view import view
 
 # These say what the work is, or how it starts.
 _SETTLED = {
-    *("name", "repo", "brief", "worker", "agent", "worktree", "base", "setup", "after", "uid", "scope"),
+    *("name", "repo", "brief", "worker", "worktree", "base", "setup", "after", "uid", "scope"),
     *("preflight", "require_symbol", "symbol_glob", "strict_brief"),
 }
 

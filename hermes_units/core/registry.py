@@ -1,4 +1,7 @@
-"""The kinds of worker. Each names a module whose `AGENT` is its adapter; `--worker auto` asks them in this order."""
+"""The kinds of worker. Each names a module whose `AGENT` is its adapter.
+
+`--worker auto` asks, in this order, those whose name is somewhere in the command.
+"""
 
 AGENTS = {
     "hermes": "hermes_units.agents.hermes.adapter",

@@ -10,6 +10,7 @@ from hermes_units.core.registry import AGENTS
 T = TypeVar("T")
 
 DECLARED: dict[str, "Setting[Any]"] = {}
+ALIASES = {"agent": "worker"}  # As in `chat --agent`.
 
 
 class Setting(Generic[T]):

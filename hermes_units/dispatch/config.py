@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hermes_units.core.errors import Refusal
 from hermes_units.core.masking import unmask
-from hermes_units.core.settings import DECLARED, Setting, Settings
+from hermes_units.core.settings import ALIASES, DECLARED, Setting, Settings
 from hermes_units.core.text import nearest, shorten
 from hermes_units.store import places
 from hermes_units.system.files import MIB, decode_text, read_bytes
@@ -98,6 +98,7 @@ class TomlFile:
         layer = Layer({}, {})
         for written, value in table.items():
             key, where = written.replace("-", "_"), self._where(written, start) + (f", task {task}" if task else "")
+            key = ALIASES.get(key, key)
             if key in DECLARED and key not in allowed and not start:
                 raise Refusal(f"{where}: {written} describes one job", "move it to a job file or a flag")
             if key not in allowed:

@@ -130,7 +130,7 @@ def hidden_agents(request: Request) -> list[str]:
     return [
         f"this seems to start {agent.title}, but is watched as a generic worker and may be ended while it works in "
         f"silence; give --worker {agent.name} or, behind sudo, ssh or docker, --worker generic and a long --idle"
-        for agent in agents.every()
+        for agent in agents.mentioned_in(command)
         if agent.seems_hidden_in(command)
     ]
 

@@ -4,7 +4,6 @@
 commits that only the worktree's own refs and reflog lead to.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -17,7 +16,7 @@ from hermes_units.store.launch import Launch
 from hermes_units.store.runtime import Runtime
 from hermes_units.system import files
 from hermes_units.system.git import Git
-from hermes_units.system.inventory import Inventory
+from hermes_units.system.inventory import Inventory, new_digest
 
 _READING_TIME = 30.0
 # In git's own directory for the worktree, what mere looking around rewrites. What these lead to is checked apart.
@@ -55,7 +54,7 @@ def record(launch: Launch) -> None:
 
 
 def _staged(git: Git, index: Path) -> str:
-    return hashlib.blake2b(git.run("ls-files", "-z", "--stage", env={"GIT_INDEX_FILE": str(index)})).hexdigest()
+    return str(new_digest(git.run("ls-files", "-z", "--stage", env={"GIT_INDEX_FILE": str(index)})).hexdigest())
 
 
 def objection(launch: Launch, branch: str) -> str | None:

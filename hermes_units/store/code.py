@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import shutil
 import sys
 import time
 from contextlib import suppress
@@ -56,6 +55,8 @@ def snapshot(runtime: Path) -> Path:
 
 def _copy(code: Path, python: str, paths: bytes, libraries: list[Path]) -> None:
     """Copies the package and its libraries, unless the installed files change on the way."""
+    import shutil  # It loads three compressors, and a watchdog never copies.
+
     draft = code.with_name(f".{os.urandom(4).hex()}")
     try:
         make_private_dirs(draft)

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from hermes_units.core import codec
 from hermes_units.core.breaker import Breaker, Spending
@@ -33,6 +32,8 @@ def today() -> str:
     """The host's date. Clients with zones of their own would each find the state out of date."""
     if "TZ" not in os.environ:
         return time.strftime("%Y-%m-%d")
+    from zoneinfo import ZoneInfo  # It is large, and seldom needed.
+
     try:
         with open("/etc/localtime", "rb") as file:
             return datetime.now(ZoneInfo.from_file(file)).date().isoformat()

@@ -1,18 +1,23 @@
 """A list of all that is in a directory, made without git, by which to prove later that nothing was written there."""
 
-import hashlib
 import os
 import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hermes_units.system.files import MIB, open_regular
 
 # File times can be this coarse, so a file that is younger could be written again and keep them.
 _COARSEST_TIME_NS = 2 * 10**9
 _BY_TIMES, _BY_CONTENT = "t", "c"
+
+
+def new_digest(data: bytes = b"") -> Any:
+    from hashlib import blake2b  # It loads OpenSSL, which would cost every watchdog a megabyte.
+
+    return blake2b(data, digest_size=16)
 
 
 class Inventory(NamedTuple):
@@ -63,7 +68,7 @@ def _mark(path: Path, info: os.stat_result, way: str, give_up: float) -> str:
     elif way == _BY_TIMES:
         detail = f"{info.st_size}:{info.st_ino}:{info.st_mtime_ns}:{info.st_ctime_ns}"
     else:
-        digest = hashlib.blake2b(digest_size=16)
+        digest = new_digest()
         with open(open_regular(path, os.O_NOFOLLOW), "rb") as file:
             while block := file.read(MIB):
                 _check_time(path, give_up)

@@ -49,7 +49,7 @@ def write_night(host, model):
     def task(repo, brief=None, **keys):
         if brief:
             keys["brief"] = str(host.write(f"briefs/{keys['name']}.md", brief))
-        keys = {"repo": f"../{repo}", "command": PERMISSIONS.get(keys.get("worker"))} | keys
+        keys = {"repo": f"../{repo}", "command": PERMISSIONS.get(keys.get("agent"))} | keys
         return "[[task]]\n" + "".join(
             f"{key} = {json.dumps(value)}\n" for key, value in keys.items() if value is not None
         )
@@ -76,26 +76,26 @@ def write_night(host, model):
             "web",
             model.prompt(Shell("echo before >before; tail -f /dev/null"), Shell("echo after >after")),
             name="stalls",
-            worker="claude",
+            agent="claude",
             continues=1,
             idle=20,
             tool_idle=20,
         ),
-        task("web", model.prompt(Shell("echo hello >hello.txt"), Say("Spelt it.")), name="claude", worker="claude"),
-        task("web", model.prompt(Shell("cp dep built")), name="codex", worker="codex", setup="echo dependency >dep"),
+        task("web", model.prompt(Shell("echo hello >hello.txt"), Say("Spelt it.")), name="claude", agent="claude"),
+        task("web", model.prompt(Shell("cp dep built")), name="codex", agent="codex", setup="echo dependency >dep"),
         task(
             "docs",
             model.prompt(Shell("true")),
             name="codex-mends",
-            worker="codex",
+            agent="codex",
             continues=1,
             verify=check_that_teaches("hint-2", model.prompt(Shell(mend))),
         ),
         task("docs", name="plain", chat=False, command=["sh", "-c", "echo plain >plain"], after="claude"),
-        task("docs", model.prompt(Shell("cat hello.txt"), Say("All is well.")), name="reads", worker="claude"),
+        task("docs", model.prompt(Shell("cat hello.txt"), Say("All is well.")), name="reads", agent="claude"),
         task("docs", name="breaks", chat=False, command=["sh", "-c", "touch half; exit 3"], continues=1),
-        task("docs", model.prompt(Shell("touch never")), name="depends", worker="codex", after="breaks"),
-        task("web", model.prompt(Shell("touch a"), Shell("sleep 99")), name="spends", worker="claude", max_api_calls=2),
+        task("docs", model.prompt(Shell("touch never")), name="depends", agent="codex", after="breaks"),
+        task("web", model.prompt(Shell("touch a"), Shell("sleep 99")), name="spends", agent="claude", max_api_calls=2),
     ]
     host.write("night.toml", COMMON + "".join(tasks))
 
