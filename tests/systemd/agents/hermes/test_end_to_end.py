@@ -131,7 +131,7 @@ def test_a_cost_budget_ends_a_priced_model_and_counts_its_subagent(root, equip):
     assert (summary["hermes"]["api_calls"], summary["hermes"]["cost_usd"]) == (3, 0.33)
 
 
-@pytest.mark.parametrize("in_place", [True, False])
+@pytest.mark.parametrize("in_place", [True, pytest.param(False, marks=pytest.mark.early)])
 def test_a_turn_that_is_compacted_is_followed_to_its_end(root, equip, model, in_place):
     equip(root, compression={"in_place": in_place, "protect_last_n": 4})
     steps = [shell(f"seq {number} 9000") for number in range(16)]

@@ -78,6 +78,7 @@ def shim(root):
     return start
 
 
+@pytest.mark.early
 @pytest.mark.parametrize(
     ("body", "outcome", "status"),
     [("exit 0", "incomplete", 0), ("exit 75", "failed", 75), ("trap 'exit 0' TERM; sleep 170 & wait", "stalled", 124)],
@@ -89,6 +90,7 @@ def test_the_board_gets_hermess_exit_status_unless_we_ended_the_run(root, shim, 
     assert done.stderr.endswith(f"[kanban-worker-exit] rc={status}\n")
 
 
+@pytest.mark.early
 def test_the_run_is_killed_with_the_shim(root, shim):
     argv = shim("trap '' TERM; sleep 170")
     pid = int(root.call("sh", "-c", '"$@" >/dev/null 2>&1 & echo $!', "sh", *argv).stdout)
@@ -99,6 +101,7 @@ def test_the_run_is_killed_with_the_shim(root, shim):
     wait_for(lambda: not root.leftovers(), "the tether to exit")
 
 
+@pytest.mark.early
 def test_what_is_no_unattended_turn_goes_straight_to_hermes(root, shim):
     shim('echo "$@"; exit 9')
     for words in (["chat"], ["kanban", "list", "-q", "x"], ["cron", "list"]):

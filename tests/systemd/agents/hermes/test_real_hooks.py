@@ -137,7 +137,17 @@ SWITCHES = {
 }
 
 
-@pytest.mark.parametrize(("argv", "steps", "fires"), SWITCHES.values(), ids=SWITCHES)
+# Each case starts Hermes, and the tests of 0.22 have few minutes.
+ALSO_FROM_GIT = ("dotenv", "oneshot", "allowlist-from-windows")
+
+
+@pytest.mark.parametrize(
+    ("argv", "steps", "fires"),
+    [
+        pytest.param(*case, id=name, marks=[pytest.mark.early] * (name not in ALSO_FROM_GIT))
+        for name, case in SWITCHES.items()
+    ],
+)
 def test_what_holds_for_all_hooks(hermes, model, argv, steps, fires):
     hermes.program("mark", MARK)
     hermes.configure(hooks={GUARD: [{"command": "mark guard"}]})
