@@ -2,6 +2,7 @@
 
 import time
 
+from hermes_units.backends.restarts import StartAgain
 from hermes_units.core.events import Usage
 from hermes_units.core.job import Spent
 from hermes_units.core.judge import budget_spent
@@ -120,6 +121,9 @@ class Supervisor:
         if stop := self._inbox.stop_now():
             self._reporter.announce(stop)
             return stop
+        if self._inbox.given_up and self._setup.verifier.outlives_us:  # No unit can start after one that is failing.
+            self._reporter.save()
+            raise StartAgain
         self._inbox.next_step()
         if self._state.verify_offset is None:
             self._state.verify_offset = self._output.recorder.size

@@ -43,6 +43,11 @@ failed preflight, a name that is in use, or a host that cannot run workers.
 To see whether the host is paused: hermes-units status
 To check the host: hermes-units doctor""",
     ),
+    run_log.EXTEND: (
+        "The run @HERMES_RUN@ has been given more time",
+        """Somebody has used `hermes-units extend`. The deadline is now @HERMES_TIMEOUT@ seconds after the worker's
+start.""",
+    ),
     run_log.HOLD: (
         "The pool @HERMES_POOL@ holds its queue",
         """\

@@ -6,6 +6,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from hermes_units import agents
 from hermes_units.core.settings import DECLARED, Setting
 
 HEAD = """\
@@ -45,8 +46,9 @@ def literal(setting: Setting[Any], value: Any) -> str:
 
 def entry(setting: Setting[Any]) -> str:
     about = setting.help
-    if setting.hermes is not None:
-        about += f" A Hermes worker's default is {literal(setting, setting.hermes)}; a value here replaces that too."
+    agents_own = [agent for agent in agents.every() if setting.key in agent.defaults]
+    if own := ", ".join(f"{each.title} {literal(setting, each.defaults[setting.key])}" for each in agents_own):
+        about += f" Agents have their own defaults: {own}. A value here replaces those too."
     if setting.default in ("", None):
         example = f"#   {setting.key} = " + ("N" if setting.metavar == "N" else f'"{setting.metavar}"')
     else:

@@ -20,7 +20,8 @@ cp -r pyproject.toml README.md docs hermes_units packaging unit-templates /tmp/n
 for folder in hermes_units/[a-z]*/; do
   name=$(basename "$folder")
   mv "$folder" "hermes_units/${name}_next"
-  find . -name '*.py' -o -name pyproject.toml | xargs sed -i -E "s/\bhermes_units\.$name\b/&_next/g"
+  find . -name '*.py' -o -name pyproject.toml | xargs sed -i -E "s/\bhermes_units\.$name\b/&_next/g
+    s/^from hermes_units import $name\$/&_next as $name/"
 done
 sed -i 's/^__version__ = .*/__version__ = "999.0"/' hermes_units/__init__.py
 sed -i 's|^if __name__ == "__main__":|&\n    print(*sys.argv, file=open("/run/new-code", "a"), flush=True)|' \

@@ -99,6 +99,7 @@ CASES = {
     "credentials": (summary_of("failed", cause="auth"), "provider-error", "credentials"),
     "a rate limit": (summary_of("incomplete", cause="rate_limit"), "provider-error", "rate limit"),
     "no turns left": (summary_of("failed", hermes={"turns_used_up": True}), "out-of-turns", "its turns"),
+    "a sandbox": (summary_of("incomplete", reason="Codex could not start its sandbox"), "sandbox-failed", "namespaces"),
     "no such command": (summary_of("failed", reason="could not execute x: No such file"), "not-executable", "$PATH"),
     "a crash": (summary_of("failed", signal="SIGSEGV"), "crashed", "SIGSEGV"),
     "a stranger's signal": (summary_of("failed", signal="SIGKILL"), "killed", "SIGKILL"),
