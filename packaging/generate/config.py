@@ -47,7 +47,7 @@ def literal(setting: Setting[Any], value: Any) -> str:
 def entry(setting: Setting[Any]) -> str:
     about = setting.help
     agents_own = [agent for agent in agents.every() if setting.key in agent.defaults]
-    if own := ", ".join(f"{each.title} {literal(setting, each.defaults[setting.key])}" for each in agents_own):
+    if own := ", ".join(f"{each.title} {literal(setting, each.defaults[setting.key] or 0)}" for each in agents_own):
         about += f" Agents have their own defaults: {own}. A value here replaces those too."
     if setting.default in ("", None):
         example = f"#   {setting.key} = " + ("N" if setting.metavar == "N" else f'"{setting.metavar}"')

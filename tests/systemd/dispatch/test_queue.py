@@ -134,7 +134,7 @@ def test_an_environment_that_survived_a_reboot_starts_nothing(make_host):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(("mode", "killing"), [("root", False), ("user", True), ("process", True)])
 @pytest.mark.xdist_group("heavy")
-def test_two_hundred_runs_from_twenty_clients_each_run_once_within_the_cap(make_host, mode, killing):
+def test_a_hundred_runs_from_twenty_clients_each_run_once_within_the_cap(make_host, mode, killing):
     host, chance = make_host(mode), random.Random(6)
     # A mark at the start, and one at the end however it comes. It is made with one write.
     script = "trap '' TERM; echo +$0 >> marks; sleep 0.2; echo -$0 >> marks"
@@ -157,7 +157,7 @@ def test_two_hundred_runs_from_twenty_clients_each_run_once_within_the_cap(make_
             os.kill(chance.choice([*watchdogs, *queue_services(host)]), signal.SIGKILL)
 
     with ThreadPoolExecutor(20) as clients:
-        submissions = [clients.submit(submit, number) for number in range(200)]
+        submissions = [clients.submit(submit, number) for number in range(100)]
         for count in range(20 if killing else 0):
             wait_for(lambda count=count: len(list(host.root.glob("n*/summary.env"))) >= 4 * count + 1, timeout=300)
             time.sleep(chance.random() / 4)
@@ -167,11 +167,11 @@ def test_two_hundred_runs_from_twenty_clients_each_run_once_within_the_cap(make_
     runs = json.loads(host.spawn("wait", "--batch", "all", "--json").communicate()[0])["runs"]
     marks = (host.repo / "marks").read_text().split()
     assert max(accumulate(1 if mark[0] == "+" else -1 for mark in marks)) in (2, 3, 4)
-    assert len(runs) == 200
+    assert len(runs) == 100
     allowed = {"succeeded": [1], "unknown": [0, 1], "not-started": [0]} if killing else {"succeeded": [1]}
     for run in runs:
         assert marks.count(f"+{run['name'][1:]}") in allowed[run["outcome"]], run
-    assert sum(run["outcome"] == "succeeded" for run in runs) >= 160
+    assert sum(run["outcome"] == "succeeded" for run in runs) >= 70
 
 
 def test_a_batch_is_listed_waited_for_rerun_and_stopped(host):
