@@ -9,6 +9,7 @@ from hermes_units.core.job import Spec
 from hermes_units.core.records import State
 from hermes_units.store.runtime import Runtime
 from hermes_units.system import bus, files
+from hermes_units.system.commands import capture
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,15 @@ def stop_worker(run_id: str, patience: float = 10) -> bool:
             manager.stop(unit)
         except bus.BusError as error:
             log.log(logging.DEBUG if error.answered else logging.INFO, "cannot stop %s: %s", unit, error)
-            if not error.answered:
+            if not error.answered and not _stop_with_systemctl(manager.kind, unit, patience):
                 return False
     return True
+
+
+def _stop_with_systemctl(kind: str, unit: str, patience: float) -> bool:
+    """Asks without pystemd, which the removal of our package may have taken with it."""
+    try:
+        return capture(["systemctl", f"--{kind}", "stop", "--no-block", unit], timeout=patience).status == 0
+    except OSError as error:
+        log.info("systemctl cannot stop %s either: %s", unit, error)
+        return False
