@@ -1,5 +1,6 @@
 """Whether systemd starts a run's watchdog again when it dies, and how the worker is ended when it does not."""
 
+import errno
 import logging
 import os
 import time
@@ -76,15 +77,16 @@ def stop_worker(run_id: str, patience: float = 10) -> bool:
             manager.stop(unit)
         except bus.BusError as error:
             log.log(logging.DEBUG if error.answered else logging.INFO, "cannot stop %s: %s", unit, error)
-            if not error.answered and not _stop_with_systemctl(manager.kind, unit, patience):
+            if error.code == errno.ENOPKG:
+                _stop_with_systemctl(manager.kind, unit)
+            elif not error.answered:
                 return False
     return True
 
 
-def _stop_with_systemctl(kind: str, unit: str, patience: float) -> bool:
+def _stop_with_systemctl(kind: str, unit: str) -> None:
     """Asks without pystemd, which the removal of our package may have taken with it."""
     try:
-        return capture(["systemctl", f"--{kind}", "stop", "--no-block", unit], timeout=patience).status == 0
+        capture(["systemctl", f"--{kind}", "stop", "--no-block", unit], timeout=10)
     except OSError as error:
         log.info("systemctl cannot stop %s either: %s", unit, error)
-        return False
