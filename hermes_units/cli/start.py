@@ -1,5 +1,6 @@
 """Starts checked requests, in the foreground or detached, and reports on them."""
 
+import signal
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from hermes_units.report.plan import describe
 from hermes_units.store import trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
+from hermes_units.system import procs
 
 
 class ClientOptions(NamedTuple):
@@ -40,6 +42,8 @@ def start(requests: list[Request], client: ClientOptions) -> int:
         return 0
     if not requests[0].detach:
         return _in_foreground(requests[0], launches[0], client)
+    # From before the first is accepted, so that an early Ctrl-C does not leave some running.
+    signals = None if client.detach else procs.signal_pipe(signal.SIGINT, signal.SIGTERM)
     runs = []
     with submit.together(launches):
         for request, launch in zip(requests, launches, strict=True):
@@ -48,7 +52,7 @@ def start(requests: list[Request], client: ClientOptions) -> int:
                 submit.await_start(started)
                 print_lines([started.id])
     if not client.detach:
-        return await_batch(runs, client.as_json, stop_on_signal=True)
+        return await_batch(runs, client.as_json, signals)
     summaries = [submit.await_start(each) for each in runs]
     if client.as_json:
         is_one = len(runs) == 1 and not requests[0].is_task

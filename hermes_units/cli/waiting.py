@@ -1,6 +1,5 @@
 """Waits for several runs, and reports on them."""
 
-import signal
 import time
 
 from hermes_units.cli.console import print_json, print_lines, screen
@@ -27,9 +26,8 @@ def first_failure(summaries: list[Summary]) -> int:
     return next((summary.exit_status for summary in summaries if summary.exit_status), 0)
 
 
-def await_batch(runs: list[Run], as_json: bool, *, stop_on_signal: bool = False) -> int:
+def await_batch(runs: list[Run], as_json: bool, signals: int | None = None) -> int:
     """Waits for the runs. On a terminal, it shows a bar and each live run's phase. At the end it prints a table."""
-    signals = procs.signal_pipe(signal.SIGINT, signal.SIGTERM) if stop_on_signal else None
     caught: list[int] = []
     pending, drawn = list(runs), 0.0
 

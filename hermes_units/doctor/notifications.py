@@ -14,6 +14,7 @@ from hermes_units.core.outcomes import EXIT_STATUS, Outcome
 from hermes_units.core.secrets import find_secrets
 from hermes_units.core.summary import Summary, timestamp
 from hermes_units.dispatch.pausing import Caller
+from hermes_units.finish.batch_end import body_of
 from hermes_units.finish.hooks import fire, program_of
 
 _REASON = "a sample from `hermes-units doctor --test-hooks`"
@@ -22,7 +23,7 @@ _REASON = "a sample from `hermes-units doctor --test-hooks`"
 def check(caller: Caller) -> Iterator[Finding]:
     """Checks the hooks without running any."""
     for hook in (Hook(**table) for table in caller.settings.hooks):
-        if hook.url and not caller.env.get(hook.secret_env):
+        if hook.url and hook.secret_env and not caller.env.get(hook.secret_env):
             evidence = f"the webhook {hook.name} would not be sent, because {hook.secret_env} is not set"
             yield Finding(Severity.WARNING, "notify", evidence, "set it where runs start, or in an env_file")
         elif hook.command and not shutil.which(program_of(hook.command[0], caller.env), path=caller.env.get("PATH")):
@@ -62,6 +63,6 @@ def _sample(hook: Hook, event: str) -> dict[str, Any]:
     outcome = outcome or Outcome(hook.outcomes[0] if hook.outcomes else Outcome.SUCCEEDED)
     summary = Summary(id=run_id, name="sample", outcome=outcome, reason=_REASON, host=host, command=["true"])
     summary.created_at, summary.started_at, summary.duration_s = timestamp(now), timestamp(now), 0.0
-    if event == "finish":
+    if event in ("finish", "batch"):
         summary.ended_at, summary.exit_status = timestamp(now), EXIT_STATUS.get(outcome)
-    return summary.to_json()
+    return body_of("sample", host, [[summary]]) if event == "batch" else summary.to_json()

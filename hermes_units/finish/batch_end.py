@@ -1,7 +1,9 @@
 """Fires the `batch` hooks when the last run of a batch has ended."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hermes_units.core import batch, codec
 from hermes_units.core.errors import Refusal
@@ -27,8 +29,10 @@ def announce_if_over(launch: Launch) -> list[HookResult]:
     tasks: dict[str, list[Summary]] = {}
     for summary in filter(None, map(Run.summary, runs)):
         tasks.setdefault(summary.name, []).append(summary)
-    if not tasks:
-        return []
-    last = [{key: codec.dump(getattr(task[-1], key)) for key in _OF_EACH_RUN} for task in tasks.values()]
-    totals = codec.dump(batch.totals(list(tasks.values())))
-    return fire_for(launch, "batch", {"batch": tag, "host": spec.place.host, "totals": totals, "runs": last})
+    return fire_for(launch, "batch", body_of(tag, spec.place.host, list(tasks.values()))) if tasks else []
+
+
+def body_of(tag: str, host: str, tasks: Sequence[Sequence[Summary]]) -> dict[str, Any]:
+    """The event's payload. Each task is its attempts."""
+    last = [{key: codec.dump(getattr(task[-1], key)) for key in _OF_EACH_RUN} for task in tasks]
+    return {"batch": tag, "host": host, "totals": codec.dump(batch.totals(tasks)), "runs": last}

@@ -58,6 +58,7 @@ def save_job():
         saved.append(folder / f"{name}.toml")
         flags = ["--work-root", host.root, "--save-job", saved[-1]]
         host.cli("run", *flags, "--", "sh", "-c", script, check=True)
+        return saved[-1]
 
     yield save_job
     for path in saved:
@@ -89,6 +90,18 @@ def test_a_job_runs_through_the_template_and_stops_with_it(systemd, install, sav
     summary = systemd.summary("long-job")
     assert (summary["outcome"], summary["job"], systemd.units(run_id)) == ("stopped", "long-job", [])
     assert result_of(systemd, "hermes-job@long-job") == "success"
+
+
+def test_a_job_with_tasks_runs_through_the_template_and_all_stop_with_it(systemd, install, save_job):
+    install(systemd, *timerless(systemd))
+    with open(save_job(systemd, "night", "echo up; sleep 99"), "a") as job:
+        job.write('[[task]]\nname = "first"\n[[task]]\nname = "second"\nafter = "first"\n')
+    systemd.systemctl("start", "hermes-job@night")
+    systemd.await_output("up", "first")
+    wait_for(lambda: len(systemd.json("list", "--batch", "night")["runs"]) == 2)
+    systemd.systemctl("stop", "hermes-job@night")
+    assert [systemd.summary(name)["outcome"] for name in ("first", "second")] == ["stopped", "stopped"]
+    assert result_of(systemd, "hermes-job@night") == "success"
 
 
 def test_a_failed_job_fails_its_unit_and_a_pause_does_not(root, install, save_job):

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 import tomli_w
 
+from hermes_units.core.hooks import EVENTS
 from tests.harness import is_alive, journal, wait_for
 from tests.support.receiver import SECRET, Receiver
 
@@ -252,3 +253,12 @@ def test_the_doctor_fires_hooks_only_when_asked(root, receiver):
     assert sent == [(True, "stall", True), (True, "refusal", True)]
     assert heard(root)[0]["outcome"] == "failed"
     assert notify("--test-hooks", env={}) == (False, ["error", "error", "ok"])
+
+
+def test_the_doctor_tries_every_event_as_chat_text_with_no_secret(root, receiver):
+    root.configure(f'[[hooks]]\nevents = {json.dumps(EVENTS)}\nformat = "chat"\nurl = "[masked:CHAT_URL]"')
+    shown = root.cli("doctor", "--test-hooks", env={"CHAT_URL": receiver.url}).stdout
+    texts = [each.payload["text"] for each in receiver.deliveries]
+    assert (len(texts), "would not be sent" in shown) == (len(EVENTS), False)
+    assert "The batch sample is over" in texts[-1]
+    assert "X-Hermes-Signature-256" not in receiver.deliveries[0].headers
