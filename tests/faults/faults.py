@@ -1,14 +1,17 @@
 """The faults. Each is a generator of three parts: before the dispatch, at the chosen moment, and after the run."""
 
 import os
+import select
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
-from tests.harness import is_alive, processes_with
+from tests.harness import processes_with
 
 BY_NAME = {}
 
@@ -37,20 +40,22 @@ def sh(*argv):
 class Target:
     """A process of the run, held by a descriptor so that no signal reaches a later owner of its number."""
 
-    def __init__(self, trial, name):
+    def __init__(self, trial, name, other_than=()):
         def find():
             if name == "client":
                 return [trial.client.pid] if trial.client.poll() is None else []
-            return [
-                pid for pid in processes_with("comm", f"hermes-{name}") if pid in processes_with("cmdline", "/job-")
-            ]
+            return set(processes_with("cmdline", "/job-", processes_with("comm", f"hermes-{name}"))) - {*other_than}
 
         if name != "client":
             trial.until(lambda: find() or trial.is_over() or trial.client.poll())
-        self._pid, self._fd, trial.landed = None, None, False
+        self.pid, self._fd, trial.landed = None, None, False
         with suppress(ProcessLookupError, ValueError):
-            self._pid = min(find())
-            self._fd, trial.landed = os.pidfd_open(self._pid), True
+            self.pid = min(find())
+            self._fd, trial.landed = os.pidfd_open(self.pid), True
+
+    def __del__(self):
+        if self._fd is not None:
+            os.close(self._fd)
 
     def send(self, number):
         with suppress(ProcessLookupError):
@@ -59,9 +64,8 @@ class Target:
 
     def suspend(self, seconds):
         self.send(signal.SIGSTOP)
-        until = time.monotonic() + seconds
-        while time.monotonic() < until and is_alive(self._pid):
-            time.sleep(0.02)
+        if self._fd is not None:
+            select.select([self._fd], [], [], seconds)
         self.send(signal.SIGCONT)
 
     def starve(self):
@@ -91,7 +95,7 @@ def client_stopped(trial):
     client = Target(trial, "client")
     client.send(signal.SIGSTOP)
     # Once its worker has started, a run must reach its end without the client.
-    started = bool(trial.notes())
+    started = len(trial.notes.runs()) >= trial.plan.aim + 1
     trial.needed_the_client = not trial.until(trial.is_over, None if started else 1) and started
     client.send(signal.SIGCONT)
 
@@ -109,6 +113,19 @@ def client_interrupted(trial):
 @instant
 def watchdog_killed(trial):
     Target(trial, "watchdog").send(signal.SIGKILL)
+
+
+@instant
+def watchdog_killed_often(trial):
+    """Each successor too, while it starts or soon after, from two to five in all."""
+    killed = []
+    for turn in range(2 + int(trial.plan.chance * 4)):
+        if not (watchdog := Target(trial, "watchdog", killed)).pid:
+            break
+        time.sleep(turn * trial.plan.chance / 10)
+        watchdog.send(signal.SIGKILL)
+        killed.append(watchdog.pid)
+    trial.landed, trial.watchdogs_killed = bool(killed), len(killed)
 
 
 @instant
@@ -134,13 +151,16 @@ def watchdog_starved(trial):
     Target(trial, "watchdog").starve()
 
 
-def _ahead_of_time(trial, *commands):
+def _ahead_of_time(trial, *commands, among=None):
     """A command takes long to start, beside the moments at which it is aimed, so it waits at a gate."""
     gate = trial.host.base / "gate"
     os.mkfifo(gate, 0o644)
-    wait = f"import sys; sys.path.insert(0, '{trial.bin_dir}'); from hermes_units.cli import main, operate, run; "
+    wait = (
+        f"import sys; sys.path.insert(0, '{trial.bin_dir}'); from hermes_units.cli import main, extend, operate, run; "
+    )
     wait += "open(sys.argv.pop(1)).close(); main.main()"
-    trial.helpers += [trial.spawn("python3", "-c", wait, gate, *command) for command in commands]
+    waiting = [trial.spawn("python3", "-c", wait, gate, *command) for command in commands]
+    (trial.helpers if among is None else among).extend(waiting)
     yield
     fd = os.open(gate, os.O_RDWR)
     try:
@@ -175,6 +195,44 @@ def stop_and_replace(trial):
     yield from _ahead_of_time(trial, ["stop", "job"], _replacement(trial))
 
 
+@fault
+def extend(trial):
+    yield from _ahead_of_time(trial, ["extend", "job", trial.extension], among=trial.extenders)
+
+
+@cache
+def _release():
+    from tests.release.builds import install_release  # It loads pytest.
+
+    install_release(folder := Path(tempfile.mkdtemp(prefix="release-", dir="/var/tmp")))
+    return folder
+
+
+def _upgrade(trial, command):
+    """The release starts the run. Then our build appears in its place, and is given the command."""
+    (installed := Path("/var/tmp/installed")).mkdir(exist_ok=True)
+    with ExitStack() as mounts:
+        for build in (_release(), trial.bin_dir):
+            sh("mount", "--bind", build, installed)
+            mounts.callback(sh, "umount", "--lazy", installed)
+            sh("mount", "--make-private", installed)
+            if build == trial.bin_dir:
+                trial.helpers.append(trial.spawn("hermes-units", command, "job"))
+            else:
+                trial.host.env["PATH"] = f"{installed}:{trial.host.env['PATH']}"
+            yield
+
+
+@fault
+def upgraded(trial):
+    yield from _upgrade(trial, "wait")
+
+
+@fault
+def upgraded_and_stopped(trial):
+    yield from _upgrade(trial, "stop")
+
+
 @instant
 def systemctl_stop(trial):
     units = "hermes-run-job-*" if trial.plan.chance < 0.6 else "hermes-watchdog-job-*"
@@ -187,8 +245,10 @@ def run_deleted(trial):
     trial.landed = folder.exists()
     with suppress(FileNotFoundError):
         # Moved first, so that what was in it at that instant can be told.
-        gone = (folder if trial.plan.chance < 0.5 else (folder / "latest").resolve()).rename(trial.host.root / ".gone")
-        trial.deleted = {path.name for path in gone.rglob("*") if not path.is_symlink()}
+        doomed = folder if trial.plan.chance < 0.5 else (folder / "latest").resolve()
+        gone = doomed.rename(trial.host.root / f".{doomed.name}")
+        files = (path for path in gone.rglob("*") if not path.is_symlink())
+        trial.deleted = {(path.parent.name.removeprefix("."), path.name) for path in files}
         shutil.rmtree(gone, ignore_errors=True)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 MODES = ("root", "user", "process")
 SYSTEMD = ("root", "user")
+UPGRADES = ("upgraded", "upgraded-and-stopped")
 # Each fault, and the backends on which it can happen.
 FAULTS = {
     **dict.fromkeys(("client-killed", "client-stopped", "client-starved", "client-interrupted"), MODES),
@@ -14,6 +15,8 @@ FAULTS = {
     **dict.fromkeys(("systemctl-stop", "daemon-reload", "daemon-reexec", "dbus-restarted"), SYSTEMD),
     **dict.fromkeys(("manager-restarted", "logout-without-linger"), ("user",)),
     "reaper-killed": ("process",),
+    "watchdog-killed-often": SYSTEMD,
+    **dict.fromkeys(("extend", *UPGRADES), MODES),
 }
 VM_FAULTS = {
     **dict.fromkeys(("clock-stepped", "memory-pressure", "shutdown", "power-cut"), MODES),
@@ -23,7 +26,7 @@ REBOOTS = ("shutdown", "power-cut")
 # The weights keep the slow ones rare.
 WORKERS = {
     **dict.fromkeys(("plain", "deaf", "stops-itself", "double-forks", "signals-its-group", "holds-the-pipe"), 4),
-    **dict.fromkeys(("floods", "endless-line", "binary", "closes-its-streams"), 3),
+    **dict.fromkeys(("floods", "endless-line", "binary", "closes-its-streams", "commits"), 3),
     "hops": 2,
     "hangs-git": 1,
 }
@@ -31,7 +34,13 @@ WORKERS = {
 ENDINGS = {"succeed": 3, "fail": 2, "stall": 2, "overrun": 2, "race": 2}
 # The fault comes this long, at most, after each point of the run's life.
 STAGES = {"dispatch": 0.3, "accepted": 0.2, "started": 0.8, "ending": 0.15}
-MANNERS = {"foreground": 9, "detach": 4, "queued": 3, "verify": 2, "scope": 2}
+# Or this long after the start of one of the commands around the worker.
+STEPS = {"setup": 0.1, "verify": 0.1, "commit": 0.1, "push": 0.1, "hook": 0.05}
+RELEASED_MANNERS = {"foreground": 6, "detach": 3, "queued": 3, "verify": 3, "scope": 2}
+MANNERS = RELEASED_MANNERS | {"after": 2, "continued": 3, "continued-by-hand": 2, "extended": 1}
+# Where the work is done, and how far it is taken. Each includes those before it.
+RELEASED_WORK = {"in-place": 4, "worktree": 2}
+WORK = RELEASED_WORK | {"commit": 1, "push": 3}
 VM_EVERY = 100
 
 
@@ -45,6 +54,39 @@ class Plan(NamedTuple):
     delay: float = 0.0
     chance: float = 0.5  # Settles what a fault or a race leaves open.
     manner: str = "foreground"
+    work: str = "in-place"
+    aim: int = 0  # The attempt to which the stage refers.
+
+    @property
+    def attempts(self):
+        return 2 if self.manner.startswith("continued") else 1
+
+    @property
+    def waits(self):
+        """Whether an attempt goes through the queue."""
+        return self.manner in ("queued", "after", "continued")
+
+    @property
+    def verifies(self):
+        """A run that does not stall is continued because its first --verify fails."""
+        return self.manner == "verify" or (self.manner == "continued" and self.ending == "succeed")
+
+    @property
+    def steps(self):
+        succeeds = self.ending == "succeed" or self.aim == 1
+        applies = {
+            "setup": self.work != "in-place" and self.fault not in UPGRADES and self.aim == 0,
+            "verify": succeeds and self.verifies,
+            "commit": succeeds and self.work in ("commit", "push") and self.aim == self.attempts - 1,
+            "push": succeeds and self.work == "push" and self.aim == self.attempts - 1,
+            "hook": True,
+        }
+        return [step for step in STEPS if applies[step]]
+
+
+def _draw(dice, weights, without=()):
+    names = [name for name in weights if name not in without]
+    return dice.choices(names, [weights[name] for name in names])[0]
 
 
 def plan(seed, number, *, with_vm):
@@ -53,19 +95,22 @@ def plan(seed, number, *, with_vm):
     faults = VM_FAULTS if in_vm else FAULTS
     # In turn, so that even a short campaign has every fault.
     fault = list(faults)[(number // VM_EVERY if in_vm else number) % len(faults)]
-    stage = dice.choice(list(STAGES))
-    worker = dice.choices(list(WORKERS), list(WORKERS.values()))[0]
-    ending = dice.choices(list(ENDINGS), list(ENDINGS.values()))[0]
     mode = dice.choice(faults[fault])
-    manners = [each for each in MANNERS if each != "scope" or mode in SYSTEMD]
-    return Plan(
-        number,
-        mode,
-        fault,
-        "fork-bomb" if fault == "fork-bomb" else worker,
-        "stall" if worker == "stops-itself" and fault != "fork-bomb" else ending,
-        stage,
-        round(STAGES[stage] * dice.random() ** (2 if stage == "ending" else 1), 3),
-        round(dice.random(), 3),
-        dice.choices(manners, [MANNERS[each] for each in manners])[0],
-    )
+    is_plain = in_vm or fault in UPGRADES
+    manner = _draw(dice, RELEASED_MANNERS if is_plain else MANNERS, ["scope"] * (mode not in SYSTEMD))
+    work = _draw(dice, RELEASED_WORK if is_plain else WORK)
+    endings = {
+        "continued": ["stall", "succeed"],
+        "continued-by-hand": ["fail"],
+        "extended": ["overrun", "race"],
+    }.get(manner) or (["overrun", "race"] if fault == "extend" else list(ENDINGS))
+    ending = _draw(dice, {name: ENDINGS[name] for name in endings})
+    unfit = ["stops-itself"] * (ending != "stall") + ["hangs-git"] * (work != "in-place" or "continued" in manner)
+    worker = "fork-bomb" if fault == "fork-bomb" else _draw(dice, WORKERS, unfit)
+    aim = {"continued": dice.randrange(2), "continued-by-hand": 1}.get(manner, 0)
+    drawn = Plan(number, mode, fault, worker, ending, chance=round(dice.random(), 3), manner=manner, work=work, aim=aim)
+    # A client of the release that is still importing has no copy of its code yet.
+    stages = dict.fromkeys(STAGES, 2) | dict.fromkeys(drawn.steps, 2) | {"hook": 1}
+    stage = _draw(dice, stages, ["dispatch"] * (fault in UPGRADES))
+    delay = (STAGES | STEPS)[stage] * dice.random() ** (2 if stage == "ending" else 1)
+    return drawn._replace(stage=stage, delay=round(delay, 3))

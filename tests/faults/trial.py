@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import random
+import select
 import shutil
 import subprocess
 import sys
@@ -13,11 +14,13 @@ from pathlib import Path
 
 from tests.faults import checks, faults
 from tests.faults.hosts import host_at
-from tests.faults.plans import REBOOTS, Plan
+from tests.faults.plans import REBOOTS, STEPS, UPGRADES, Plan
+from tests.faults.witness import Notes
 from tests.harness import IN_TESTBED, paths_in
 
 CGROUPS = Path("/sys/fs/cgroup")
 WORKER = Path(__file__).with_name("worker.sh")
+STEP = WORKER.with_name("step.sh")
 # The disk that the virtual machine keeps over a power cut. Emulation there is slow, so every time is stretched.
 IN_VM = os.path.exists("/etc/agent")
 SLOWER = 6 if IN_VM else 1
@@ -34,6 +37,9 @@ class Trial:
         self.plan, self.bin_dir, self.patience = plan, bin_dir, patience * (3 if IN_VM else 1)
         self.host = host_at(Path(f"/var/tmp/trial-{plan.number}"), plan.mode, bin_dir)
         self.witness = Path("/src/witness" if IN_VM else self.host.base / "witness") / str(plan.number)
+        self.notes, self.steps = Notes(self.witness / "notes"), Notes(self.witness / "steps")
+        self.remote, self._folder = self.host.base / "remote.git", f"{self.host.root}/job"
+        self.earlier = None  # The attempt that is continued by hand.
         self.payload = PAYLOADS.get(plan.worker, bytes)()
         self.began, self.held_before = time.monotonic(), checks.private_files()
         self.client, self.helpers, self.outlived_the_client, self.violated = None, [], [], []
@@ -41,18 +47,15 @@ class Trial:
         self.clients_cgroup = CGROUPS / "clients"
         # What a fault tells the checker.
         self.landed, self.needed_the_client, self.deleted, self.freeze = True, False, set(), (0, 0)
+        self.watchdogs_killed, self.extenders, self.extension = 0, [], SLOWER * 0.5
         self.pause = SLOWER * (0.25 if plan.ending == "race" else 0.15)
         self.timeout = SLOWER * {"overrun": 1.2, "race": 0.97 + plan.chance / 10}.get(plan.ending, 300)
         # Where time is taken from the run, the idle limit is shorter than that time.
         tight = plan.fault in ("frozen", "watchdog-stopped") and plan.worker != "closes-its-streams"
         self.idle = SLOWER * (2 if plan.ending == "stall" or tight else 300)
 
-    def notes(self, what=""):
-        """The uptime and the text of the worker's notes."""
-        with suppress(FileNotFoundError):
-            lines = (line.partition(" ") for line in (self.witness / "notes").read_text().splitlines())
-            return [(float(when), text) for when, _, text in lines if text.startswith(what)]
-        return []
+    def was_deleted(self, summary, name):
+        return (summary["id"], name) in self.deleted
 
     def prepare(self):
         host, plan = self.host, self.plan
@@ -65,8 +68,24 @@ class Trial:
             os.mkfifo(self.witness / "../fifo")
             (self.witness / "../fifo").chmod(0o666)
         host.root.mkdir()
-        host.configure('min_free = "1M"\n' + ("watchdog_sec = 2\n" if plan.fault == "watchdog-wedged" else ""))
-        host.call("git", "init", "-q", "--template=", check=True)
+        config = 'min_free = "1M"\n' + "watchdog_sec = 2\n" * (plan.fault == "watchdog-wedged")
+        host.configure(f"{config}[[hooks]]\ncommand = {json.dumps(self._step('hook'))}\n")
+        self._make_the_repo()
+
+    def _step(self, name):
+        return [str(STEP), str(self.witness), name]
+
+    def _make_the_repo(self):
+        host = self.host
+        (host.home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
+        script = ["git init -q --template=", "git commit -q --allow-empty -m Start", "mkdir .git/hooks"]
+        if self.plan.work == "push":
+            script += [f"git init -q --template= --bare {self.remote}", f"git remote add origin {self.remote}"]
+        host.call("sh", "-ec", "; ".join(script), check=True)
+        for step in ("commit", "push"):
+            hook = host.repo / f".git/hooks/pre-{step}"
+            hook.write_text(f"#!/bin/sh\nexec {' '.join(self._step(step))}\n")
+            hook.chmod(0o755)
 
     def spawn(self, *argv, name="helper"):
         """In a cgroup apart from ours, so that it can be frozen with the rest."""
@@ -79,39 +98,78 @@ class Trial:
             (self.clients_cgroup / "cgroup.procs").write_text(str(client.pid))
         return client
 
-    def dispatch(self):
+    def _command(self):
         plan = self.plan
         flags = ["--name", "job", "--repo", self.host.repo, "--timeout", self.timeout, "--idle", self.idle]
         flags += ["--kill-after", 0.3 * SLOWER]
         flags += ["--max-concurrent", 1, "--lock-repo"] * (plan.manner != "scope")
         flags += ["--tasks-max", 15] * (plan.worker == "fork-bomb")
-        verify = f"sleep 0.05 && : > {self.witness}/verified"
-        flags += {"detach": ["--detach"], "scope": ["--scope"], "verify": ["--verify", verify]}.get(plan.manner, [])
-        if plan.manner == "queued":
-            self._hold_the_slot()
-        worker = ["bash", WORKER, self.witness, plan.worker, plan.ending, self.pause]
-        self.dispatched = time.clock_gettime(time.CLOCK_BOOTTIME)
-        self.client = self.spawn("hermes-units", "run", *flags, "--", *worker, name="client")
+        flags += ["--verify", " ".join(self._step("verify"))] * plan.verifies
+        flags += {
+            "detach": ["--detach"],
+            "scope": ["--scope"],
+            "after": ["--after", "ahead"],
+            "continued": ["--continues", 1],
+        }.get(plan.manner, [])
+        if plan.work != "in-place":
+            flags += ["--worktree", *["--setup", " ".join(self._step("setup"))] * (plan.fault not in UPGRADES)]
+        flags += {"commit": ["--commit"], "push": ["--commit", "--push", "origin"]}.get(plan.work, [])
+        return ["run", *flags, "--", "bash", WORKER, self.witness, plan.worker, plan.ending, self.pause]
 
-    def _hold_the_slot(self):
+    def dispatch(self):
+        plan, command = self.plan, self._command()
+        if plan.manner in ("queued", "after"):
+            self._start_the_run_ahead()
+        elif plan.manner == "continued" and plan.verifies:
+            (self.witness / "reject-once").touch()
+        elif plan.manner == "continued-by-hand":
+            self.host.cli(*command, stdout=subprocess.DEVNULL)
+            self.earlier = self._latest()
+            command = ["continue", self.earlier]
+        elif plan.manner == "extended":
+            extend = f"until [ -e {self.witness}/begun -o -e {self.witness}/over ]; do sleep 0.05; done; "
+            extend += f"exec hermes-units extend job {self.extension}"
+            self.extenders.append(self.spawn("sh", "-c", extend, name="extender"))
+        self.dispatched = time.clock_gettime(time.CLOCK_BOOTTIME)
+        self.client = self.spawn("hermes-units", *command, name="client")
+
+    def _start_the_run_ahead(self):
+        """It ends once our run is queued. It holds the only slot or, for --after, is in another pool and may fail."""
         queue, over = self.host.root / ".pools/default/queue", self.witness / "over"
         script = f"until set -- {queue}/job-*; [ -e $1 -o -e {over} ]; do sleep 0.05; done"
-        self.host.detach(script, "--max-concurrent", 1, "--idle", 0, name="ahead", cwd=self.witness)
+        flags = ["--max-concurrent", 1]
+        if self.plan.manner == "after":
+            script += "; exit 3" if self.plan.chance < 0.2 else f"; exec {' '.join(self._step('ahead'))}"
+            flags = ["--pool", "other"]
+        self.host.detach(script, *flags, "--idle", 0, name="ahead", cwd=self.witness)
+
+    def _latest(self):
+        with suppress(OSError):
+            return os.readlink(f"{self._folder}/latest")
+        return None
 
     def _reached(self, stage):
+        plan, runs = self.plan, self.notes.runs()
+        # An automatic continuation is dispatched as the attempt before it ends.
+        if stage == "dispatch":
+            return plan.manner != "continued" or not plan.aim or self.steps("hook")
         if stage == "accepted":
-            return (self.host.root / "job").exists()
-        if stage == "started":
-            return self.notes()
-        if stage == "ending" and (notes := self.notes()):
+            return self._latest() not in (None, *runs[: plan.aim]) and len(runs) >= plan.aim
+        if stage == "setup":
+            return self.steps("setup")
+        if not (notes := self.notes(run=runs[plan.aim]) if runs[plan.aim :] else None):
+            return False
+        if stage in STEPS:
+            return self.steps(stage, runs[plan.aim])
+        if stage == "ending":
             now, last = time.clock_gettime(time.CLOCK_BOOTTIME), notes[-1]
-            if self.plan.ending == "stall":
-                return last[1] == "ending" and now > last[0] - self.pause + self.idle - 0.05
-            return last[1].startswith("exit") or now > notes[0][0] + self.timeout - 0.05
-        return stage == "dispatch"
+            if plan.ending == "stall" and not plan.aim:
+                return last.text == "ending" and now > last.at - self.pause + self.idle - 0.05
+            return last.text.startswith("exit") or now > notes[0].at + self.timeout - 0.05
+        return True
 
     def is_over(self):
-        return (self.host.root / "job/summary.json").exists()
+        return os.path.exists(f"{self._folder}/summary.json") and self._latest() != self.earlier
 
     def until(self, condition, timeout=None):
         give_up = time.monotonic() + (timeout or self.patience)
@@ -120,17 +178,31 @@ class Trial:
             time.sleep(pause := min(pause * 1.02, 0.02))
         return value
 
+    def _ends(self, child):
+        if child.poll() is None:
+            with open(os.pidfd_open(child.pid)) as ended:
+                select.select([ended], [], [], self.patience)
+        return child.poll() is not None
+
     def await_the_moment(self):
-        self.until(lambda: self._reached(self.plan.stage) or self.is_over() or self.client.poll())
+        def is_too_late():
+            if self.plan.stage == "hook":  # It comes after the summary.
+                return self.is_over() and not os.path.lexists(f"{self.host.root}/.live/{self._latest()}")
+            return self.is_over()
+
+        self.until(lambda: self._reached(self.plan.stage) or is_too_late() or self.client.poll())
         time.sleep(self.plan.delay * SLOWER)
-        self.landed = not self.is_over() or self.client.poll() is None
+        self.landed = not is_too_late() or self.client.poll() is None
 
     def await_the_end(self):
         """With no command of ours, which could finish what the run itself should have."""
-        if self.until(lambda: self.client.poll() is not None) and self.plan.manner != "detach":
+        if self._ends(self.client) and self.plan.manner != "detach":
             self.outlived_the_client = checks.processes(self, of_worker=True) if self.client.returncode >= 0 else []
-        self.until(lambda: all(helper.poll() is not None for helper in self.helpers))
+        for helper in self.helpers:
+            self._ends(helper)
         (self.witness / "over").touch()
+        for extender in self.extenders:
+            self._ends(extender)
         give_up = time.monotonic() + self.patience * (self.client.poll() is not None)
         while self._is_busy() and time.monotonic() < give_up:
             time.sleep(0.1)
@@ -142,21 +214,21 @@ class Trial:
 
     def judge(self):
         violations = self.violated = checks.violations(self)
-        summary = checks.summary_of(self)
+        summary = (checks.summaries_of(self) or [None])[-1]
         result = {"plan": self.plan._asdict(), "landed": self.landed, "violations": violations}
         result["seconds"] = round(time.monotonic() - self.began, 1)
         result["outcome"] = summary["outcome"] if summary else "no record"
         if violations:
             told = {key: (summary or {}).get(key) for key in ("reason", "rc", "timeline", "warnings", "journal")}
             said = {path.name: path.read_text(errors="replace")[-1500:] for path in self.host.base.glob("*.err")}
-            result["evidence"] = told | said | {"notes": self.notes()[-8:]}
+            result["evidence"] = told | said | {"notes": self.notes()[-12:], "steps": self.steps()}
         return result
 
     def clean_up(self):
         for pid in checks.processes(self):
             with suppress(OSError):
                 os.kill(pid, 9)
-        for client in filter(None, (self.client, *self.helpers)):
+        for client in filter(None, (self.client, *self.helpers, *self.extenders)):
             client.kill()
             client.wait()
         if self.violated:
