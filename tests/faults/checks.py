@@ -61,7 +61,7 @@ def violations(trial):
     for summary in summaries:
         found += [*_records(trial, summary), *_truth(trial, summary), *_output(trial, summary)]
     if summaries:
-        found += [*_status(trial, summaries[-1]), *_passed_on(trial, summaries), *_extension(trial, summaries[-1])]
+        found += [*_status(trial, summaries[-1]), *_passed_on(trial, summaries), *_extension(trial, summaries)]
     return found
 
 
@@ -182,9 +182,8 @@ def _truth(trial, summary):
         # A user's manager moves a process into a scope over the system bus, and does not connect to a new one.
         cut_off = (plan.fault, plan.mode, plan.manner) == ("dbus-restarted", "user", "scope")
         lost_its_repo = plan.fault == "repo-deleted" and (plan.waits or plan.work != "in-place")
-        held_back = plan.manner == "after" and [each["outcome"] for each in summaries_of(trial, "ahead")] != [
-            "succeeded"
-        ]
+        ahead = [each["outcome"] for each in summaries_of(trial, "ahead")]
+        held_back = plan.manner == "after" and ahead != ["succeeded"]
         true = true or (outcome == "not-started" and not notes and (cut_off or lost_its_repo or held_back))
     elif outcome == "succeeded":
         true = exited == summary["rc"] == 0 and not summary["killed"] and verified
@@ -220,9 +219,10 @@ def _granted(trial):
     return trial.extension * sum(extender.returncode == 0 for extender in trial.extenders)
 
 
-def _extension(trial, summary):
+def _extension(trial, summaries):
     """One that was confirmed counts. One that was not may count, but none counts twice."""
-    if not _granted(trial) <= (added := summary.get("extended_s", 0)) <= trial.extension * len(trial.extenders):
+    added = sum(summary.get("extended_s", 0) for summary in summaries)
+    if not _granted(trial) <= added <= trial.extension * len(trial.extenders):
         yield f"truth: extended by {added} s, where {_granted(trial)} s were granted"
 
 

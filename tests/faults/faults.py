@@ -155,9 +155,8 @@ def _ahead_of_time(trial, *commands, among=None):
     """A command takes long to start, beside the moments at which it is aimed, so it waits at a gate."""
     gate = trial.host.base / "gate"
     os.mkfifo(gate, 0o644)
-    wait = (
-        f"import sys; sys.path.insert(0, '{trial.bin_dir}'); from hermes_units.cli import main, extend, operate, run; "
-    )
+    wait = f"import sys; sys.path.insert(0, '{trial.bin_dir}'); "
+    wait += "from hermes_units.cli import extend, main, operate, run; "
     wait += "open(sys.argv.pop(1)).close(); main.main()"
     waiting = [trial.spawn("python3", "-c", wait, gate, *command) for command in commands]
     (trial.helpers if among is None else among).extend(waiting)

@@ -1,11 +1,12 @@
 """A short, fixed part of the campaign, and proof that its checker can fail."""
 
+import shutil
+
 import pytest
 
 from tests.faults import plans
 from tests.faults.plans import Plan
 from tests.faults.trial import attempt
-from tests.harness import altered_build
 
 SEED = 4
 FIXED = [plans.plan(SEED, number, with_vm=False) for number in range(len(plans.FAULTS))]
@@ -49,6 +50,76 @@ BROKEN = {
         Plan(),
         "truth: stalled",
     ),
+    "removes-a-worktree-with-work": (
+        "finish/worktrees.py",
+        "settle = lambda launch, *_: worktree.files.remove_tree(worktree.Path(launch.spec.place.tree))",
+        Plan(work="worktree"),
+        "work: /",
+    ),
+    "saves-no-diff": ("finish/diff.py", "save = lambda *_, **__: Saved()", Plan(ending="fail"), "work: changes.diff"),
+    "commits-nothing": (
+        "finish/delivery.py",
+        "Delivery._commit = lambda *_: None",
+        Plan(work="commit"),
+        "work: the branch",
+    ),
+    "pushes-nothing": ("finish/delivery.py", "Delivery._push = lambda _: None", Plan(work="push"), "work: the remote"),
+    "commits-twice": (
+        "finish/delivery.py",
+        "_git = Delivery._with_hooks; Delivery._with_hooks = lambda *args: [_git(*args), _git(*args, '--allow-empty')]",
+        Plan(work="commit"),
+        "twice: there are 2 commits",
+    ),
+    "sets-up-twice": (
+        "watchdog/steps.py",
+        "_once = Steps.run; Steps.run = lambda *args: _once(*args) and _once(*args)",
+        Plan(work="worktree"),
+        "twice: job-",
+    ),
+    "retries-what-has-run": (
+        "finish/next_attempt.py",
+        "_did_nothing = lambda _, summary: True; _queue = queue; queue = lambda run, launch, *rest: _queue("
+        "run, replace(launch, spec=replace(launch.spec, job=replace(launch.spec.job, "
+        "given=launch.spec.job.given | {'retries': 1, 'retry_delay': 0.1}))), *rest)",
+        Plan(ending="fail"),
+        "twice: the worker ran as",
+    ),
+    "does-not-continue": (
+        "finish/next_attempt.py",
+        "_should_continue = lambda *_: False",
+        Plan(manner="continued"),
+        "work: the run was not continued",
+    ),
+    "continues-in-a-fresh-tree": (
+        "watchdog/setup.py",
+        "Setup._pass_gates = lambda self: files.remove(Path(self.reporter.launch.spec.place.cwd, 'work.txt'))",
+        Plan(manner="continued-by-hand", ending="fail", aim=1),
+        "work: /",
+    ),
+    "ignores-after": (
+        "store/dependencies.py",
+        "standing = lambda _: Standing([])",
+        Plan(manner="after", chance=0.1),
+        "order: ",
+    ),
+    "only-says-it-extends": (
+        "dispatch/extending.py",
+        "extend = lambda run, _: view(run)",
+        Plan(fault="extend", ending="overrun"),
+        "truth: extended by 0",
+    ),
+    "restarts-no-watchdog": (
+        "backends/restarts.py",
+        "can_go_on = lambda *_: False",
+        Plan(fault="watchdog-killed", ending="overrun", delay=0.3),
+        "truth: unknown",
+    ),
+    "cannot-read-the-release": (
+        "core/summary.py",
+        "_read = Summary.from_json; Summary.from_json = lambda data: _read(data and 'base' in data and data)",
+        Plan(fault="upgraded"),
+        "client: `wait` exited",
+    ),
     "never-returns": (
         "dispatch/control.py",
         "wait_for_last = lambda *_: time.sleep(300)",
@@ -67,8 +138,10 @@ def test_the_promise_holds(plan, bin_dir):
 
 @pytest.mark.exclusive
 @pytest.mark.parametrize("name", BROKEN)
-def test_the_checker_catches_a_build_that(name, make_host):
+def test_the_checker_catches_a_build_that(name, make_host, bin_dir):
     module, line, plan, expected = BROKEN[name]
-    build = altered_build(make_host("root").base / "build", module, line)
+    build = shutil.copytree(bin_dir, make_host("root").base / "build")  # It is compiled already.
+    with open(build / "hermes_units" / module, "a") as source:
+        print(line, file=source)
     violations = attempt(plan, build, patience=5)["violations"]
     assert [each for each in violations if each.startswith(expected)], violations
