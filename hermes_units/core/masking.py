@@ -10,11 +10,11 @@ from urllib.parse import unquote
 from hermes_units.core.secrets import URL_PASSWORD, value_of
 from hermes_units.core.text import visible
 
-_PLACEHOLDER = r"\[masked:([^\]=]+)\]"
+_PLACEHOLDER = r"\[masked:([^\]\[=]+)\]"
 _SHORTEST_BRIEF_LINE = 24
 _SHORTEST_CUT_SECRET = 8
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,11}")
-_BEFORE_A_PASSWORD = r"""(?i:pass[a-z]*|pwd|secret|token|key)["']?[=:] ?["']?|-(?:password|secret) |(?<!\S)-p"""
+_BEFORE_A_PASSWORD = r"""(?i:pass[a-z]{0,20}|pwd|secret|token|key)["']?[=:] ?["']?|-(?:password|secret) |(?<!\S)-p"""
 # Programs read these back, and we made or checked them ourselves.
 _STRUCTURAL = {
     *("id", "name", "outcome", "phase", "rule", "cause", "backend", "manager", "unit", "host", "boot_id", "log"),

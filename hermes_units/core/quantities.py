@@ -69,6 +69,7 @@ def span(value: float) -> str:
 
 
 def byte_size(value: float) -> str:
+    value = min(value, 2**64)  # A damaged record may hold an integer that no float can.
     for unit in ("B", "KiB", "MiB", "GiB"):
         if value < 1024:
             return f"{round(value, 1):g} {unit}"

@@ -31,6 +31,7 @@ _INDEX = "--output-fields=MESSAGE_ID,HERMES_RUN,HERMES_NAME,_UID,_MACHINE_ID,_HO
 _MACHINE_FOLDER = r"/[0-9a-f]{32}/[^/]+$"
 _PATIENCE = 120
 _AT_ONCE = 200
+_LONGEST_SUMMARY = 16 << 20  # As for summary.json.
 # The verdict of a deadline takes a moment to be written and uploaded.
 _LATENESS = 5.0
 
@@ -176,6 +177,8 @@ def _rightful(claims: list[Claim]) -> Claim:
 
 
 def _decode(text: object) -> Summary | None:
+    if len(str(text)) > _LONGEST_SUMMARY:
+        return None
     try:
         summary = Summary.from_json(json.loads(str(text)))
         summary.to_json()  # What is nested too deeply to print must not spoil a list of other runs.

@@ -184,7 +184,8 @@ def _truth(trial, summary):
         lost_its_repo = plan.fault == "repo-deleted" and (plan.waits or plan.work != "in-place")
         ahead = [each["outcome"] for each in summaries_of(trial, "ahead")]
         held_back = plan.manner == "after" and ahead != ["succeeded"]
-        true = true or (outcome == "not-started" and not notes and (cut_off or lost_its_repo or held_back))
+        excused = cut_off or lost_its_repo or held_back or _setup_ran_out_of_time(trial, summary)
+        true = true or (outcome == "not-started" and not notes and excused)
     elif outcome == "succeeded":
         true = exited == summary["rc"] == 0 and not summary["killed"] and verified
     elif outcome == "incomplete":
@@ -213,6 +214,12 @@ def _truth(trial, summary):
         yield "truth: it gives no reason"
     if summary["exit_status"] not in STATUS.get(outcome, [summary["rc"]]):
         yield f"truth: {outcome} with the status {summary['exit_status']}"
+
+
+def _setup_ran_out_of_time(trial, summary):
+    """It has --timeout too, which a freeze or an overloaded test machine can use up."""
+    is_said = "--setup failed: it did not finish" in summary["reason"] and trial.timeout < 300
+    return is_said and (trial.plan.fault == "frozen" or not trial.steps("passed setup"))
 
 
 def _granted(trial):

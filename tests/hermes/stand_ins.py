@@ -48,7 +48,7 @@ def install(site, flags=LATER_FLAGS, version="0.22.0"):
     return package
 
 
-_SCHEMA = """
+SCHEMA = """
 create table if not exists sessions (
     id text primary key, source text, parent_session_id text, started_at real, ended_at real, end_reason text,
     title text, model text, model_config text, system_prompt text, api_call_count integer default 0,
@@ -72,7 +72,7 @@ class State:
 
     def sql(self, statement, *rows):
         db = sqlite3.connect(self.path)
-        db.executescript("pragma synchronous = off; pragma journal_mode = wal;" + _SCHEMA)
+        db.executescript("pragma synchronous = off; pragma journal_mode = wal;" + SCHEMA)
         with db:
             db.executemany(statement, rows or [()])
         db.close()

@@ -5,6 +5,7 @@ import math
 import re
 from pathlib import Path
 
+from hermes_units.agents.figures import figure
 from hermes_units.agents.jsonl import session
 from hermes_units.agents.jsonl.rows import Row, text_of
 from hermes_units.agents.jsonl.session import Call, Fault, Tokens, provider_fault, quoted
@@ -59,9 +60,9 @@ class Session(session.Session):
                 self._end(fault=Fault("it used up its turns"))
                 self.turns_used_up = True
             case {"attachment": {"type": "budget_usd", "used": used, "total": total}} if not self.parent:
-                self.cost_usd, self._budget = float(used), float(total)
+                self.cost_usd, self._budget = figure(float(used)), float(total)
             case {"type": "queue-operation", "operation": "enqueue", "content": str(text)}:
-                for task in re.findall(r"<task-id>(.+?)</task-id>", text):
+                for task in re.findall(r"<task-id>([^<]+)</task-id>", text):
                     self._background.pop(task, None)
             case {"type": "cost-state"} if not self.parent:
                 self._cost(row)
@@ -83,7 +84,7 @@ class Session(session.Session):
 
     def _assistant(self, row: Row, message: Row) -> None:
         usage, text = message["usage"], text_of(message["content"])
-        self.model, self.waiting_for = message["model"], None
+        self.model, self.waiting_for = str(message["model"]), None
         tokens = Tokens(sum(usage.get(key) or 0 for key in _INPUT_TOKENS), int(usage["output_tokens"]))
         self._replied(message["id"], tokens if any(tokens) else None)
         self._said(row["uuid"], Kind.AGENT, text)
@@ -122,7 +123,7 @@ class Session(session.Session):
             earlier = 0
         elif row["startTime"] != began:  # A fork counts on too, from a figure that is not in its file.
             return
-        self.cost_usd = max(row["totalCostUSD"] - earlier, 0)
+        self.cost_usd = figure(max(row["totalCostUSD"] - earlier, 0))
         # If that happens while it waits for a task, it stops the task and exits 0.
         self.budget_used_up = self.cost_usd >= self._budget
         if row.get("hasUnknownModelCost"):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from hermes_units.agents.figures import figure
 from hermes_units.agents.hermes.plan import checksum
 from hermes_units.agents.hermes.state_db import Snapshot
 from hermes_units.core.results import Gist, gist_of
@@ -12,6 +13,7 @@ from hermes_units.core.results import Gist, gist_of
 DELEGATE = "delegate_task"
 _LONGEST_ARGUMENTS = 4096
 _LONGEST_RESULT = 200_000
+_CALLS = f"substr(tool_calls, 1, {32 << 20})"
 # What Hermes appends to a result. The notes on a repeated one have a count that differs each time.
 _NOTES = re.compile(r"\n\n?\[(?:Tool loop |hermes note: |SYSTEM NOTICE)")
 _WRAP_UP = "[SYSTEM NOTICE — run time budget nearly exhausted]"
@@ -91,6 +93,8 @@ def _session(*row: Any) -> SessionRow:
     estimate, actual, pricing = money
     cost = actual or estimate or (0.0 if pricing not in (None, "unknown") else None)
     counters = Counters(calls, None if fresh is None else fresh + (read or 0) + (written or 0), output, cost)
+    for number in filter(None, counters):
+        figure(number)
     settings = json_object(settings)
     limit = settings.get("max_iterations")
     limit = limit if isinstance(limit, int) and limit < _NO_LIMIT else None
@@ -102,7 +106,7 @@ def messages(db: Snapshot, session: str, after: int, since: float) -> Iterator[M
     ids = "select id from messages where session_id = ? and id > ? and timestamp >= ? order by id"
     optional = db.optional("messages", "tool_name", "finish_reason", "active", "display_kind", "display_metadata")
     one = (
-        f"select role, timestamp, substr(content, 1, {_LONGEST_RESULT}), tool_calls, tool_call_id, {optional} "
+        f"select role, timestamp, substr(content, 1, {_LONGEST_RESULT}), {_CALLS}, tool_call_id, {optional} "
         "from messages where id = ?"
     )
     for (number,) in db.execute(ids, (session, after, since)):
@@ -131,7 +135,7 @@ def messages(db: Snapshot, session: str, after: int, since: float) -> Iterator[M
 
 def content_of(db: Snapshot, message: int) -> tuple[str, str, list[Call]] | None:
     """A row's role, text and unabridged calls. None if the row is gone."""
-    query = f"select role, substr(content, 1, {_LONGEST_RESULT}), tool_calls, timestamp from messages where id = ?"
+    query = f"select role, substr(content, 1, {_LONGEST_RESULT}), {_CALLS}, timestamp from messages where id = ?"
     row = db.execute(query, (message,)).fetchone()
     return (row[0], str(row[1] or ""), _calls(row[2], float(row[3]))) if row else None
 

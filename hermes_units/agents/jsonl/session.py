@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_units.agents.figures import figure
 from hermes_units.agents.jsonl.rows import Row, Tail, Unreadable
 from hermes_units.core.events import Discount, Event, Heartbeat, Progress, ToolResult
 from hermes_units.core.outcomes import Cause
@@ -129,6 +130,7 @@ class Session(ABC):
             self._events.append(Progress(Source.AGENT))
 
     def _replied(self, reply_id: str, tokens: Tokens | None) -> None:
+        tokens = tokens and Tokens(*map(figure, tokens))
         if reply_id not in self.replies and not self.waiting_for:
             self._events.append(Progress(Source.AGENT))
         self.replies[reply_id], self.fault, self.answered_last = tokens, None, False
@@ -136,6 +138,7 @@ class Session(ABC):
     def _call(self, call: Call) -> None:
         if call.id in self._called:
             return
+        call = call._replace(tool=str(call.tool))
         self._called.add(call.id)
         self.pending[call.id], self.last_tool = call, call.tool
         self.ended, self.answer = False, None

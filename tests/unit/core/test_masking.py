@@ -83,3 +83,9 @@ def test_lines_of_a_long_brief_that_start_alike_are_told_apart():
     lines = [f"this is one of many lines of a brief, number {number}" for number in range(50_000)]
     masker = Masker({}, {"\n".join(lines): "[brief]"})
     assert masker.text(f"<{lines[7]}> <{lines[49_999]}> {lines[0][:30]}") == f"<[brief]> <[brief]> {lines[0][:30]}"
+
+
+@pytest.mark.parametrize("start", ["[masked:", "password"])
+def test_a_long_repeat_of_what_we_look_for_takes_linear_time(start):
+    brief = start * 500_000
+    assert unmask(mask_request(brief, {"postgres": "DB_PASSWORD"}), {}) == brief

@@ -31,3 +31,9 @@ STALL = {"__REALTIME_TIMESTAMP": "1050000000", "HERMES_VERDICT": "stalled", "HER
 def test_a_run_with_no_finish_entry(timeout, verdict, now, rebooted, expected):
     summary = unfinished(start(timeout), verdict, now, rebooted=rebooted)
     assert (summary.outcome, summary.phase, summary.duration_s) == expected
+
+
+def test_an_entry_beyond_the_limit_is_not_decoded():
+    entry = start(60)
+    entry["HERMES_START"] += " " * (16 << 20)
+    assert unfinished(entry, None, 1000, rebooted=False).reason == "its entries are damaged"

@@ -507,3 +507,9 @@ def test_a_later_versions_state_that_we_do_not_know_gives_no_verdict(state):
     state.message("main", "model", "Done.")
     assert "the role 'model'" in only(Notice, observer.sample())[0].text
     assert observer.false_success(changed=False) is None
+
+
+def test_an_infinite_count_does_not_reach_the_summary(state, observer):
+    state.sql("update sessions set input_tokens = 9e999")
+    assert PhaseChange(Phase.UNREADABLE) in observer.sample()
+    assert observer.report()["input_tokens"] == 0

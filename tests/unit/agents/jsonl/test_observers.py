@@ -351,3 +351,16 @@ def test_only_the_first_session_in_the_output_is_ours_and_a_restarted_watchdog_k
     codex.observer.sample()
     assert codex.figures("session_id", "api_calls") == (ID, 1)
     assert codex.observer.resume_command() == f"cd /repo && codex resume {ID}"
+
+
+@pytest.mark.parametrize("count", [None, "9", [9], float("nan")])
+def test_a_count_that_is_no_number_makes_the_state_unreadable(codex, count):
+    row = usage("a")
+    row["payload"]["usage"]["input_tokens"] = count
+    assert codex.add(STARTED, row)[0] == PhaseChange(Phase.UNREADABLE)
+    assert codex.figures("input_tokens") == (0,)
+
+
+def test_many_unclosed_task_ids_are_read_in_linear_time(claude):
+    note = {"type": "queue-operation", "operation": "enqueue", "content": "<task-id>" * 1_000_000}
+    assert claude.add(PROMPT, note)[0] == PhaseChange(Phase.FIRST_CALL)

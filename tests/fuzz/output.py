@@ -1,0 +1,54 @@
+"""What a worker prints, and what its tools return."""
+
+from contextlib import suppress
+
+from hermes_units.core import masking, text
+from hermes_units.core.events import ToolResult
+from hermes_units.core.heartbeat import FLOOD, Classifier
+from hermes_units.core.loops import LoopFinder
+from hermes_units.core.results import gist_of
+from hermes_units.core.secrets import find_secrets
+from tests.fuzz.target import pieces, target
+
+NOW = 1_800_000_000
+SECRET = "sk-9f8e7d6c5b4a"
+LINES = (
+    "2027-01-15 08:00:01,250 ERROR attempt 3/5 failed: connection refused (request_id=a1b2c3d4) retrying in 2.5s\n",
+    " 41%|####      | 41/100 [00:12<00:17, 3.4MiB/s] ETA 1m 3s\r"
+    " 41%|####      | 41/100 [00:13<00:19, 3.1MiB/s] ETA 1m 9s\r",
+    "Still working... (3 min elapsed, iteration 0/90)\nWaiting for the database...\n",
+    '{"ts": 1800000000.5, "elapsed_ms": 120, "status": "running", "took": "3s", "pid": 4242}\n',
+    "\x1b[2K\x1b[1A\x1b[32m\u280b\x1b[0m building\b\b\x1b[3D\x1b]0;title\x07 Jan 15 08:00:02 item saved ....F..\n",
+    "a.b.TimeoutError: /tmp/tmpab12cd 0x7f00aa11bb22 port 45678 (3) 0.5 user, 2 of 9, not found, skipping\n",
+)
+
+
+@target(*LINES, runs=1500)
+def lines(data):
+    """Twice, since a line is compared with its last time. Beyond two reads, the same work is only done again."""
+    classifier, reads = Classifier(), [*pieces(data[: 2 * FLOOD], FLOOD)]
+    for second, read in enumerate(reads * 2):
+        classifier.feed(read, NOW + second)
+    for line in data[:FLOOD].decode(errors="surrogateescape").splitlines()[:100]:
+        classifier.repeats(line, NOW)
+
+
+@target(
+    f"postgres://app:hunter2hunter2@db/app token={SECRET} {SECRET[:9]}... \x1b[1m{SECRET}\x1b[0m\n",
+    "--password postgres -ppostgres [masked:API_KEY/line1] Rename the column in every table.\x1b]0;a\x07\n",
+    runs=2000,
+)
+def masks(data):
+    said, env = data.decode(errors="surrogateescape"), {"API_KEY": SECRET, "DB_PASSWORD": "postgres"}
+    masker = masking.Masker(find_secrets(env), {"Rename the column in every table.": "[brief]"})
+    assert SECRET not in text.visible(masker.text(f"{said} {SECRET}"))
+    assert "\x1b" not in text.printable(said).encode().decode()
+    find_secrets({"URL": said})
+    with suppress(KeyError):
+        masking.unmask(masking.mask_request(said, find_secrets(env)), env)
+
+
+@target(*LINES, '{"output": "FAILED 3 tests in 1.2s\\nsleep 5; wait", "exit_code": 1}', runs=1000)
+def tool_results(data):
+    said = data.decode(errors="surrogateescape")
+    LoopFinder(["poll"]).add(ToolResult("main", "Bash", said, *gist_of(said, NOW)), 0)

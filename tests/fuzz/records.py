@@ -1,0 +1,190 @@
+"""What we have stored, after damage or an edit, and what anybody may have written to the journal in our name."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_units.core import codec
+from hermes_units.core.job import Job, Placement, Spec
+from hermes_units.core.masking import Masker
+from hermes_units.core.records import Ticket
+from hermes_units.report import batch, document, metrics, transcript, views
+from hermes_units.report.counts import Counts
+from hermes_units.report.journaled import Journal
+from hermes_units.report.postmortem import Origin, Postmortem
+from hermes_units.store import formats, handover, pools, totals, transcripts
+from hermes_units.store.run import Run
+from hermes_units.store.run_log import EXTEND, FINISH, START, VERDICT
+from hermes_units.store.view import view
+from hermes_units.system import procs
+from tests.fuzz.target import target
+from tests.support.records import SNAPSHOTS
+
+RUN_ID = "job-1m8f4kq00abcde"
+NOW = 1_800_000_000
+STALLED = json.loads((SNAPSHOTS / "hung-tool.json").read_text())
+CHILD = {"session_id": "sub", "parent_session_id": "main", "phase": "in_tool", "api_calls": 1}
+BRANCHED = {
+    "id": RUN_ID,
+    "name": "job",
+    "outcome": "over-budget",
+    "reason": "budget: 2 model calls, and --max-api-calls is 2",
+    "ended_at": "2027-01-15T08:00:00.000Z",
+    "duration_s": 12.5,
+    "agent": {"name": "claude", "api_calls": 2, "cost_usd": 0.5, "answer": "Done.", "children": [CHILD]},
+    "worktree": {"path": "tree", "branch": "hermes/job"},
+    "changed_paths": 1,
+    "changed_lines": {"added": 1, "removed": 0},
+    "labels": {"team": "web"},
+    "hooks": [{"name": "pager", "event": "finish", "ok": False, "detail": "no"}],
+    "evidence": [{"source": "output", "counts": True, "progress": "a line", "progress_at_s": 1}],
+}
+PATHS = dict.fromkeys(("work_root", "runtime", "code", "cwd", "tree", "origin"), "here")
+PLACE = Placement(host="h", boot_id="b", uid=0, backend="process", manager=None, own_files=[], sentinels=[], **PATHS)
+GIVEN = {"timeout": 60.0, "idle": 9.0, "kill_after": 1.0, "label": ["a=b"], "pool": "p", "batch": "b", "brief": "a"}
+SPEC = Spec(id=RUN_ID, job=Job(name="job", given=GIVEN, brief_sha256="0"), place=PLACE, command=["make"], queued=True)
+STATE = {
+    "launched": True,
+    "pid": 2,
+    "started_at": NOW,
+    "started": 5.0,
+    "last_progress": 6.0,
+    "duration_s": 2.0,
+    "extended_s": 1.0,
+    "idle_limit": 9.0,
+    "agent": BRANCHED["agent"],
+    "snapshot": STALLED["snapshot"],
+    "verdict": {"outcome": "stalled", "reason": "idle 9s", "facts": {"stall_phase": "idle"}, "status": 124},
+    "death": {"code": 1, "signal": 9, "cpu_s": 0.5, "memory_peak_bytes": 1000},
+    "activity": STALLED["activity"],
+}
+
+
+def show(summary):
+    """As every command that prints a run."""
+    json.dumps(summary.to_json())
+    postmortem = Postmortem.of(summary, Origin(True))
+    report = batch.Report("night", [batch.Task([summary], None)])
+    json.dumps(report.to_json())
+    shown = [
+        *views.listing([summary], NOW, True, 100),
+        *views.batch_table([[summary]], True, 100),
+        *views.details(summary, True, 100),
+        views.ending(summary),
+        *document.as_text(postmortem.verdict, postmortem.sections(), bold=True, width=100),
+        *document.as_markdown(postmortem.verdict, postmortem.sections(), Masker({})),
+        *report.as_text(True, 100),
+    ]
+    assert not any("\a" in line for line in shown)
+
+
+def count(tallies=(), live=(), states=None):
+    for family in metrics.families([Counts("me", list(tallies), list(live), states or {}, 0)], {}, NOW):
+        list(family.lines())
+
+
+def stored(**contents):
+    run = Run(Path.cwd(), "job", RUN_ID)
+    run.dir.mkdir(parents=True, exist_ok=True)
+    for name, data in contents.items():
+        (run.dir / name.replace("_", ".")).write_bytes(data)
+    return run
+
+
+@target([STALLED], [BRANCHED], runs=600)
+def summary(data):
+    run = stored(summary_json=data)
+    show(view(run))
+    if found := totals.stored_summary(run):
+        count([totals.Tally.of(found)])
+
+
+@target([formats.dump_spec(SPEC)], [formats.dump_spec(SPEC) | {"boot_id": procs.boot_id()}], runs=500)
+def run_json(data):
+    run = stored(run_json=data, state_json=json.dumps(STATE).encode())
+    show(view(run))
+    run.ticket.exists()
+
+
+@target([STATE], runs=600)
+def state(data):
+    show(view(stored(run_json=json.dumps(formats.dump_spec(SPEC)).encode(), state_json=data)))
+
+
+@target(
+    [codec.dump(Ticket(5.0, 1, ["a"], "lock", 6.0, after=["a/b/c"]))],
+    [{"breaker": {"failures": 3, "delay": 9.0, "tripped_at": 1.0}, "spending": {"day": pools.today(), "tokens": 9}}],
+    runs=600,
+)
+def pool(data):
+    """The same bytes are a ticket and the pool's state."""
+    own = pools.Pool(Path.cwd(), "p")
+    (own.path / "queue").mkdir(parents=True, exist_ok=True)
+    for name in (f"queue/{RUN_ID}", "ledger.json"):
+        (own.path / name).write_bytes(data)
+    own.place_of(RUN_ID)
+    own.hold()
+    found = own.state()
+    found.spending.plus(0.5, 1).exceeds(1.0, 1)
+    found.breaker.after(found.breaker.probe, "auth", False, NOW, 60)
+    count(states={"p": found})
+
+
+TALLY = totals.Tally("j", "p", {"a": "b"}, "succeeded", 1, NOW, [1] + [0] * len(totals.BUCKETS), 1, 1, 1, 1, 1)
+
+
+@target([codec.dump(totals.Totals(1, [TALLY], [RUN_ID]))], runs=300)
+def sums(data):
+    (path := totals.path_in(Path())).parent.mkdir(exist_ok=True)
+    path.write_bytes(data)
+    found = None
+    with suppress(ValueError):  # `metrics` counts that as damage.
+        found = totals.load(Path())
+    count(totals.combine(found.tallies * 2) if found else ())
+
+
+@target(
+    [{"key": "a", "kind": "call", "text": "make\n", "tool": "Bash", "call_id": "c", "subagent": "s"}],
+    [codec.dump(handover.Handover(work=["a"], unseen=["b"], verify_output="no"))],
+    runs=600,
+)
+def transcript_lines(data):
+    """The same bytes are a transcript and a handover."""
+    run = stored(transcript_jsonl=data, handover_json=data)
+    handover.load(run)
+    for entry in transcripts.Reader(run).news():
+        list(transcript.lines(entry))
+
+
+class GivenJournal(Journal):
+    def __init__(self, data):
+        super().__init__()
+        self._entries = []
+        for line in data.split(b"\n"):
+            with suppress(ValueError, AttributeError, RecursionError):
+                values = json.loads(line).items()
+                fields = {name: each if isinstance(each, str) else json.dumps(each) for name, each in values}
+                # These are journald's own.
+                self._entries.append(fields | {"__REALTIME_TIMESTAMP": f"{NOW}000000", "_UID": "0"})
+
+    def _read(self, *arguments):
+        return self._entries
+
+
+def _entry(kind, **fields):
+    return {"MESSAGE_ID": kind, "HERMES_RUN": RUN_ID, "HERMES_NAME": "job", **fields}
+
+
+@target(
+    [_entry(FINISH, HERMES_SUMMARY=BRANCHED)],
+    [
+        _entry(START, HERMES_START=BRANCHED | {"outcome": "running", "limits": STALLED["limits"]}),
+        _entry(EXTEND, HERMES_TIMEOUT="90.5"),
+        _entry(VERDICT, HERMES_VERDICT="stalled", HERMES_REASON="idle 9s"),
+    ],
+    runs=600,
+)
+def journal_entries(data):
+    journal = GivenJournal(data)
+    for found in journal.summaries(journal.claims()):
+        show(found)
