@@ -11,6 +11,8 @@ from hermes_units.store.runtime import Runtime
 from hermes_units.system.bus import INFINITY, Property
 
 _SIGUSR1 = 10
+# Otherwise glibc keeps a heap for each thread, and holds on to the large buffers that git's answers need.
+_THRIFTY_MALLOC = ["MALLOC_ARENA_MAX=1", "MALLOC_MMAP_THRESHOLD_=131072"]
 
 
 def _microseconds(seconds: float) -> int:
@@ -106,6 +108,7 @@ def watchdog(spec: Spec) -> list[Property]:
         Property("Type", "s", "notify"),
         Property("NotifyAccess", "s", "main"),
         Property("SyslogIdentifier", "s", "hermes-units"),
+        Property("Environment", "as", _THRIFTY_MALLOC),
         # Keeps the worker's unit loaded, with its result, until we have read it.
         Property("Before", "as", watched),
         # A stop job on the worker then shows as one on us; its exit status alone could not tell.

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from itertools import chain, repeat
 from pathlib import Path
@@ -78,6 +77,8 @@ class TomlFile:
             self._parse()
 
     def _parse(self) -> None:
+        import tomllib
+
         try:
             self._table = tomllib.loads(self._text)
         except (tomllib.TOMLDecodeError, RecursionError, ValueError) as error:

@@ -13,7 +13,7 @@ from hermes_units.store.handover import Handover
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
 from hermes_units.system import files, threads
-from hermes_units.system.git import Status
+from hermes_units.system.git import Listing
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,9 @@ def save(run: Run, launch: Launch, state: State, changes: Changes, summary: Summ
         base=summary.base,
         head=status.head if status else None,
         work=work,
-        by_products=sorted(set(status.paths).difference(work)) if status and summary.worktree else earlier.by_products,
+        by_products=sorted(set(status.paths()).difference(work))
+        if status and summary.worktree
+        else earlier.by_products,
         unseen=sorted({*(earlier.unseen or ()), *(changes.unseen or ())}) if is_known else None,
         running=[launch.masker().text(call) for call in state.open_calls],
         verify_output=_verify_output(run, launch, state) if verify_failed else "",
@@ -41,9 +43,9 @@ def save(run: Run, launch: Launch, state: State, changes: Changes, summary: Summ
     handover.save(run, left)
 
 
-def _status(launch: Launch) -> Status | None:
+def _status(launch: Launch) -> Listing | None:
     try:
-        return checkout_of(launch, timeout=20).git.status()
+        return checkout_of(launch, timeout=20).git.listing()
     except OSError as error:
         log.info("cannot tell what the run has left: %s", error)
         return None

@@ -2,12 +2,14 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import PurePath
 
 from hermes_units.system import patch
 from hermes_units.system.checkout import Baseline, Checkout
 from hermes_units.system.git import SUBMODULE, Git, split_paths
+from hermes_units.system.pathset import PathSet
 
 IGNORED = "ignored by git"
 
@@ -21,21 +23,29 @@ def find(checkout: Checkout, paths: list[str], baseline: Baseline) -> dict[str, 
     try:
         if baseline.taken_at and checkout.top:
             git = Git(checkout.top, checkout.git.env)
-            seen = {path for path, _, _ in baseline.dirty_paths()}
-            seen.update(paths)
-            found.update(_written(checkout, git, seen, baseline.taken_at))
+            shown = chain((path for path, _, _ in baseline.dirty_paths()), paths)
+            found.update(_written(checkout, git, shown, baseline.taken_at))
     except OSError as error:
         found["."] = f"perhaps files that git ignores: {error}"
     return found
 
 
-def _written(checkout: Checkout, git: Git, seen: set[str], since: float) -> Iterator[tuple[str, str]]:
-    index = git.index()
-    tracked = {entry.path for entry in index}
+def _written(checkout: Checkout, git: Git, shown: Iterable[str], since: float) -> Iterator[tuple[str, str]]:
     ignored = set(split_paths(git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")))
     folders = {path.rstrip("/"): IGNORED for path in ignored if path.endswith("/")}
-    folders |= {entry.path: patch.NESTED for entry in index if entry.mode == SUBMODULE}
-    folders |= {path: patch.NESTED for path in seen if os.path.lexists(git.directory / path / ".git")}
+
+    def known_to_git() -> Iterator[str]:
+        """Notes the nested repositories on the way."""
+        for entry in git.index():
+            if entry.mode == SUBMODULE:
+                folders[entry.path] = patch.NESTED
+            yield entry.path
+        for path in shown:
+            if os.path.lexists(f"{git.directory}/{path}/.git"):
+                folders[path] = patch.NESTED
+            yield path
+
+    known = PathSet(known_to_git())
     for file, info in checkout.walk():
         if info.st_ctime < since:
             continue
@@ -45,7 +55,7 @@ def _written(checkout: Checkout, git: Git, seen: set[str], since: float) -> Iter
                 yield str(path), patch.UNREADABLE
             elif str(path) not in folders and not os.listdir(file):
                 yield _outermost(path, folders) or (str(path), "an empty directory")
-        elif str(path) not in seen and str(path) not in tracked:
+        elif str(path) not in known:
             why = IGNORED if str(path) in ignored else "written after the worker ended"
             ordinary = stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
             yield _outermost(path, folders) or (str(path), why if ordinary else patch.SPECIAL)

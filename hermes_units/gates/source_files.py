@@ -21,15 +21,6 @@ _PROSE = re.compile(
     r"|(readme|changelog|changes|news|todo|notes|license|licence|copying|authors|contributing)"
 )
 _SOURCE_IN_TXT = ("CMakeLists.txt",)
-# Code-like enough that its absence means something: camelCase, snake_case or a call.
-_QUOTED = re.compile(r"`([A-Za-z_]\w*(?:\(\))?)`")
-_CODE_LIKE = re.compile(r".*(?:[a-z][A-Z]|\w_\w|\(\)).*")
-
-
-def quoted_identifiers(brief: str) -> list[str]:
-    outside_fences = re.sub(r"(?ms)^ *```.*?^ *```", "", brief)
-    found = (word.removesuffix("()") for word in _QUOTED.findall(outside_fences) if _CODE_LIKE.fullmatch(word))
-    return list(dict.fromkeys(found))[:50]
 
 
 class Sources:

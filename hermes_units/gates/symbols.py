@@ -1,12 +1,23 @@
 """--require-symbol and --strict-brief: the names that a task relies on must be in the repo."""
 
 import os
+import re
 from pathlib import Path
 
 from hermes_units.core.errors import Refusal
 from hermes_units.core.job import Spec
-from hermes_units.gates.source_files import CommittedSources, Sources, quoted_identifiers
 from hermes_units.store.launch import Inputs
+
+_QUOTED = r"`([A-Za-z_]\w*(?:\(\))?)`"
+# Code-like enough that its absence means something: camelCase, snake_case or a call.
+_CODE_LIKE = r".*(?:[a-z][A-Z]|\w_\w|\(\)).*"
+
+
+def quoted_identifiers(brief: str) -> list[str]:
+    if "`" not in brief:
+        return []
+    words = re.findall(_QUOTED, re.sub(r"(?ms)^ *```.*?^ *```", "", brief))
+    return list(dict.fromkeys(word.removesuffix("()") for word in words if re.fullmatch(_CODE_LIKE, word)))[:50]
 
 
 def check(spec: Spec, inputs: Inputs) -> list[str]:
@@ -14,6 +25,8 @@ def check(spec: Spec, inputs: Inputs) -> list[str]:
     settings, repo, quoted = spec.settings, Path(spec.settings.repo), quoted_identifiers(inputs.brief or "")
     if not settings.require_symbol and not quoted:
         return []
+    from hermes_units.gates.source_files import CommittedSources, Sources  # Most watchdogs never search.
+
     ours = settings.brief, spec.place.work_root, *spec.place.own_files
     excluded = [os.path.realpath(path) for path in ours if path]
     searched = f"the commit {spec.base[:12]} of {repo}" if spec.base else str(repo)

@@ -1,13 +1,13 @@
-"""Counts the runs of a work root, those that gc has deleted included. It writes nothing and waits for no lock."""
+"""Counts the runs of a work root, those that gc has deleted included. It waits for no lock."""
 
 import os
 from typing import NamedTuple
 
 from hermes_units.core.summary import Summary
-from hermes_units.store import pools, totals
+from hermes_units.store import census, pools, totals
 from hermes_units.store.pools import PoolState
 from hermes_units.store.run import Run
-from hermes_units.store.totals import Tally, Totals
+from hermes_units.store.totals import Tally
 from hermes_units.store.view import view
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import accounts
@@ -22,26 +22,20 @@ class Counts(NamedTuple):
 
 
 def take(root: WorkRoot) -> Counts:
-    account = accounts.name_of(root.uid)
+    account, (stored, others, deleted) = accounts.name_of(root.uid), census.take(root)
+    finished, live, damaged = [*(deleted.tallies if deleted else ()), *stored.tallies], [], int(deleted is None)
     with accounts.acting_as(root.uid):
-        runs = [Run(root.path, name, run_id, root.uid) for name in root.names() for run_id in root.ids_of(name)]
-        over: list[tuple[Run, Tally]] = []
-        live, damaged = [], []
-        for run in runs:
+        for run in others:
             summary = _summary(run)
             if not summary:
-                damaged.append(run)
+                damaged += os.path.isdir(run.dir)
             elif summary.live:
                 live.append(summary)
-            elif (summary.name, summary.id) == (run.name, run.id):  # Not a copy that somebody has made.
-                over.append((run, Tally.of(summary)))
-        try:
-            finished, unreadable = _with_totals(root, over), 0
-        except ValueError:
-            finished, unreadable = [tally for _, tally in over], 1
+            # Not a copy that somebody has made, nor one that gc is deleting.
+            elif (summary.name, summary.id) == (run.name, run.id) and not (deleted and run.id in deleted.counted):
+                finished.append(Tally.of(summary))
         pool_states = {pool.name: pool.state() for pool in pools.pools_in(root.path)}
-        unreadable += sum(os.path.isdir(run.dir) for run in damaged)
-    return Counts(account, totals.combine(finished), live, pool_states, unreadable)
+    return Counts(account, totals.combine(finished), live, pool_states, damaged)
 
 
 def _summary(run: Run) -> Summary | None:
@@ -49,18 +43,3 @@ def _summary(run: Run) -> Summary | None:
         return totals.stored_summary(run) or (view(run) if run.spec else None)
     except (OSError, ValueError, OverflowError):  # One account's bad record must not cost the host its metrics.
         return None
-
-
-def _with_totals(root: WorkRoot, over: list[tuple[Run, Tally]]) -> list[Tally]:
-    """While the totals stand still, each run is either in them or on the disk, whatever gc is doing."""
-
-    def stored(deleted: Totals) -> list[Tally]:
-        counted = set(deleted.counted)
-        return [tally for run, tally in over if run.id not in counted and os.path.lexists(run.dir)]
-
-    for _ in range(100):
-        deleted = totals.load(root.path)
-        tallies = [*deleted.tallies, *stored(deleted)]
-        if totals.load(root.path).generation == deleted.generation:
-            return tallies
-    raise ValueError("the totals never stand still")

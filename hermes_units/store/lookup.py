@@ -4,11 +4,13 @@ import heapq
 import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 
 from hermes_units.core import names
 from hermes_units.core.errors import NoSuchRun, Refusal
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import nearest
+from hermes_units.store import census
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
 from hermes_units.store.workroot import WorkRoot, age_order
@@ -44,14 +46,20 @@ def find(roots: Sequence[WorkRoot], wanted: str) -> Run:
 
 def batch(roots: Sequence[WorkRoot], tag: str) -> list[tuple[Run, Summary]]:
     """The latest attempt under each of the batch's names, oldest first."""
-    latest: dict[tuple[WorkRoot, str], tuple[Run, Summary]] = {}
-    tags = set()
-    for run in newest_first(roots):
+    latest: dict[tuple[Path, str], tuple[Run, Summary]] = {}
+    tags: set[str | None] = set()
+    candidates: list[Run] = []
+    for root in roots:
+        finished, others, _ = census.take(root)
+        tags.update(finished.batches)
+        # The census may be another account's, or damaged.
+        noted = (each for each in finished.batches.get(tag, {}).items() if each[0] in finished.folders)
+        candidates += [*others, *(Run(root.path, *each, root.uid) for each in noted if names.is_id(each[1]))]
+    for run in sorted(candidates, key=age_order):
         summary = view(run)
         tags.add(summary.batch)
         if summary.batch == tag:
-            key = WorkRoot(run.root, run.uid), run.name
-            latest.setdefault(key, (run, summary))
+            latest.setdefault((run.root, run.name), (run, summary))
     if not latest:
         known = sorted(filter(None, tags))[:20]
         raise NoSuchRun(

@@ -5,7 +5,6 @@ import logging
 import os
 import time
 from contextlib import AbstractContextManager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,14 +31,9 @@ def today() -> str:
     """The host's date. Clients with zones of their own would each find the state out of date."""
     if "TZ" not in os.environ:
         return time.strftime("%Y-%m-%d")
-    from zoneinfo import ZoneInfo  # It is large, and seldom needed.
+    from hermes_units.system.zones import host_date  # Its libraries are large, and seldom needed.
 
-    try:
-        with open("/etc/localtime", "rb") as file:
-            return datetime.now(ZoneInfo.from_file(file)).date().isoformat()
-    except (OSError, ValueError) as error:
-        log.debug("the day is that of UTC, since /etc/localtime cannot be read: %s", error)
-    return datetime.now(UTC).date().isoformat()
+    return host_date()
 
 
 def queue_lock(root: Path) -> AbstractContextManager[None]:

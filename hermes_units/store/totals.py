@@ -16,7 +16,10 @@ from hermes_units.system import files
 
 # Stored totals count by position, so these bounds cannot change.
 BUCKETS = (1, 10, 30, 60, 300, 900, 1800, 3600, 7200, 14400)
-_COUNTED = ("id", "name", "outcome", "job", "pool", "labels", "duration_s", "ended_at", "agent", "hermes", "worktree")
+_COUNTED = (
+    *("id", "name", "outcome", "job", "pool", "batch", "labels", "duration_s", "ended_at"),
+    *("agent", "hermes", "worktree", "cluster"),
+)
 
 
 class Tally(NamedTuple):
@@ -86,7 +89,7 @@ def ended(summary: Summary) -> float:
 def stored_summary(run: Run) -> Summary | None:
     """Reads part of a stored summary.
 
-    As it was written, with only what gc and the totals need: decoding the rest takes most of the time.
+    As it was written, with only what gc and the census need: decoding the rest takes most of the time.
     """
     data = files.read_json(run.dir / "summary.json") or {}
     try:
@@ -111,11 +114,16 @@ def load(root: Path) -> Totals:
     if not os.path.lexists(path_in(root)):
         return Totals(0, [], [])
     totals = codec.load(Totals, files.read_json(path_in(root), 256 * files.MIB))
-    for tally in totals.tallies:
+    check(totals.tallies)
+    return totals
+
+
+def check(tallies: list[Tally]) -> None:
+    """Raises ValueError if stored ones are damaged."""
+    for tally in tallies:
         numbers = [*tally.durations, *(value for value in tally if isinstance(value, int))]
         if len(tally.durations) != len(BUCKETS) + 1 or not all(0 <= number < 1e30 for number in numbers):
             raise ValueError("impossible figures")
-    return totals
 
 
 def save(root: Path, totals: Totals) -> None:

@@ -8,14 +8,15 @@ import re
 import stat
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import NamedTuple
 
 from hermes_units.system import hidden, history
 from hermes_units.system.files import MIB, read_bytes
-from hermes_units.system.git import Git, GitError, Status, find_top, split_paths
+from hermes_units.system.git import Git, GitError, Listing, find_top, split_paths
+from hermes_units.system.pathset import PathSet
 
 log = logging.getLogger(__name__)
 
@@ -97,10 +98,6 @@ class Checkout:
     def _ours(self, path: str | Path) -> bool:
         return f"{path}/".startswith(self._excluded)
 
-    def _status(self, top: Path) -> Status:
-        status = self.git.status()
-        return status._replace(paths=[path for path in status.paths if not self._ours(f"{top}/{path}")])
-
     def baseline(self, *, exact: bool) -> Baseline:
         """Outside git, only `exact` pays for a walk before the worker starts."""
         git_said = None
@@ -122,7 +119,7 @@ class Checkout:
     def _with_contents(self, top: Path, stamps: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str, str]]:
         budget = _HASHED_IN_ALL
         for path, its_stamp in stamps:
-            content, size = self._content(top / path, min(budget, 4 * MIB)) if budget > 0 else ("", 0)
+            content, size = self._content(f"{top}/{path}", min(budget, 4 * MIB)) if budget > 0 else ("", 0)
             budget -= max(size, 4096)
             yield path, its_stamp, content
 
@@ -144,14 +141,14 @@ class Checkout:
         # Without its own .git, git would answer for a repository further up.
         if not (top := self.top) or not os.path.lexists(top / ".git"):
             raise GitError(f"{self.directory} is no longer a git checkout")
-        status = self.git.status()
+        status = self.git.listing()
         return status.head, self._stamps(top, status)
 
-    def _stamps(self, top: Path, status: Status) -> Iterator[tuple[str, str]]:
-        for index, path in enumerate(chain(status.paths, self._in_empty_submodules(top))):
+    def _stamps(self, top: Path, status: Listing) -> Iterator[tuple[str, str]]:
+        for path, is_tracked in chain(status.entries(), zip(self._in_empty_submodules(top), repeat(False))):
             if not self._ours(file := f"{top}/{path}"):
                 its_stamp = self._stamp(file)
-                if its_stamp != "absent" or index < status.tracked:  # Otherwise it came and went.
+                if its_stamp != "absent" or is_tracked:  # Otherwise it came and went.
                     yield path, its_stamp
 
     def _in_empty_submodules(self, top: Path) -> Iterator[str]:
@@ -195,10 +192,10 @@ class Checkout:
             return str(self._nested(Path(path)).look_without_git().digest)
 
     @staticmethod
-    def _content(path: Path, limit: int) -> tuple[str, int]:
+    def _content(path: str, limit: int) -> tuple[str, int]:
         """An empty checksum matches nothing, so a file that cannot be read is judged by its stamp alone."""
         try:
-            info = path.lstat()
+            info = os.lstat(path)
             if stat.S_ISREG(info.st_mode) and info.st_size <= limit:
                 return f"{info.st_mode}:{info.st_size}:{zlib.crc32(read_bytes(path))}", info.st_size
         except OSError as error:
@@ -228,24 +225,32 @@ class Checkout:
         """All that differs from the baseline, whether committed, stashed or neither. In git only."""
         if not self.top:
             raise GitError(f"{self.directory} is no longer a git checkout")
-        now = self._status(self.top)
-        changed = set(now.paths)
+        now, changed = self.git.listing(), set[str]()
+        as_before = PathSet(self._dirty_as_before(before, changed))
+
+        def add(paths: Iterable[str]) -> None:
+            changed.update(path for path in paths if path not in as_before and not self._ours(f"{self.top}/{path}"))
+
+        add(now.paths())
         if now.head != before.head:
             trees = self.git.tree_of(before.head), self.git.tree_of(now.head)
-            listing = self.git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", *trees, "--", ".")
-            changed |= {path for path in split_paths(listing) if not self._ours(self.top / path)}
+            add(split_paths(self.git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", *trees, "--", ".")))
         if before.taken_at:
-            changed.update(self._hidden_edits(self.top, changed, before.taken_at, scratch_index))
-        for path, old_stamp, old_content in before.dirty_paths():
-            file = f"{self.top}/{path}"
-            same = self._stamp(file) == old_stamp
-            same = same or bool(old_content and self._content(Path(file), 4 * MIB)[0] == old_content)
-            (changed.discard if same else changed.add)(path)
+            add(self._hidden_edits(self.top, changed, before.taken_at, scratch_index))
         aside = self._set_aside(before, now)
         changed |= {path for path in aside.paths if not self._ours(self.top / path)}
         return Difference(sorted(changed), aside.places, now.branch or f"the detached commit {(now.head or '')[:12]}")
 
-    def _set_aside(self, before: Baseline, now: Status) -> history.SetAside:
+    def _dirty_as_before(self, before: Baseline, changed: set[str]) -> Iterator[str]:
+        """Yields those of the baseline's paths that are the same now, and adds the others to `changed`."""
+        for path, old_stamp, old_content in before.dirty_paths():
+            file = f"{self.top}/{path}"
+            if self._stamp(file) == old_stamp or (old_content and self._content(file, 4 * MIB)[0] == old_content):
+                yield path
+            else:
+                changed.add(path)
+
+    def _set_aside(self, before: Baseline, now: Listing) -> history.SetAside:
         try:
             if before.position:
                 return history.set_aside(self.git, before.position, before.head, now.head, now.branch)
@@ -255,9 +260,8 @@ class Checkout:
 
     def _hidden_edits(self, top: Path, seen: set[str], since: float, scratch_index: Path) -> list[str]:
         try:
-            entries = [entry for entry in self.git.index() if entry.path not in seen]
-            found = hidden.edits(Git(top, self.git.env, self.git.timeout), entries, since, scratch_index)
+            entries = (entry for entry in self.git.index() if entry.path not in seen)
+            return hidden.edits(Git(top, self.git.env, self.git.timeout), entries, since, scratch_index)
         except OSError as error:
             log.warning("edits that `git status` does not show in %s are not counted: %s", top, error)
             return []
-        return [path for path in found if not self._ours(top / path)]

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 MIB = 1 << 20
 
 
-def open_regular(path: Path, flags: int = os.O_RDONLY) -> int:
+def open_regular(path: Path | str, flags: int = os.O_RDONLY) -> int:
     """Open a file, refusing a FIFO or a device that would block or never end."""
     fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o600)
     if not stat.S_ISREG(os.fstat(fd).st_mode):
@@ -37,7 +37,7 @@ def open_fifo(path: Path) -> int:
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
 
-def read_bytes(path: Path, limit: int = 16 * MIB) -> bytes:
+def read_bytes(path: Path | str, limit: int = 16 * MIB) -> bytes:
     with open(open_regular(path), "rb") as file:
         data = file.read(min(os.fstat(file.fileno()).st_size, limit) + 1)
     if len(data) > limit:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ _EXACT = (
     *("core.splitIndex=false", "core.hooksPath=/dev/null"),
 )
 SUBMODULE = "160000"
+_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
 
 
 class GitError(OSError):
@@ -26,7 +28,29 @@ class Status(NamedTuple):
     head: str | None
     paths: list[str]  # Relative to the top; a nested repository is one path.
     branch: str | None = None
-    tracked: int = 0  # So many of the paths, the first ones, are known to git.
+
+
+class Listing:
+    """A status that is parsed as it is used, since it may have 100,000 paths."""
+
+    def __init__(self, output: bytes) -> None:
+        self._output = output
+        self.head: str | None = None
+        self.branch: str | None = None
+        for header in takewhile(lambda entry: entry[0] == "#", each_path(output)):
+            if header.startswith("# branch.oid ") and not header.endswith("(initial)"):
+                self.head = header.split()[-1]
+            elif header.startswith("# branch.head ") and not header.endswith(" (detached)"):
+                self.branch = header.split(" ", 2)[2]
+
+    def entries(self) -> Iterator[tuple[str, bool]]:
+        """Each path, and whether git knows it."""
+        for entry in each_path(self._output):
+            if fields := _FIELDS_BEFORE_PATH.get(entry[0]):
+                yield entry.split(" ", fields)[-1].rstrip("/"), entry[0] != "?"
+
+    def paths(self) -> Iterator[str]:
+        return (path for path, _ in self.entries())
 
 
 class IndexEntry(NamedTuple):
@@ -36,12 +60,22 @@ class IndexEntry(NamedTuple):
     sparse: bool = False  # Marked skip-worktree, so it may be absent without having been deleted.
 
 
+def _index_entry(line: str) -> IndexEntry:
+    details, path = line.split("\t", 1)
+    flag, mode, blob, _ = details.split()
+    return IndexEntry(mode, blob, path, sparse=flag == "S")
+
+
 def find_top(directory: Path) -> Path | None:
     return next((each for each in (directory, *directory.parents) if os.path.lexists(each / ".git")), None)
 
 
 def split_paths(output: bytes) -> list[str]:
-    return [os.fsdecode(path) for path in output.split(b"\0") if path]
+    return list(each_path(output))
+
+
+def each_path(output: bytes) -> Iterator[str]:
+    return (os.fsdecode(match[0]) for match in re.finditer(rb"[^\0]+", output))
 
 
 def join_paths(paths: Iterable[str]) -> bytes:
@@ -102,30 +136,17 @@ class Git:
         """The id of the commit that a name stands for, or None."""
         return self.run("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}", nothing=1).decode().strip() or None
 
-    def index(self) -> list[IndexEntry]:
+    def index(self) -> Iterator[IndexEntry]:
         """The entries below the directory, with paths from the top."""
-        entries = []
-        for line in split_paths(self.run("ls-files", "-z", "-t", "--stage", "--full-name")):
-            details, path = line.split("\t", 1)
-            flag, mode, blob, _ = details.split()
-            entries.append(IndexEntry(mode, blob, path, sparse=flag == "S"))
-        return entries
+        return map(_index_entry, each_path(self.run("ls-files", "-z", "-t", "--stage", "--full-name")))
+
+    def listing(self) -> Listing:
+        options = "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all"
+        return Listing(self.run("status", *options, "--ignore-submodules=none", "--", "."))
 
     def status(self) -> Status:
-        options = "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all"
-        head, branch, paths, tracked = None, None, [], 0
-        fields_before_path = {"1": 8, "u": 10, "?": 1}
-        listing = self.run("status", *options, "--ignore-submodules=none", "--", ".")
-        # One at a time, since there may be 100,000 of them.
-        for entry in (os.fsdecode(match[0]) for match in re.finditer(rb"[^\0]+", listing)):
-            if entry.startswith("# branch.oid ") and not entry.endswith("(initial)"):
-                head = entry.split()[-1]
-            elif entry.startswith("# branch.head ") and not entry.endswith(" (detached)"):
-                branch = entry.split(" ", 2)[2]
-            elif entry[0] in fields_before_path:
-                paths.append(entry.split(" ", fields_before_path[entry[0]])[-1].rstrip("/"))
-                tracked += entry[0] != "?"
-        return Status(head, paths, branch, tracked)
+        listing = self.listing()
+        return Status(listing.head, list(listing.paths()), listing.branch)
 
     def tree_of(self, head: str | None) -> str:
         """What to compare with: the head or, before the first commit, the empty tree."""

@@ -5,13 +5,14 @@ core.trustctime, and in the folder of a submodule that is not checked out.
 """
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from hermes_units.system.files import remove
 from hermes_units.system.git import SUBMODULE, Git, IndexEntry, index_info, split_paths
 
 
-def edits(git: Git, entries: list[IndexEntry], since: float, scratch_index: Path) -> list[str]:
+def edits(git: Git, entries: Iterable[IndexEntry], since: float, scratch_index: Path) -> list[str]:
     """Those of these entries that were written after `since` and differ from the index. `git` is at the top."""
     top = git.directory
     written = [entry for entry in entries if _was_written(top, entry, since)]

@@ -6,6 +6,7 @@ import os
 import signal
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from stat import S_ISFIFO, S_IWUSR
 from typing import NamedTuple
@@ -38,8 +39,11 @@ class Stat(NamedTuple):
 def read_proc(path: str) -> str:
     """A file of /proc or /sys; empty once its subject has gone."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read().decode(errors="surrogateescape")
+        fd = os.open(path, os.O_RDONLY)  # A file object would double the system calls.
+        try:
+            return b"".join(iter(lambda: os.read(fd, 8192), b"")).decode(errors="surrogateescape")
+        finally:
+            os.close(fd)
     except OSError:
         return ""
 
@@ -218,5 +222,6 @@ def original_environment() -> dict[str, str]:
     return environment_of("self") or dict(os.environ)
 
 
+@cache
 def boot_id() -> str:
     return read_proc("/proc/sys/kernel/random/boot_id").strip()

@@ -24,8 +24,10 @@ T = TypeVar("T")
 _MOST_PROCESSES = 512
 # Shares of the idle limit: when we begin to look closely, and when what is still unexplained gets the benefit of doubt.
 _WARY, _SETTLE = 0.2, 0.55
-# A search of the run's folders takes at most this share of a core.
-_SEARCH_SHARE = 0.0002
+# Where the idle limit allows, samples and searches of the run's folders take at most these shares of a core.
+_SAMPLE_SHARE, _SEARCH_SHARE = 0.0004, 0.0002
+# While none of the run's processes wakes, samples are this share of the idle limit apart.
+_ASLEEP, _LONGEST_REST = 1 / 20, 30.0
 
 
 class Activity:
@@ -48,7 +50,7 @@ class Activity:
         self._trail = Trail(members, paths, self._connections)
         self._began = self._looked = self._searched = time.time()
         self._search_after = 0.0
-        self.cost = 0.0  # CPU seconds of the last sample, without its search.
+        self.rest = 0.0  # Seconds before which another sample is not worth its cost.
         self._stirred = False  # Since the last search.
         self._last_progress, self._limit = self._last.at, math.inf
 
@@ -56,7 +58,7 @@ class Activity:
         """Hear how the run stands. Returns when the next sample is needed at the latest."""
         self._last_progress, self._limit = last_progress, limit
         if Source.ACTIVITY in self._sources and self._quiet() >= _WARY:
-            self._trail.open()
+            self._trail.open(limit)
         else:
             self._trail.close()
         return self._last.at + (0 if self._midway else max(limit * _WARY, 0.1))
@@ -67,10 +69,12 @@ class Activity:
     def __call__(self) -> list[Event]:
         before, wall, began = self._last, time.time(), time.thread_time()
         self._last = self._sample()
-        self.cost = time.thread_time() - began
+        self.rest = (time.thread_time() - began) / _SAMPLE_SHARE
         if self._midway:  # Its counters hold that past, so this sample is only for the next to be compared with.
             before, self._midway = self._last, False
         interval = Interval(before, self._last)
+        if not interval.stirred:
+            self.rest = max(self.rest, min(self._limit * _ASLEEP, _LONGEST_REST))
         events: list[Event] = []
         if interval.busy:
             counts = Source.CPU in self._sources

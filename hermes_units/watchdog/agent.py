@@ -1,5 +1,6 @@
 """Follows a run's agent through its adapter, and keeps the transcript."""
 
+import threading
 from typing import Any
 
 from hermes_units.agents.base import Observer
@@ -19,14 +20,19 @@ class AgentSource:
         self.observer = observer
         self._name, self._run, self._state, self._log_max = name, run, state, log_max
         self._open_calls: dict[str | None, str] = {}
+        self._lock = threading.Lock()
 
     def sample(self) -> list[Event]:
-        events = self.observer.sample()
-        if entries := self.observer.transcript():
+        with self._lock:  # The last sample may find the one before it still at work on a long session.
+            events = self.observer.sample()
+            self._save_transcript()
+        return events
+
+    def _save_transcript(self) -> None:
+        while entries := self.observer.transcript():
             transcripts.append(self._run, entries, self._log_max)
             if not self._state.verdict:  # An agent that is being killed makes up results for its calls.
                 self._note_calls(entries)
-        return events
 
     def _note_calls(self, entries: list[Entry]) -> None:
         for entry in entries:

@@ -2,56 +2,41 @@
 
 import os
 import time
-from array import array
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from hermes_units.core.events import Event, Heartbeat, Notice, Progress
 from hermes_units.core.phases import Source
-from hermes_units.system.checkout import Baseline, Checkout, checksum
+from hermes_units.system.checkout import Baseline, Checkout
 from hermes_units.system.files import wait_until
 from hermes_units.system.git import GitError
+from hermes_units.system.pathset import PathSet
 from hermes_units.watchdog.contents import FLEETING, MOST_FILES, Contents
 
 _CLOCK_OF_FILES_LAGS = 0.02
 
 
 class _Listing:
-    """The paths of one look and their stamps, as checksums: eight bytes for each, however many there are."""
+    """The paths of one look, and their stamps."""
 
     def __init__(self, in_git: bool, head: str | None) -> None:
         self.in_git, self.head = in_git, head
-        self._names, self._stamps = array("I"), array("I")
+        self.paths, self._stamped = PathSet(), PathSet()
 
-    def fill(self, entries: Iterable[tuple[str, str]]) -> Iterator[tuple[str, int]]:
-        """Yields each path with the checksum of its stamp, and must be run to its end."""
-        for path, stamp in entries:
-            self._names.append(checksum(path))
-            self._stamps.append(checksum(path, stamp))
-            yield path, self._stamps[-1]
-        self._names, self._stamps = array("I", sorted(self._names)), array("I", sorted(self._stamps))
+    def add(self, path: str, stamp: str) -> None:
+        self.paths.add(path)
+        self._stamped.add(f"{path} {stamp}")
 
-    def has_stamp(self, stamp: int) -> bool:
-        return _has(self._stamps, stamp)
-
-    def has_path(self, path: str) -> bool:
-        return _has(self._names, checksum(path))
-
-    def lacks_a_path_of(self, other: "_Listing") -> bool:
-        return self._names != other._names and not all(_has(self._names, name) for name in other._names)
-
-
-def _has(ordered: "array[int]", value: int) -> bool:
-    index = bisect_left(ordered, value)
-    return index < len(ordered) and ordered[index] == value
+    def has(self, path: str, stamp: str) -> bool:
+        return f"{path} {stamp}" in self._stamped
 
 
 class Files:
     """Called for each look."""
 
     def __init__(self, checkout: Checkout, baseline: Baseline) -> None:
-        self._checkout, self._baseline = checkout, baseline
+        self._checkout, self._in_git = checkout, baseline.in_git
+        self._baseline = baseline if baseline.in_git else None  # Until the first look, as it may be large.
         self._last: _Listing | None = None
         self._contents = Contents()
         self._looked = time.time()
@@ -61,7 +46,7 @@ class Files:
         events: list[Event] = []
         try:
             try:
-                events += self._look(with_git=self._baseline.in_git)
+                events += self._look(with_git=self._in_git)
             except (GitError, FileNotFoundError) as error:  # The latter if git itself has gone.
                 events.append(Notice(f"git cannot read the repo, so ignored files are progress: {error}", Source.FILES))
                 events += self._look(with_git=False)
@@ -72,12 +57,15 @@ class Files:
 
     def _look(self, *, with_git: bool) -> list[Event]:
         head, entries = self._checkout.unclean() if with_git else (None, self._checkout.everything())
-        before, listing = self._last or self._first_listing(), _Listing(with_git, head)
+        if self._baseline:
+            self._last, self._baseline = _listing_of(self._baseline), None
+        before, listing = self._last, _Listing(with_git, head)
         changed: list[str] = []
         newest = 0.0
         comparable = before is not None and before.in_git == with_git
-        for path, stamp in listing.fill(self._without_fleeting(entries, before, with_git)):
-            if before and comparable and before.has_stamp(stamp):
+        for path, stamp in self._without_fleeting(entries, before, with_git):
+            listing.add(path, stamp)
+            if before and comparable and before.has(path, stamp):
                 continue
             at = _change_time(self._absolute(path, with_git))
             # With no earlier look of this kind, only a date can show a change.
@@ -87,7 +75,7 @@ class Files:
         self._last = listing
         if before and comparable and head != before.head:
             return [Progress(Source.FILES, what="a commit")]
-        if before and comparable and listing.lacks_a_path_of(before):
+        if before and comparable and not listing.paths.includes(before.paths):
             return [Progress(Source.FILES, what="a file was removed or restored")]
         if len(changed) > MOST_FILES:
             return [self._progress("many files changed", newest)]
@@ -101,7 +89,7 @@ class Files:
         """A file is often written under another name and then renamed, so a very young one gets time to go."""
         began = time.time()
         for path, stamp in entries:
-            if before and stamp != "absent" and not before.has_path(path):
+            if before and stamp != "absent" and path not in before.paths:
                 file = self._absolute(path, in_git)
                 patience = min(_change_time(file), began) + FLEETING - time.time()
                 if patience > 0:
@@ -109,14 +97,6 @@ class Files:
                 if _is_gone(file):
                     continue
             yield path, stamp
-
-    def _first_listing(self) -> _Listing | None:
-        if not self._baseline.in_git:
-            return None
-        listing = _Listing(True, self._baseline.head)
-        for _ in listing.fill((path, stamp) for path, stamp, _ in self._baseline.dirty_paths()):
-            pass
-        return listing
 
     def _absolute(self, path: str, in_git: bool) -> str:
         return f"{self._checkout.top}/{path}" if in_git else path
@@ -134,6 +114,13 @@ class Files:
         """A change with no credible date counts from now."""
         now = time.time()
         return Progress(Source.FILES, max(now - at, 0) if self._looked - 1 < at < now + 1 else 0, what)
+
+
+def _listing_of(baseline: Baseline) -> _Listing:
+    listing = _Listing(True, baseline.head)
+    for path, stamp, _ in baseline.dirty_paths():
+        listing.add(path, stamp)
+    return listing
 
 
 def _is_gone(path: str) -> bool:

@@ -106,8 +106,7 @@ class Paced(Sampled):
 
     def collect(self) -> list[Event] | None:
         if (events := super().collect()) is not None:
-            # However many processes the run has, looking at them takes 0.04% of a core where the limit allows.
-            self.due = max(self.due, time.monotonic() + 2500 * self._activity.cost)
+            self.due = max(self.due, time.monotonic() + self._activity.rest)
         return events
 
     def pace(self, last_progress: float, limit: float) -> None:

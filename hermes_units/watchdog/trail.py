@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 _BUDGET = 0.3
 _MOST_PROCESSES = 24
 _TICK = 0.003
-_REST = 0.5
+# Between two looks at a run that only sleeps. The end of a process cuts it short.
+_SHORTEST_REST, _LONGEST_REST, _RESTS_IN_LIMIT = 0.5, 15.0, 60
 # When one command ends, the next is about to start, and may be over in a millisecond.
 _BURST, _BURST_TICK = 0.03, 0.0003
 _JUST_NOW = 0.02
@@ -34,8 +35,10 @@ class Trail:
         self.muted = False  # Some command's output went to a pipe or to /dev/null.
         self.restless = False  # The run wakes now and then, so there is something to catch between its commands.
         self._spell: object | None = None
+        self._rest = _SHORTEST_REST
 
-    def open(self) -> None:
+    def open(self, idle_limit: float) -> None:
+        self._rest = min(max(idle_limit / _RESTS_IN_LIMIT, _SHORTEST_REST), _LONGEST_REST)
         if self._spell is None:
             self._spell = spell = object()
             threads.start(lambda: self._follow(spell))
@@ -73,7 +76,7 @@ class Trail:
                 time.sleep(_BURST_TICK)
             elif self.restless and spent < _BUDGET / 2:
                 time.sleep(_TICK)
-            elif _await_exit(list(wakes), _REST):
+            elif _await_exit(list(wakes), self._rest):
                 burst_until = time.monotonic() + _BURST
 
     def _inspect(self, pid: int) -> None:

@@ -1,0 +1,50 @@
+"""What supervision costs, each figure beside its reference in the same run.
+
+tests/testbed/testbed run -i bookworm-spooler python3 -m benchmarks.speed [NAME...]
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.speed.crowd import scale
+from benchmarks.speed.queueing import briefs, queue, spooler
+from benchmarks.speed.starting import profile, startup
+from benchmarks.speed.stored import store
+from benchmarks.speed.watching import latency, memory, quiet, recording, session
+from tests.harness import IN_TESTBED, Host, install_executables
+
+BENCHMARKS = {
+    each.__name__: each
+    for each in (startup, profile, latency, recording, memory, session, quiet, store, spooler, briefs, queue, scale)
+}
+
+
+def main():
+    if not IN_TESTBED:
+        sys.exit(__doc__)
+    folder = Path(tempfile.mkdtemp())
+    install_executables(folder)
+
+    def make(mode):
+        base = Path(tempfile.mkdtemp(dir="/var/tmp"))
+        base.chmod(0o755)
+        return Host(mode, base, folder)
+
+    if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+        sys.exit(f"there is no benchmark {min(unknown)}; choose from {', '.join(BENCHMARKS)}")
+    for name in sys.argv[1:] or BENCHMARKS:
+        print(name, flush=True)
+        BENCHMARKS[name](make)
+        # The container is thrown away, but the next benchmark needs it quiet.
+        for launch in Path("/run/hermes-units/runs").glob("*/launch"):
+            launch.unlink(missing_ok=True)  # Otherwise each queued run would get a summary.
+        for root in Path("/var/tmp").glob("*/runs"):
+            shutil.rmtree(root / ".pools", ignore_errors=True)
+        subprocess.run(["systemctl", "stop", "hermes.slice"], check=True)
+
+
+if __name__ == "__main__":
+    main()

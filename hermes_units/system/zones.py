@@ -1,0 +1,16 @@
+"""The host's time zone, whatever $TZ says."""
+
+import logging
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+log = logging.getLogger(__name__)
+
+
+def host_date() -> str:
+    try:
+        with open("/etc/localtime", "rb") as file:
+            return datetime.now(ZoneInfo.from_file(file)).date().isoformat()
+    except (OSError, ValueError) as error:
+        log.debug("the day is that of UTC, since /etc/localtime cannot be read: %s", error)
+    return datetime.now(UTC).date().isoformat()
