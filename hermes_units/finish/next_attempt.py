@@ -15,7 +15,7 @@ from hermes_units.core.summary import Summary
 from hermes_units.finish import worktrees
 from hermes_units.finish.changes import Changes
 from hermes_units.finish.queueing import enqueue
-from hermes_units.store import handover, lifecycle, pools
+from hermes_units.store import batches, handover, lifecycle, pools
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
 from hermes_units.store.workroot import WorkRoot
@@ -45,12 +45,25 @@ def queue(run: Run, launch: Launch, state: State, changes: Changes, summary: Sum
             latest = WorkRoot(run.root, run.uid).latest(run.name)
             if latest and latest.id != run.id:  # We have been here before, and died.
                 return latest.id if latest.spec and latest.spec.previous == run.id else None
-            with lifecycle.accept(Run.of(again.spec), again):
-                enqueue(again, delay)
+            _take_over_the_name(run, again, delay)
             return next_id
     except (OSError, Refusal) as error:
         log.warning("the next attempt could not be queued: %s", error)
+        summary.warnings.append(f"the next attempt could not be queued: {error}")
     return None
+
+
+def _take_over_the_name(run: Run, again: Launch, delay: float) -> None:
+    with lifecycle.accept(following := Run.of(again.spec), again):
+        try:
+            enqueue(again, delay)
+        except (OSError, Refusal):  # Left there, it would be taken for lost, and hide how this run ended.
+            run.link_as_latest()
+            if tag := again.spec.settings.batch:
+                batches.leave(following, tag)
+            files.remove_tree(following.dir)
+            lifecycle.release(following)
+            raise
 
 
 def _did_nothing(state: State, summary: Summary) -> bool:

@@ -28,6 +28,10 @@ def join(run: Run, tag: str) -> None:
         log.warning("the batch hook of %s will not count %s: %s", tag, run.id, error)
 
 
+def leave(run: Run, tag: str) -> None:
+    files.remove(_folder(run.root, tag) / run.id)
+
+
 @contextmanager
 def being_filled(root: Path, tag: str) -> Iterator[None]:
     """Keeps the batch open, since its first run may end before its last is submitted. Raises OSError."""
