@@ -11,7 +11,7 @@ from hermes_units.backends import units
 from hermes_units.backends.properties import controller_of
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.settings import DECLARED, Settings
-from hermes_units.system import accounts, bus, cgroups, mounts
+from hermes_units.system import accounts, bus, cgroups, memo, mounts
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +67,11 @@ def _unseen(manager: str, paths: Sequence[str]) -> tuple[str, str] | None:
 def choose(settings: Settings, paths: Sequence[str] = ()) -> Choice:
     """Picks the backend and the manager. `paths` are the directories that the run's units must find."""
     manager = "system" if accounts.can_be_root() else "user"
-    problem = obstacle(manager)
+    problem = memo.recall(("obstacle", manager), lambda: obstacle(manager))
     if not problem and settings.backend != "process":
-        problem = too_old(_version(manager)) or _unseen(manager, paths)
+        problem = too_old(_version(manager)) or memo.recall(
+            ("unseen", manager, *paths), lambda: _unseen(manager, paths)
+        )
     log.debug("the %s backend is asked for; the %s manager: %s", settings.backend, manager, (problem or ["usable"])[0])
     if problem and settings.backend == "systemd":
         raise Unavailable(*problem)

@@ -1,6 +1,7 @@
 """`chat`."""
 
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ def chat(briefs: tuple[str, ...], agent: str | None, command: tuple[str, ...], *
     options |= {"chat": True, "command": command[split:], "worker": agent or options["worker"]}
     if len(paths) > 1 and (options["name"] or client.save_job):
         raise Refusal("--name and --save-job take one brief", "leave them out; each run is named after its file")
-    if twice := {path.stem for path in paths if sum(other.stem == path.stem for other in paths) > 1}:
+    if twice := [stem for stem, count in Counter(path.stem for path in paths).items() if count > 1]:
         raise Refusal(f"two briefs would give a run the name {min(twice)!r}", "rename one of the files")
     named = [options | {"brief": str(path), "name": options["name"] or path.stem} for path in paths]
     return dispatch(named or [options], client, None)

@@ -12,6 +12,7 @@ from hermes_units.core.masking import unmask
 from hermes_units.core.settings import ALIASES, DECLARED, Setting, Settings
 from hermes_units.core.text import nearest, shorten
 from hermes_units.store import places
+from hermes_units.system import memo
 from hermes_units.system.files import MIB, decode_text, read_bytes
 
 _POOL_KEYS = ("max_concurrent", "daily_max_cost", "daily_max_tokens", "breaker_delay")
@@ -165,13 +166,17 @@ def load(flags: Mapping[str, Any], job: Path | None = None, defaults: Layer | No
 
 def over_config(given: list[Layer], defaults: Layer | None = None) -> Settings:
     """Merges these layers over the environment and the config files."""
-    layers = [*given, _environment_layer()]
-    configs = [TomlFile(path, "config file") for path in places.config_files() if os.path.exists(path)]
-    general = [config.layer() for config in configs]
-    pool = next((each.values["pool"] for each in (*layers, *general) if "pool" in each.values), "default")
-    for config, layer in zip(configs, general, strict=True):
+    layers = [*given, memo.recall("variables", _environment_layer)]
+    configs = memo.recall("config files", _read_configs)
+    pool = next((each.values["pool"] for each in (*layers, *configs.values()) if "pool" in each.values), "default")
+    for config, layer in configs.items():
         layers += [config.pool_layer(pool), layer]
     return merge([*layers, *([defaults] if defaults else [])])
+
+
+def _read_configs() -> dict[TomlFile, Layer]:
+    configs = [TomlFile(path, "config file") for path in places.config_files() if os.path.exists(path)]
+    return {config: config.layer() for config in configs}
 
 
 def merge(layers: list[Layer]) -> Settings:

@@ -12,7 +12,7 @@ from hermes_units.dispatch.request import Request
 from hermes_units.gates import worktree
 from hermes_units.store import code, places, sentinels
 from hermes_units.store.workroot import WorkRoot
-from hermes_units.system import procs
+from hermes_units.system import memo, procs
 from hermes_units.system.git import find_top
 
 log = logging.getLogger(__name__)
@@ -23,17 +23,12 @@ def place(request: Request) -> tuple[Placement, list[str]]:
     settings = request.settings
     work_root, cwd = WorkRoot.of(settings).path, Path(settings.repo)
     choice = choose(settings, [str(work_root)] if settings.scope else [str(work_root), str(cwd)])
-    runtime = places.runtime(outlast_logout=not choice.manager)
-    try:
-        copy = code.snapshot(runtime)
-    except OSError as error:
-        raise Unavailable(f"cannot write to {runtime}: {error}", "make room there") from None
-    code.pin(copy)
-    tree = find_top(cwd) or cwd
+    runtime, copy = memo.recall(("runtime", choice.manager), lambda: _runtime_and_code(choice.manager))
+    tree = memo.recall(("top", cwd), lambda: find_top(Path(settings.repo))) or cwd
     if settings.worktree and (previous := request.previous):
         tree, cwd = Path(previous.spec.place.tree), Path(previous.spec.place.cwd)
     elif settings.worktree and os.path.isdir(cwd):
-        tree, cwd = worktree.place(work_root.resolve(), request.id, cwd)
+        tree, cwd = worktree.place(memo.recall(("real", work_root), work_root.resolve), request.id, cwd)
     log.debug("%s runs on the %s backend in %s, and is stored in %s", request.id, choice.backend, cwd, work_root)
     placement = Placement(
         host=os.uname().nodename,
@@ -47,10 +42,20 @@ def place(request: Request) -> tuple[Placement, list[str]]:
         cwd=str(cwd),
         tree=str(tree),
         origin=request.origin,
-        own_files=_own_files(),
-        sentinels=list(map(str, sentinels.ours())),
+        own_files=memo.recall("own files", _own_files),
+        sentinels=list(map(str, memo.recall("sentinels", sentinels.ours))),
     )
     return placement, choice.warnings
+
+
+def _runtime_and_code(manager: str | None) -> tuple[Path, Path]:
+    runtime = places.runtime(outlast_logout=not manager)
+    try:
+        copy = code.snapshot(runtime)
+    except OSError as error:
+        raise Unavailable(f"cannot write to {runtime}: {error}", "make room there") from None
+    code.pin(copy)
+    return runtime, copy
 
 
 def _own_files() -> list[str]:

@@ -7,17 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from hermes_units import agents
-from hermes_units.agents.base import Prepared, Task
+from hermes_units.agents.base import Agent, Prepared, Survey, Task
 from hermes_units.core import kanban
 from hermes_units.core.errors import Refusal
 from hermes_units.core.job import Spec
 from hermes_units.core.masking import Masker
+from hermes_units.core.settings import Settings
 from hermes_units.gates import base, delivery, symbols
 from hermes_units.store import sentinels
 from hermes_units.store.launch import MESSAGE, Command, Inputs, Launch
 from hermes_units.store.run_log import RunLog
 from hermes_units.store.runtime import Runtime
-from hermes_units.system import contained
+from hermes_units.system import contained, memo
 from hermes_units.system.commands import bash
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,8 @@ def run(
     if not os.access(repo, os.X_OK):
         raise Refusal(f"cannot enter the repo {repo}", "give this account access, or choose another --repo")
     if settings.worktree:
-        delivery.check(settings, inputs.env)
+        question = "delivery", repo, settings.commit, settings.push, *inputs.env.items()
+        memo.recall(question, lambda: delivery.check(settings, inputs.env))
     # The other checks are about the start of the work, and a preflight such as `git reset --hard` would undo it.
     if spec.continuation:
         return _launch(spec, inputs, _prepare_and_audit(spec, inputs, repo), warnings)
@@ -119,6 +121,7 @@ def _preflight(
         echo=echo,
         cancelled=cancelled,
     )
+    memo.forget()
     if ended.problem:
         last_line = inputs.masker(settings).text(ended.last_line)[-200:]
         said = f" ({last_line})" if last_line else ""
@@ -144,11 +147,17 @@ def _worker_environment(spec: Spec, caller: dict[str, str]) -> dict[str, str]:
     return env
 
 
+def survey(agent: Agent, settings: Settings, env: dict[str, str], cwd: str) -> Survey:
+    question = "survey", agent.name, cwd, settings.chat, tuple(settings.command), *env.items()
+    return memo.recall(question, lambda: agent.survey(settings, env, Path(cwd)))
+
+
 def sentinels_of(launch: Launch) -> list[Path]:
     """The pause files that hold this run: ours, and its agent's."""
     spec = launch.spec
-    survey = agents.load(spec.job.agent).survey(spec.settings, launch.inputs.env, Path(spec.place.cwd))
-    return [*map(Path, spec.place.sentinels), *survey.sentinels]
+    cwd = spec.place.cwd if os.path.isdir(spec.place.cwd) else spec.settings.repo  # Its worktree is yet to come.
+    its_agents = survey(agents.load(spec.job.agent), spec.settings, launch.inputs.env, cwd).sentinels
+    return [*map(Path, spec.place.sentinels), *its_agents]
 
 
 def check_pause(launch: Launch) -> None:

@@ -60,19 +60,22 @@ def read_json(path: Path, limit: int = 16 * MIB) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _beside(path: Path) -> Path:
-    return path.with_name(f".{path.name[:200]}.{os.urandom(4).hex()}.tmp")
+def _beside(path: Path) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name[:200]}.{os.urandom(4).hex()}.tmp")
 
 
 def write_atomic(path: Path, data: bytes, *, durable: bool = False, mode: int = 0o600) -> None:
     temporary = _beside(path)
     try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            os.fchmod(file.fileno(), mode)
-            file.write(data)
+        fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            os.fchmod(fd, mode)
+            write_all(fd, data)
             if durable:
-                file.flush()
-                os.fsync(file.fileno())
+                os.fsync(fd)
+        finally:
+            os.close(fd)
         os.replace(temporary, path)
     except BaseException:
         remove(temporary)
@@ -110,9 +113,11 @@ def link_of(path: Path | str) -> str:
 
 
 def point_link(link: Path, target: str) -> None:
-    temporary = _beside(link)
-    os.symlink(target, temporary)
-    os.replace(temporary, link)
+    try:
+        os.symlink(target, link)
+    except FileExistsError:
+        os.symlink(target, temporary := _beside(link))
+        os.replace(temporary, link)
 
 
 def key_of(path: Path | str) -> str:
@@ -129,9 +134,9 @@ def make_private_dirs(path: Path) -> None:
         path.mkdir(0o700, exist_ok=True)
 
 
-def remove(path: Path) -> bool:
+def remove(path: Path | str) -> bool:
     try:
-        path.unlink()
+        os.unlink(path)
     except OSError:
         return False
     return True
