@@ -24,6 +24,7 @@ RUN_ID = "job-1m8f4kq00abcde"
 NOW = 1_800_000_000
 STALLED = json.loads((SNAPSHOTS / "hung-tool.json").read_text())
 CHILD = {"session_id": "sub", "parent_session_id": "main", "phase": "in_tool", "api_calls": 1}
+GRANDCHILD = CHILD | {"session_id": "subsub", "parent_session_id": "sub"}
 BRANCHED = {
     "id": RUN_ID,
     "name": "job",
@@ -31,7 +32,7 @@ BRANCHED = {
     "reason": "budget: 2 model calls, and --max-api-calls is 2",
     "ended_at": "2027-01-15T08:00:00.000Z",
     "duration_s": 12.5,
-    "agent": {"name": "claude", "api_calls": 2, "cost_usd": 0.5, "answer": "Done.", "children": [CHILD]},
+    "agent": {"name": "claude", "api_calls": 2, "cost_usd": 0.5, "answer": "Done.", "children": [CHILD, GRANDCHILD]},
     "worktree": {"path": "tree", "branch": "hermes/job"},
     "changed_paths": 1,
     "changed_lines": {"added": 1, "removed": 0},
