@@ -21,7 +21,7 @@ SIZES = (900, 1900, 8000, 60_000, 250_000)
 LONG_INPUTS = 15
 # These are far above what any parser needs, and far below what a quadratic one needs for the longest input.
 CPU_SECONDS = 4
-MEMORY = (32 << 20) + 200 * max(SIZES)
+MEMORY = 80 << 20
 
 
 class TooSlow(BaseException):
