@@ -61,8 +61,14 @@ def violations(trial):
     for summary in summaries:
         found += [*_records(trial, summary), *_truth(trial, summary), *_output(trial, summary)]
     if summaries:
-        found += [*_status(trial, summaries[-1]), *_passed_on(trial, summaries), *_extension(trial, summaries)]
+        found += [*_status(trial, _followed(trial, summaries)), *_passed_on(trial, summaries), *_extension(trial, summaries)]
     return found
+
+
+def _followed(trial, summaries):
+    """The client's last attempt. On a read-only disk, one that could not be queued cannot be withdrawn either."""
+    is_stranded = trial.plan.manner == "continued" and not summaries[0]["next_attempt"]
+    return summaries[0 if is_stranded and trial.plan.fault == "disk-read-only" else -1]
 
 
 def _may_need_a_later_command(trial, unsettled):
