@@ -61,7 +61,11 @@ def violations(trial):
     for summary in summaries:
         found += [*_records(trial, summary), *_truth(trial, summary), *_output(trial, summary)]
     if summaries:
-        found += [*_status(trial, _followed(trial, summaries)), *_passed_on(trial, summaries), *_extension(trial, summaries)]
+        found += [
+            *_status(trial, _followed(trial, summaries)),
+            *_passed_on(trial, summaries),
+            *_extension(trial, summaries),
+        ]
     return found
 
 
