@@ -1,21 +1,38 @@
-"""Finds a program behind the commands that only start it, such as `env`, `timeout` and `npx`."""
+"""Finds a program behind the commands that only start it, such as `env`, `timeout`, `uv run` and `npx`."""
 
 import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+_UV = (
+    "--project",
+    "--directory",
+    "--with",
+    "--from",
+    "--python",
+    "-p",
+    "--extra",
+    "--group",
+    "--package",
+    "--env-file",
+)
 # For each starter, its options that take a word. Not sudo, ssh or docker: their agent has a home that we cannot see.
 _STARTERS = {
-    **dict.fromkeys(("nice", "nohup", "setsid", "chrt", "taskset", "node", "bun", "bunx"), ()),
+    **dict.fromkeys(("nice", "nohup", "setsid", "chrt", "taskset", "node", "bun", "bunx", "pipenv"), ()),
+    **dict.fromkeys(("uv", "uvx"), _UV),
     **dict.fromkeys(("npx", "npm", "pnpm", "pnpx", "yarn"), ("-p", "--package", "--prefix")),
     "env": ("-u", "--unset", "-C", "--chdir"),
     "ionice": ("-c", "--class"),
+    "pdm": ("-p", "--project"),
+    "pipx": ("--spec", "--python"),
+    "poetry": ("-C", "--directory", "-P", "--project"),
+    "python": ("-X", "-W"),
     "stdbuf": ("-i", "-o", "-e"),
     "time": ("-f", "--format", "-o", "--output"),
     "timeout": ("-s", "--signal"),
 }
-_A_STARTERS_WORD = r"-|\d|\w+=|(exec|dlx|x)$"
+_A_STARTERS_WORD = r"-|\d|\w+=|(exec|dlx|x|run|tool)$"
 
 
 class Launcher(NamedTuple):
@@ -35,11 +52,17 @@ class Launcher(NamedTuple):
         return result
 
 
-def find(argv: Sequence[str], program: str) -> Launcher | None:
-    """`program` is a pattern for the end of its path or its package's name. A package's @version may follow."""
+def find(argv: Sequence[str], program: str, *, script: str | None = None) -> Launcher | None:
+    """Finds the words that start a program.
+
+    `program` is a pattern for the end of its path or its package's name, which an @version may follow. `script` is
+    one for the text of a `python -c` that starts it.
+    """
     starter, changes = "", list[tuple[str | None, str | None]]()
     for index, word in enumerate(argv):
         before = argv[index - 1] if index else ""
+        if (starter, before) == ("python", "-c"):
+            return Launcher(list(argv[: index + 1]), changes) if script and re.search(script, word) else None
         if before in _STARTERS.get(starter, ()):
             if before in ("-u", "--unset"):
                 changes.append((word, None))
@@ -47,7 +70,7 @@ def find(argv: Sequence[str], program: str) -> Launcher | None:
             changes += _change(word) if starter == "env" else []
         elif re.search(rf"(^|/)({program})(@[\w.^~-]+)?$", word):
             return Launcher(list(argv[: index + 1]), changes)
-        elif (starter := os.path.basename(word)) not in _STARTERS:
+        elif (starter := re.sub(r"^python[0-9.]*$", "python", os.path.basename(word))) not in _STARTERS:
             break
     return None
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from hermes_units.agents.figures import figure
 from hermes_units.agents.jsonl import session
 from hermes_units.agents.jsonl.rows import Row, text_of
-from hermes_units.agents.jsonl.session import Call, Fault, Tokens, provider_fault, quoted
+from hermes_units.agents.jsonl.session import Call, Fault, Tokens, provider_fault
+from hermes_units.agents.observing import quoted
 from hermes_units.core.events import Notice
 from hermes_units.core.outcomes import Cause
 from hermes_units.core.recent import Recent

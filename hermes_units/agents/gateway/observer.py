@@ -11,7 +11,8 @@ from hermes_units.agents.gateway.arrivals import Arrivals
 from hermes_units.agents.gateway.sessions import Session, Sessions
 from hermes_units.agents.gateway.status import Status, read_status
 from hermes_units.agents.hermes.home import above_profiles
-from hermes_units.agents.hermes.state_db import BUSY_AT_MOST_S, Unreadable
+from hermes_units.agents.hermes.state_db import BUSY_AT_MOST_S
+from hermes_units.agents.observing import Unreadable
 from hermes_units.core.events import Event, HungTurn, Notice, PhaseChange, Progress
 from hermes_units.core.ghosts import Ghost, GhostFinder, Limits, OpenTurn
 from hermes_units.core.phases import Phase, Source

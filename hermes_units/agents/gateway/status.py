@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_units.agents.hermes.command import PROFILE_NAME
-from hermes_units.agents.hermes.state_db import Unreadable
+from hermes_units.agents.observing import Unreadable
 from hermes_units.system.files import read_json
 
 _NOT_SERVING = ("starting", "startup_failed", "stopping", "stopped")

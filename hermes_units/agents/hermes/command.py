@@ -1,34 +1,17 @@
-"""Recognise a Hermes command line and read its options."""
+"""Recognises a Hermes command line and reads its options."""
 
-import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
+
+from hermes_units.agents import launcher
+from hermes_units.agents.launcher import Launcher
 
 PROFILE_NAME = r"[a-z0-9][a-z0-9_-]{0,63}"
 
-# Programs that run their arguments on this host as this account, with the options of theirs that take a word.
-# sudo, ssh and docker are absent: the Hermes behind them has a home that we cannot work out.
-_UV = "--project --directory --with --from --python -p --extra --group --package --env-file"
-_PREFIXES = {
-    "env": "-u --unset -C --chdir",
-    "uv": _UV,
-    "uvx": _UV,
-    "pipx": "--spec --python",
-    "poetry": "-C --directory -P --project",
-    "pdm": "-p --project",
-    "pipenv": "",
-    "nice": "",
-    "ionice": "-c --class",
-    "chrt": "",
-    "taskset": "",
-    "nohup": "",
-    "setsid": "",
-    "stdbuf": "-i -o -e",
-    "time": "-f --format -o --output",
-    "timeout": "-s --signal",
-    "python": "-X -W",
-}
+_PROGRAM = r"hermes|hermes_cli\.main"
+# An installation from git starts Hermes as `python -I -c SCRIPT`.
+_SCRIPT = r"(?m)^from hermes_cli\.main import main$"
 _SHORT = {
     "-c": "--continue",
     "-h": "--help",
@@ -60,7 +43,7 @@ class Option(NamedTuple):
 
 
 class Invocation(NamedTuple):
-    launcher: list[str]  # The words up to and including Hermes itself.
+    launcher: Launcher
     subcommand: str | None
     options: list[Option]
     operands: list[str]  # The words after the subcommand that are no options.
@@ -92,52 +75,6 @@ class Invocation(NamedTuple):
     def is_cron_run(self) -> bool:
         return self.subcommand == "cron" and self.operands[:1] == ["run"]
 
-    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        """What Hermes inherits once any `env` in front of it has had its say."""
-        result = dict(env)
-        inside = False
-        words = iter(self.launcher)
-        for word in words:
-            if _program(word) in _PREFIXES and "=" not in word:
-                inside = _program(word) == "env"
-            elif not inside:
-                continue
-            elif word in ("-", "-i", "--ignore-environment"):
-                result.clear()
-            elif word.startswith(("-u", "--unset")):
-                result.pop(re.sub("^(-u|--unset=?)", "", word) or next(words), None)
-            elif "=" in word and not word.startswith("-"):
-                name, _, result[name] = word.partition("=")
-        return result
-
-
-def _program(word: str) -> str:
-    return re.sub(r"^python[0-9.]*$", "python", os.path.basename(word))
-
-
-def _starts_hermes(script: Sequence[str]) -> bool:
-    """An installation from git starts Hermes as `python -I -c SCRIPT`."""
-    return any(re.search(r"(?m)^from hermes_cli\.main import main$", text) for text in script)
-
-
-def _launcher_length(argv: Sequence[str]) -> int | None:
-    valued: list[str] | None = None
-    words = enumerate(argv, 1)
-    for length, word in words:
-        if valued is not None and word in valued:
-            next(words, None)
-        elif valued is not None and re.match(r"-(?!c$)|[0-9]|\w+=|(run|tool)$", word):
-            continue
-        elif _program(word) == "hermes" or (word == "hermes_cli.main" and argv[length - 2] == "-m"):
-            return length
-        elif word == "-c" and valued is not None and _starts_hermes(argv[length : length + 1]):
-            return length + 1
-        elif _program(word) in _PREFIXES:
-            valued = _PREFIXES[_program(word)].split()
-        elif word != "-c" or _program(argv[length - 2]) != "taskset":
-            return None
-    return None
-
 
 def _long_name(typed: str, in_chat: bool) -> str:
     """Undo the short forms and the abbreviations that argparse allows."""
@@ -152,13 +89,12 @@ def _long_name(typed: str, in_chat: bool) -> str:
 
 def parse(argv: Sequence[str]) -> Invocation | None:
     """None unless the command is Hermes itself, with any subcommand."""
-    length = _launcher_length(argv)
-    if length is None:
+    if not (found := launcher.find(argv, _PROGRAM, script=_SCRIPT)):
         return None
     subcommand = None
     options: list[Option] = []
     operands: list[str] = []
-    rest = list(reversed(argv[length:]))
+    rest = list(reversed(argv[len(found.words) :]))
     while rest and (word := rest.pop()) != "--":
         in_chat = subcommand == "chat"
         if not word.startswith("-") or word == "-":
@@ -186,7 +122,7 @@ def parse(argv: Sequence[str]) -> Invocation | None:
             if name not in _KNOWN and subcommand is None and next_is_word and rest[-2:-1] == ["chat"]:
                 rest.pop()  # The value of an option newer than this table.
             options.append(Option(name, typed, None, in_chat, position))
-    return Invocation(list(argv[:length]), subcommand, options, operands)
+    return Invocation(found, subcommand, options, operands)
 
 
 def parse_turn(argv: Sequence[str]) -> Invocation | None:
@@ -208,7 +144,7 @@ def without_options(argv: Sequence[str], names: Collection[str]) -> list[str]:
 
 def with_options(argv: Sequence[str], options: Sequence[str]) -> list[str]:
     """A Hermes command line with these options after its own."""
-    length = _launcher_length(argv) or 0
+    length = len(invocation.launcher.words) if (invocation := parse(argv)) else 0
     end = argv.index("--", length) if "--" in argv[length:] else len(argv)
     return [*argv[:end], *options, *argv[end:]]
 

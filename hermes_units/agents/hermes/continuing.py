@@ -35,6 +35,6 @@ def continuing(
     if invocation.has("--usage-file"):
         raise Refusal("this Hermes cannot continue a session under -z, and `chat` writes no --usage-file", by_hand)
     # This -z would ignore --resume. It approves every command, so --yolo keeps the approvals as they were.
-    length = len(invocation.launcher)
+    length = len(invocation.launcher.words)
     as_chat = [*kept[:length], "chat", "-Q", "--yolo", *kept[length:]]
     return with_options(as_chat, [*resume, *query_option(message, message_file, features)])

@@ -8,8 +8,8 @@ from hermes_units.agents.hermes.output import Output
 from hermes_units.agents.hermes.plan import Plan
 from hermes_units.agents.hermes.sessions import Sessions
 from hermes_units.agents.hermes.turn import Turn
+from hermes_units.agents.observing import CAUSE_OF_STATUS, provider_failed, quoted
 from hermes_units.core.outcomes import Cause
-from hermes_units.core.text import printable, shorten
 
 _NO_REPLY = "Hermes got no reply from the model"
 _PROVIDERS_ERROR = r"(HTTP|code:) [45]\d\d|API call failed|Connection error"
@@ -72,7 +72,7 @@ def _from_rows(sessions: Sessions, main: Turn, logged: Logged, output: Output) -
     elif main.no_reply:
         fault, cause = _NO_REPLY, Cause.PROVIDER
     elif error and not main.pending:
-        fault, cause = _provider_fault(error), cause_of(error)
+        fault, cause = provider_failed(error), cause_of(error)
     elif gave_up:
         fault = f"Hermes gave up its turn: {_quote(logged.reason)}"
     else:
@@ -101,7 +101,7 @@ def _from_output(output: Output, plan: Plan, *, never_opened: bool) -> Ending:
     answered = output.result["exit_code"] == 0 if "exit_code" in output.result else None
     failure, cause = _quote(error or output.complaint), None
     if error and not answered and re.search(_PROVIDERS_ERROR, str(error)):
-        failure, cause = _provider_fault(str(error)), cause_of(str(error))
+        failure, cause = provider_failed(str(error)), cause_of(str(error))
     if never_opened:
         # Behind a wrapper, it may have opened one where we do not look.
         reason = "Hermes never opened a session" + (f" in {_quote(plan.home)}" if plan.wrapper else "")
@@ -129,14 +129,8 @@ def _setback(sessions: Sessions) -> str | None:
 
 def cause_of(error: str) -> Cause:
     status = re.search(r"(?:HTTP|code:) (\d{3})\b", error)
-    if status and status[1] in ("401", "403"):
-        return Cause.AUTH
-    return Cause.RATE_LIMIT if status and status[1] in ("402", "429") else Cause.PROVIDER
-
-
-def _provider_fault(error: str) -> str:
-    return f"the model's provider failed: {_quote(error)}"
+    return CAUSE_OF_STATUS.get(int(status[1]) if status else 0, Cause.PROVIDER)
 
 
 def _quote(text: object) -> str | None:
-    return shorten(printable(str(text)), 300) if text else None
+    return quoted(str(text)) if text else None

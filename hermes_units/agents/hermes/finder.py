@@ -2,7 +2,8 @@
 
 from hermes_units.agents.hermes.plan import LATEST, MARK_PREFIX, SOURCE_PREFIX, Plan, checksum
 from hermes_units.agents.hermes.rows import Counters, SessionRow, session_rows
-from hermes_units.agents.hermes.state_db import Snapshot, Unreadable
+from hermes_units.agents.hermes.state_db import Snapshot
+from hermes_units.agents.observing import Unreadable
 
 _FRESH = "started_at >= ? and parent_session_id is null"
 # A title also stands for its numbered sequels, and a compacted session for the one that continues it.

@@ -70,7 +70,7 @@ def effective_home(
     """
     invocation = parse(argv)
     if invocation:
-        env = invocation.environment(env)
+        env = invocation.launcher.environment(env)
     env = {name: value for name, value in with_expanded_home(env).items() if not (early and name in _LATER_VARIABLES)}
     given = (cwd or Path()) / (env.get("HERMES_HOME") or _usual_home(env))
     path = given.absolute()

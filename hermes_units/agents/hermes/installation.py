@@ -39,7 +39,7 @@ def installed(argv: Sequence[str], env: Mapping[str, str], cwd: Path, cache: Pat
     executable = find_program(argv[0], env, cwd) if invocation else None
     if invocation is None or executable is None:
         return None
-    launcher = invocation.launcher
+    launcher = invocation.launcher.words
     # Shims, `uv run` and `python -m` choose an installation by these.
     choice = [executable, launcher, env.get("PATH"), env.get("PYTHONPATH"), cwd if len(launcher) > 1 else None]
     entry = cache / f"hermes-{checksum(repr(choice)):08x}.json"

@@ -16,9 +16,10 @@ from hermes_units.agents.hermes.plan import Plan
 from hermes_units.agents.hermes.report import describe, resume_command
 from hermes_units.agents.hermes.rows import Counters
 from hermes_units.agents.hermes.sessions import Sessions
-from hermes_units.agents.hermes.state_db import BUSY_AT_MOST_S, Busy, Unreadable
+from hermes_units.agents.hermes.state_db import BUSY_AT_MOST_S, Busy
 from hermes_units.agents.hermes.turn import add
 from hermes_units.agents.hermes.wrappers import behind_wrapper, in_another_profile
+from hermes_units.agents.observing import STRICTEST_FIRST, Unreadable, cannot_read
 from hermes_units.core.events import Event, Notice, PhaseChange, Progress, ToolResult, Usage
 from hermes_units.core.phases import Phase, Source
 from hermes_units.core.text import printable
@@ -29,7 +30,6 @@ from hermes_units.system.files import names_in, read_json, write_json
 log = logging.getLogger(__name__)
 
 _SESSION_OPENS_WITHIN_S = 60
-_STRICTEST_FIRST = (Phase.FIRST_CALL, Phase.MODEL, Phase.ANSWERED, Phase.TOOL)
 
 
 class _Sampled(NamedTuple):
@@ -88,8 +88,7 @@ class Observer(base.Observer):
             if not self._complained and not will_pass:
                 self._complained = True
                 why = printable(str(error) if isinstance(error, Unreadable) else repr(error))
-                meanwhile = "going by other progress and --tool-idle, blind to budgets and tool loops"
-                events.append(Notice(f"cannot read Hermes's state ({why}); {meanwhile}"))
+                events.append(cannot_read("Hermes", why))
         if phase != self._phase:
             events.append(phase)
         events += results
@@ -157,7 +156,7 @@ class Observer(base.Observer):
         if main is None:
             return PhaseChange(Phase.STARTING)
         others = [agent for agent in self._sessions.agents if agent is not main and agent.working]
-        slowest = max([*others, main], key=lambda agent: _STRICTEST_FIRST.index(agent.phase))
+        slowest = max([*others, main], key=lambda agent: STRICTEST_FIRST.index(agent.phase))
         if slowest.phase is Phase.TOOL:
             return PhaseChange(Phase.TOOL, slowest.last_tool, len(others))
         if self._output.open_tools:

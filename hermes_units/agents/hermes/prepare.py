@@ -52,7 +52,7 @@ def prepare(
     home = effective_home(argv, env, cwd, early=bool(features and features.early))
 
     def loaded() -> dict[str, str]:
-        return loaded_environment(home, invocation.environment(env) if invocation else env)
+        return loaded_environment(home, invocation.launcher.environment(env) if invocation else env)
 
     inside = loaded()
     config = load_config(home, inside, features)

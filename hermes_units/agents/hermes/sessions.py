@@ -9,9 +9,10 @@ from hermes_units.agents.hermes import finder, rows
 from hermes_units.agents.hermes.delegations import Background, Delegations, ledger
 from hermes_units.agents.hermes.plan import Plan
 from hermes_units.agents.hermes.rows import Counters, Message, SessionRow
-from hermes_units.agents.hermes.state_db import LATEST_SCHEMA, Snapshot, StateDb, Unreadable
+from hermes_units.agents.hermes.state_db import LATEST_SCHEMA, Snapshot, StateDb
 from hermes_units.agents.hermes.transcript import NewRow, Transcript
 from hermes_units.agents.hermes.turn import REMEMBERED_CALLS, Turn
+from hermes_units.agents.observing import Unreadable
 from hermes_units.core.events import ToolResult
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from hermes_units.agents.observing import Unreadable
 from hermes_units.system.files import open_regular
 
 T = TypeVar("T")
@@ -19,10 +20,6 @@ _PATIENCE_S = 1.0
 _LONGEST_READ_S = 1.0
 # Two writes in one tick of the file system's clock leave the same times behind.
 _SETTLED_NS = 2_000_000_000
-
-
-class Unreadable(Exception):
-    pass
 
 
 class Busy(Unreadable):

@@ -29,7 +29,7 @@ def tag(
     """The worker's environment and the plan for finding its session. `invocation` is None for a wrapper."""
 
     def arriving(given: Mapping[str, str]) -> dict[str, str]:
-        return loaded_environment(home, invocation.environment(given) if invocation else given)
+        return loaded_environment(home, invocation.launcher.environment(given) if invocation else given)
 
     plan = Plan(str(home.path), run_id, cwd=str(cwd), wrapper=invocation is None)
     if features:
@@ -39,7 +39,7 @@ def tag(
             resume=resume_target(invocation),
             cron=invocation.is_cron_run,
             brief_checksum=checksum(query) if query else None,
-            program=features.executable if features and len(invocation.launcher) == 1 else plan.program,
+            program=features.executable if features and len(invocation.launcher.words) == 1 else plan.program,
         )
 
     # A run started from inside another inherits that one's labels.

@@ -9,7 +9,8 @@ from hermes_units.agents.hermes.command import parse_turn
 from hermes_units.agents.hermes.finder import labelled
 from hermes_units.agents.hermes.home import above_profiles, effective_home, profiles
 from hermes_units.agents.hermes.plan import Plan, checksum, resume_target
-from hermes_units.agents.hermes.state_db import StateDb, Unreadable
+from hermes_units.agents.hermes.state_db import StateDb
+from hermes_units.agents.observing import Unreadable
 from hermes_units.system import procs
 
 log = logging.getLogger(__name__)

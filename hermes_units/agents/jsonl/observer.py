@@ -13,8 +13,9 @@ from typing import Any
 from hermes_units.agents import base
 from hermes_units.agents.jsonl.ending import usage_of, weigh
 from hermes_units.agents.jsonl.plan import Plan
-from hermes_units.agents.jsonl.rows import Lines, Unreadable
+from hermes_units.agents.jsonl.rows import Lines
 from hermes_units.agents.jsonl.session import Session
+from hermes_units.agents.observing import STRICTEST_FIRST, Unreadable, cannot_read
 from hermes_units.core.events import Discount, Event, Heartbeat, Notice, PhaseChange, Usage
 from hermes_units.core.phases import Phase, Source
 from hermes_units.core.text import printable
@@ -27,7 +28,6 @@ UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 OPENS_WITHIN = 60.0
 _LONGEST_OUTPUT_LINE = 16_384
 _MOST_SESSIONS_NAMED = 1000
-_STRICTEST_FIRST = (Phase.FIRST_CALL, Phase.MODEL, Phase.ANSWERED, Phase.TOOL)
 
 
 class Observer(base.Observer):
@@ -99,8 +99,7 @@ class Observer(base.Observer):
         self._ending = weigh(self.title, self._main, sessions, readable=not problem)
         if problem and not self._complained:
             self._complained = True
-            meanwhile = "going by other progress and --tool-idle, blind to budgets and tool loops"
-            events.append(Notice(f"cannot read {self.title}'s state ({problem}); {meanwhile}"))
+            events.append(cannot_read(self.title, problem))
         phase = PhaseChange(Phase.UNREADABLE) if problem else self._current_phase(sessions)
         usage = usage_of(sessions)
         if usage.api_calls and usage.cost_usd is None and self.tells_cost_at_exit:
@@ -154,7 +153,7 @@ class Observer(base.Observer):
             return PhaseChange(Phase.STARTING)
         others = [session for session in sessions if session is not self._main and session.working]
         doings = (session.doing for session in (*others, self._main))
-        phase, tool = max(doings, key=lambda doing: _STRICTEST_FIRST.index(doing[0]))
+        phase, tool = max(doings, key=lambda doing: STRICTEST_FIRST.index(doing[0]))
         return PhaseChange(phase, tool, len(others))
 
     def report(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hermes_units.agents.observing import Unreadable
 from hermes_units.system.files import MIB, open_regular
 
 log = logging.getLogger(__name__)
@@ -14,10 +15,6 @@ log = logging.getLogger(__name__)
 Row = dict[str, Any]
 
 _LONGEST_ROW = 32 * MIB
-
-
-class Unreadable(Exception):
-    """An agent's state is not what we know."""
 
 
 class Lines:

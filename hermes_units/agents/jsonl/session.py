@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_units.agents.figures import figure
-from hermes_units.agents.jsonl.rows import Row, Tail, Unreadable
+from hermes_units.agents.jsonl.rows import Row, Tail
+from hermes_units.agents.observing import CAUSE_OF_STATUS, Unreadable, provider_failed, quoted
 from hermes_units.core.events import Discount, Event, Heartbeat, Progress, ToolResult
 from hermes_units.core.outcomes import Cause
 from hermes_units.core.phases import Phase, Source
 from hermes_units.core.results import gist_of
-from hermes_units.core.text import printable, shorten
+from hermes_units.core.text import shorten
 from hermes_units.core.transcript import Entry, Kind
 
 _LONGEST_TEXT = 16_384
 _LONGEST_ANSWER = 65_536
 _MOST_STRAY_RESULTS = 3
-_CAUSES = {401: Cause.AUTH, 403: Cause.AUTH, 402: Cause.RATE_LIMIT, 429: Cause.RATE_LIMIT}
 
 
 class Call(NamedTuple):
@@ -42,18 +42,14 @@ class Fault(NamedTuple):
 
 def provider_fault(message: str, status: int | None, cause: Cause | None = Cause.PROVIDER) -> Fault:
     """`cause` is for a status that does not tell, and is None where the provider is not to blame."""
-    cause = _CAUSES.get(status or 0, cause)
-    return Fault(f"the model's provider failed: {quoted(message)}" if cause else quoted(message), cause)
+    cause = CAUSE_OF_STATUS.get(status or 0, cause)
+    return Fault(provider_failed(message) if cause else quoted(message), cause)
 
 
 def sandbox_failure(output: str) -> str | None:
     """Both agents confine a command with bubblewrap, which says why it cannot in place of the command's output."""
     said = re.match(r"(?:Exit code \d+\n)?(bwrap: .*)", output)
     return quoted(said[1]) if said else None
-
-
-def quoted(text: str) -> str:
-    return shorten(printable(text.strip()), 300)
 
 
 class Session(ABC):
