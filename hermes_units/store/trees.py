@@ -59,7 +59,8 @@ def enter(run: Run, spec: Spec) -> None:
     others: list[Run] = []
     for link in (link for link in _links(marks) if link.name != run.id):
         if other := _live_run_at(link):
-            others.append(other)
+            if other.id != spec.previous and not other.summary():  # Those are only seeing to their hooks.
+                others.append(other)
         else:
             files.remove(link)
         if len(others) == 3:  # Beyond the first few, they have been told already.

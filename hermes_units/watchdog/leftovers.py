@@ -24,7 +24,7 @@ class Leftovers:
         """Sends SIGTERM to those that do not end by themselves, and returns their number."""
         self._drain(self._members, *_LAST_WORDS)
         members, filters = set(self._members()), set(self._filters())
-        others = members - filters
+        others = members.intersection(self._members()) - filters  # A filter's child may have ended in between.
         procs.send(others, signal.SIGTERM)
         self._drain(self._filters, *_FILTERS)
         # Not what the others have started meanwhile, which is how they clean up.
