@@ -8,6 +8,7 @@ ROLES = {
     "watch": "hermes_units.watchdog.main",
     "recover": "hermes_units.finish.recover",
     "queue": "hermes_units.dispatch.queue_service",
+    "outbox": "hermes_units.node.outbox",
 }
 
 

@@ -18,11 +18,12 @@ from hermes_units.core.settings import ALIASES, DECLARED
 from hermes_units.core.text import nearest
 from hermes_units.dispatch import config, control, extending, settling
 from hermes_units.dispatch import submit as submission
+from hermes_units.dispatch.request import Request
 from hermes_units.report import selection
 from hermes_units.store import lookup
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
-from hermes_units.store.workroot import WorkRoot, visible_roots
+from hermes_units.store.workroot import WorkRoot, browsed_roots
 from hermes_units.system import inherited
 from hermes_units.system.log import DEBUG_VARIABLE, send_to
 
@@ -39,6 +40,20 @@ def submit(keywords: dict[str, Any], job: str | None, replace: bool) -> dict[str
     if keywords.get("chat") and isinstance(keywords.get("brief"), str):
         keywords["name"] = keywords.get("name") or Path(keywords["brief"]).stem
     requests = submission.arrange(submission.requests([keywords], job, detach=True))
+    runs = (_on_cluster if any(each.settings.cluster for each in requests) else _here)(requests, replace)
+    return {"runs": list(map(_address, runs)), "is_batch": requests[0].is_task}
+
+
+def _on_cluster(requests: list[Request], replace: bool) -> list[Run]:
+    from hermes_units.dispatch import sending
+
+    parcels = sending.pack(requests, replace=replace)
+    for warning in dict.fromkeys(warning for parcel in parcels for warning in parcel.warnings):
+        log.warning("%s", warning)
+    return sending.send(requests, parcels, replace=replace)
+
+
+def _here(requests: list[Request], replace: bool) -> list[Run]:
     launches = [submission.prepare(request, replace=replace) for request in requests]
     for warning in (warning for launch in launches for warning in launch.warnings):
         log.warning("%s", warning)
@@ -46,7 +61,7 @@ def submit(keywords: dict[str, Any], job: str | None, replace: bool) -> dict[str
         runs = [submission.accept(*each, replace=replace) for each in zip(requests, launches, strict=True)]
     for run in runs:
         submission.await_start(run)
-    return {"runs": list(map(_address, runs)), "is_batch": requests[0].is_task}
+    return runs
 
 
 def find(wanted: str, work_root: str | None) -> Address:
@@ -64,7 +79,8 @@ def select(
 
 
 def summary(address: Address) -> dict[str, Any]:
-    return view(_run(address)).to_json()
+    settling.refresh(run := _run(address))
+    return view(run).to_json()
 
 
 def wait(address: Address, timeout: float | None) -> dict[str, Any]:
@@ -97,7 +113,7 @@ def _run(address: Address) -> Run:
 
 
 def _roots(work_root: str | None) -> list[WorkRoot]:
-    return visible_roots(config.load({"work_root": work_root}))
+    return browsed_roots(config.load({"work_root": work_root}))
 
 
 _OPERATIONS: dict[str, Callable[..., object]] = {

@@ -11,7 +11,7 @@ from typing import Any, overload
 
 from hermes_units.api import helper
 from hermes_units.core.summary import Summary
-from hermes_units.store import attempts, lifecycle, pools
+from hermes_units.store import attempts, away, lifecycle, pools
 from hermes_units.store.run import Run as StoredRun
 from hermes_units.store.view import view
 from hermes_units.system import files
@@ -56,7 +56,8 @@ class Run:
 
     @property
     def _is_own(self) -> bool:
-        return self.uid == os.geteuid()
+        """Whether this process can read it, with no change of account and no news from a cluster."""
+        return self.uid == os.geteuid() and not away.is_awaited(self._stored)
 
     def _ask(self, operation: str, *args: object) -> Summary:
         return Summary.from_json(helper.call(operation, astuple(self), *args))
@@ -88,6 +89,8 @@ def _watch(run: StoredRun, give_up: float) -> Summary | None:
     if os.path.lexists(run.marker) or not (summary := run.summary()):
         return None
     following = attempts.following(run, summary)
+    if following and away.is_awaited(following):
+        return None
     return _watch(following, give_up) if following else summary
 
 

@@ -54,7 +54,7 @@ def ensure_queue_service(spec: Spec) -> None:
         files.make_private_dirs(link.parent)
         files.point_link(link, str(root))
         if spec.place.manager:
-            properties = units.queue_service(code.command(spec.place.code, "boot", "queue", str(link)))
+            properties = units.helper_service("queue", code.command(spec.place.code, "boot", "queue", str(link)))
             bus.Manager(spec.place.manager).start_transient(
                 f"hermes-queue-{os.urandom(6).hex()}.service", properties, {}
             )

@@ -136,9 +136,9 @@ def _restart() -> list[Property]:
     ]
 
 
-def queue_service(argv: list[str]) -> list[Property]:
+def helper_service(job: str, argv: list[str]) -> list[Property]:
     return [
-        *_common("hermes-units queue"),
+        *_common(f"hermes-units {job}"),
         _command("ExecStart", argv),
         Property("SyslogIdentifier", "s", "hermes-units"),
         Property("Restart", "s", "on-failure"),

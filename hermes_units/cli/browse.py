@@ -67,7 +67,8 @@ def list_runs(
             summaries = [summary for _, summary in selection.stored(roots, wanted, most)]
         if as_json:
             return print_json({"runs": [summary.to_json() for summary in summaries]})
-        lines = views.listing(summaries, time.time(), wants_colour(1), terminal_width(), hosts=journaled)
+        hosts = journaled or any(summary.cluster for summary in summaries)
+        lines = views.listing(summaries, time.time(), wants_colour(1), terminal_width(), hosts=hosts)
         if not watch:
             print_lines(lines)
             if limit is None and sum(not summary.live for summary in summaries) == most and os.isatty(2):
@@ -87,7 +88,7 @@ def list_runs(
 def show(wanted: str, as_json: bool, work_root: str | None) -> None:
     """Show one run, live or over. RUN is an id, or a name for its latest run."""
     run = find_run(wanted, work_root)
-    settling.settle(run)
+    settling.refresh(run)
     summary = view(run)
     if as_json:
         print_json(summary.to_json())

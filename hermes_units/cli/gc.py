@@ -7,14 +7,16 @@ import click
 
 from hermes_units.cli.console import print_json, print_lines, screen
 from hermes_units.cli.options import json_option, with_settings
+from hermes_units.cluster import pruning
 from hermes_units.core import codec
 from hermes_units.core.errors import Refusal
 from hermes_units.core.quantities import byte_size
 from hermes_units.core.text import plural, printable
-from hermes_units.dispatch import config
+from hermes_units.dispatch import config, settling
 from hermes_units.finish import recover
+from hermes_units.node import clones
 from hermes_units.report.layout import table
-from hermes_units.store import leftovers, retention
+from hermes_units.store import away, leftovers, retention
 from hermes_units.store.retention import Sweep
 from hermes_units.store.workroot import WorkRoot, visible_roots
 from hermes_units.system import accounts
@@ -39,7 +41,11 @@ def gc(dry_run: bool, as_json: bool, work_root: str | None) -> int:
     for root in filter(lambda root: os.path.isdir(root.path), visible_roots(settings, own_only=True)):
         with sweep.trying(root.path):
             _check_owner(root)
+            if not dry_run and away.ids_in(root.path):
+                settling.settle_all([root])
             retention.clean(root, settings, sweep)
+            pruning.prune(root.path, settings, sweep)
+            clones.clean(root, sweep)
             leftovers.clean_root(root, sweep)
     leftovers.clean_account(sweep)
     freed = sum(removal.bytes for removal in sweep.removed)

@@ -38,6 +38,7 @@ COMMANDS = {
     "config": "config.config",
     "metrics": "metrics.metrics",
     "gc": "gc.gc",
+    "node": "node.node",
 }
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 

@@ -67,12 +67,12 @@ def _of_this_host(wanted: str, work_root: str | None) -> Postmortem:
             raise NoSuchRun(f"{missing.fact}, on disk or in the journal", missing.remedy) from None
         except Unavailable as error:
             raise NoSuchRun(f"{missing.fact} on disk, and we {error.fact}", missing.remedy) from None
-    settling.settle(run)
+    settling.refresh(run)
     summary = view(run)
     with run.as_owner():
         intact, has_log = bool(run.spec or run.summary()), os.path.isfile(run.log)
     # A live run, and one that a reboot cut short, have their masked output only in the journal.
-    if not intact or (summary.started_at and not summary.last_output):
+    if not intact or (summary.started_at and not summary.last_output and not summary.cluster):
         try:
             if claim := _claim_of(run, journal):
                 if not intact:

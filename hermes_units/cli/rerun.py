@@ -23,6 +23,7 @@ from hermes_units.store.view import view
 _SETTLED = {
     *("name", "repo", "brief", "worker", "worktree", "base", "setup", "after", "uid", "scope"),
     *("preflight", "require_symbol", "symbol_glob", "strict_brief"),
+    *("cluster", "cluster_store", "partition"),
 }
 
 

@@ -8,6 +8,7 @@ from hermes_units.cli.console import print_json, print_lines, screen
 from hermes_units.cli.foreground import Foreground
 from hermes_units.cli.waiting import await_batch
 from hermes_units.core.outcomes import AFTER, Outcome
+from hermes_units.core.summary import Summary
 from hermes_units.dispatch import admission, submit
 from hermes_units.dispatch.request import Request
 from hermes_units.report import views
@@ -32,6 +33,12 @@ class ClientOptions(NamedTuple):
 def start(requests: list[Request], client: ClientOptions) -> int:
     """Every request is checked before any starts, so that one bad brief does not leave half a batch."""
     requests = submit.arrange(requests, dry_run=client.dry_run)
+    if any(request.settings.cluster for request in requests):
+        from hermes_units.cli import start_cluster
+
+        flags = {key: getattr(client, key) for key in ("detach", "replace", "dry_run", "as_json")}
+        ended = start_cluster.start(requests, **flags)
+        return ended if isinstance(ended, int) else _report(ended, client)
     launches = [_prepared(each, client) for each in requests]
     if client.dry_run:
         described = [describe(launch) for launch in launches]
@@ -90,6 +97,10 @@ def _in_foreground(request: Request, launch: Launch, client: ClientOptions) -> i
         summary = foreground.follow(_accepted(request, launch, client))
     finally:
         foreground.close()
+    return _report(summary, client)
+
+
+def _report(summary: Summary, client: ClientOptions) -> int:
     if client.as_json:
         print_json(summary.to_json())
     for hook in summary.hooks:

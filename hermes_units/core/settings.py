@@ -129,6 +129,10 @@ class Settings:
     retries = Setting(p.integer(0, 100), 0, "N", "Repeat a run that provably did nothing.")
     retry_delay = Setting(p.interval, 10.0, None, "The wait before the first retry; it doubles.")
 
+    cluster = _switch("Run on a node of the Slurm cluster, and bring the work back as a branch.", one_run=True)
+    cluster_store = Setting(p.not_an_option, "", "URL", "The git repository that carries a cluster's work.")
+    partition = Setting(p.tag, "", "NAME", "The Slurm partition for --cluster; by default, Slurm's own.")
+
     backend = Setting(p.choice("auto", "systemd", "process"), "auto", "KIND", "auto, systemd or process.")
     work_root = Setting(p.text, "", "DIR", "Where runs are stored.", env="HERMES_WORK_ROOT")
     quiet = _switch("Pass on none of the worker's output.")

@@ -14,7 +14,7 @@ from hermes_units.core.text import valid_utf8
 
 # These keys are there only where they apply.
 _OPTIONAL = (
-    *("hermes", "cause"),
+    *("hermes", "cause", "cluster"),
     *("stalled_after_quiet_seconds", "stall_threshold_seconds", "stall_phase", "stall_grace_seconds"),
     *("timeout_seconds", "timed_out_after_seconds", "timeout_phase"),
 )
@@ -83,6 +83,7 @@ class Summary:
     previous: str | None = None
     next_attempt: str | None = None
     agent: dict[str, Any] | None = None
+    cluster: dict[str, Any] | None = None
     cause: str | None = None
     stalled_after_quiet_seconds: float | None = None
     stall_threshold_seconds: float | None = None

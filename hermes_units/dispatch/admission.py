@@ -17,7 +17,7 @@ from hermes_units.finish import queueing
 from hermes_units.finish.changes import Changes
 from hermes_units.finish.conclude import conclude
 from hermes_units.gates import checks
-from hermes_units.store import dependencies, lifecycle, pools, trees
+from hermes_units.store import away, dependencies, lifecycle, pools, trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
@@ -28,13 +28,13 @@ from hermes_units.system import bus, files
 log = logging.getLogger(__name__)
 
 
-class _NameTaken(Refusal):
+class NameTaken(Refusal):
     def __init__(self, fact: str, remedy: str = "wait for it, stop it, give --replace, or choose another --name"):
         super().__init__(fact, remedy)
 
     @staticmethod
-    def by(twin: Run) -> "_NameTaken":
-        return _NameTaken(f"another worker already holds the name {twin.name!r} ({twin.id})")
+    def by(twin: Run) -> "NameTaken":
+        return NameTaken(f"another worker already holds the name {twin.name!r} ({twin.id})")
 
 
 def check(spec: Spec, *, replace: bool) -> None:
@@ -47,12 +47,12 @@ def check(spec: Spec, *, replace: bool) -> None:
     if (root.path / spec.name).is_symlink() or (root.path / spec.name).is_file():
         raise Refusal(f"{root.path / spec.name} is not a directory of ours", "choose another --name")
     if twin := _settle_name(root, spec.name):
-        raise _NameTaken.by(twin)
+        raise NameTaken.by(twin)
 
 
 def _settle_name(root: WorkRoot, name: str) -> Run | None:
     """Settles the name's latest run, so that no crash leaves a name taken. Returns that run if it is live."""
-    if (run := root.latest(name)) and os.path.lexists(run.marker):
+    if (run := root.latest(name)) and (os.path.lexists(run.marker) or away.is_away(run)):
         settling.settle(run)
         return run if lifecycle.is_live(run) else None
     return None
@@ -76,7 +76,7 @@ def admit(launch: Launch, *, replace: bool) -> Run:
             try:
                 run, launch, hold = _record(root, launch, held)
                 break
-            except _NameTaken:
+            except NameTaken:
                 if not replace:
                     raise
             except OSError as error:
@@ -94,7 +94,7 @@ def _record(root: WorkRoot, launch: Launch, held: ExitStack) -> tuple[Run, Launc
         locks.enter_context(files.mutex(root.path / spec.name))
         locks.callback(_remove_if_empty, root.path / spec.name)
         if (twin := root.latest(spec.name)) and lifecycle.is_live(twin):
-            raise _NameTaken.by(twin)
+            raise NameTaken.by(twin)
         # Only a run that needs its tree to itself keeps other work roots waiting while its record is written.
         alone = spec.settings.lock_repo
         with trees.lock(spec) if alone else nullcontext():

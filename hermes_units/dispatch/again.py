@@ -18,7 +18,7 @@ from hermes_units.finish import next_attempt, worktrees
 from hermes_units.store import attempts, handover
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
-from hermes_units.system import accounts, files, procs
+from hermes_units.system import accounts, files
 
 
 def own_spec(run: Run, command: str) -> Spec:
@@ -49,7 +49,7 @@ def continuation(run: Run, flags: Mapping[str, Any], message: str | None, *, for
         if not spec.continuation:
             raise Refusal(f"{run.id} never started, so there is nothing to continue", start_afresh)
         worked = view(run.sibling(spec.continuation.of))
-    if worktrees.is_gone(spec, worked):
+    if not spec.settings.cluster and worktrees.is_gone(spec, worked):
         raise Refusal(f"the working tree of {run.id} is gone: {spec.place.cwd}", start_afresh)
     wanted = _stored(run, spec, {**flags, "after": []}, force=force, detach=detach)
     spent = continuing.spent_after(spec.spent, summary)
@@ -74,9 +74,9 @@ def _stored(run: Run, spec: Spec, flags: Mapping[str, Any], *, force: bool, deta
         raise Refusal(f"{run.id} ended as unknown, so its side effects may have happened", "check, then give --force")
     flagged = config.flag_layer(flags)
     settings = Settings(spec.job.given | {"uid": "", "quiet": False, "work_root": str(run.root)} | flagged.values)
-    caller, brief = procs.original_environment(), None
+    brief = None
     try:
-        known = caller | environment.additions(settings.changed(env=[]), caller)
+        known = environment.gather(settings.changed(env=[]))
         if settings.brief and "brief" not in flagged.values:
             brief = unmask(files.read_bytes(run.dir / "brief").decode(errors="surrogateescape"), known)
         settings = Settings(unmask(settings.given, known), flagged.origins)

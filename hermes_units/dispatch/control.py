@@ -8,12 +8,13 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from hermes_units.core.errors import Refusal
 from hermes_units.core.job import Spec
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.summary import Summary
 from hermes_units.dispatch import settling
 from hermes_units.finish.conclude import end_if_queued
-from hermes_units.store import attempts, lifecycle
+from hermes_units.store import attempts, away, lifecycle
 from hermes_units.store.lifecycle import Stage
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
@@ -71,6 +72,11 @@ def stop(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -> None:
         with run.as_owner():
             return not lifecycle.is_queued(run)
 
+    if sent := [run for run in runs if away.is_away(run)]:
+        from hermes_units.cluster import steering
+
+        steering.stop(sent, verdict, now=now)
+        runs = [run for run in runs if not run.spec or not run.spec.settings.cluster]
     # The queued ones first, or they would take the slots that the others free.
     for run in sorted(runs, key=running):
         request_stop(run, verdict, now=now)
@@ -104,6 +110,8 @@ def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None 
             if watchdog is None:
                 watchdog = run.runtime.open_control()
             over = watchdog is None and not lifecycle.is_live(run) and not lifecycle.has_units(run)
+        if not over and run.uid != os.geteuid() and away.is_away(run):
+            raise Refusal(f"only its owner can bring {run.id} home", f"use `runuser -u {accounts.name_of(run.uid)}`")
         if over:
             settling.settle(run)
             if not (summary := view(run)).live:
@@ -120,7 +128,7 @@ def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None 
             assert watchdog is not None
             os.close(watchdog)
             watchdog, pause = None, 0.001
-        if watchdog is None and time.monotonic() > queue_checked + 2:
+        if watchdog is None and time.monotonic() > queue_checked + 1:
             queue_checked = time.monotonic()
             settling.settle(run)
 

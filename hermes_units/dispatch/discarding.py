@@ -6,6 +6,7 @@ import tempfile
 from itertools import pairwise
 from pathlib import Path
 
+from hermes_units.cluster.branches import unfinished_ref
 from hermes_units.core.errors import Refusal
 from hermes_units.core.job import Spec
 from hermes_units.core.summary import Summary
@@ -39,7 +40,7 @@ def discard(run: Run, *, force: bool) -> list[str]:
     try:
         if not force and (why := _unsaved(git, spec, summary, handover.load(run))):
             raise Refusal(f"{run.id} has work that is neither merged nor pushed: {why}", "give --force to lose it")
-        return _remove(git, tree, branch)
+        return _remove(git, tree, branch) + _remove_unfinished(git, run, summary)
     except OSError as error:
         remedy = "see `git worktree list`" if force else "check it yourself, then give --force"
         raise Refusal(f"cannot discard {run.id}: {error}", remedy) from None
@@ -56,7 +57,8 @@ def _last_in_its_tree(run: Run) -> Run:
 
 def _unsaved(git: Git, spec: Spec, summary: Summary, left: Handover) -> str | None:
     tree, branch = Path(spec.place.tree), worktree.branch_of(spec)
-    tips = [git.commit_of(f"refs/heads/{branch}")]
+    sent = [unfinished_ref(summary.cluster["task"])] if summary.cluster else []
+    tips = [git.commit_of(ref) for ref in (f"refs/heads/{branch}", *sent)]
     if tree.is_dir():
         checkout = Checkout(tree, git.env, [], _TIME)
         if checkout.top != tree:
@@ -117,3 +119,12 @@ def _remove(git: Git, tree: Path, branch: str) -> list[str]:
         git.run("branch", "-D", branch)
         removed.append(branch)
     return removed
+
+
+def _remove_unfinished(git: Git, run: Run, summary: Summary) -> list[str]:
+    """Removes the work that nodes have sent for attempts that did not succeed."""
+    sent = (unfinished_ref(each.id) for each in attempts.up_to(run, summary) if each.cluster)
+    refs = list(filter(git.commit_of, sent))
+    for ref in refs:
+        git.run("update-ref", "-d", ref)
+    return refs

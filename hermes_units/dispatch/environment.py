@@ -31,12 +31,22 @@ def additions(settings: Settings, caller: dict[str, str]) -> dict[str, str]:
     return env
 
 
+def _for_masking(settings: Settings, caller: dict[str, str]) -> dict[str, str]:
+    """A node looks the files and the names up itself. Here they only tell which values must not be sent."""
+    found = settings.changed(
+        env=[item for item in settings.env if "=" in item], env_file=list(filter(os.path.exists, settings.env_file))
+    )
+    return caller | additions(found, caller)
+
+
 def gather(settings: Settings) -> dict[str, str]:
     """Builds the run's environment.
 
     With --uid, this process goes on as that account, so that nothing of the account's is ever read as root.
     """
     caller = procs.original_environment()
+    if settings.cluster:
+        return _for_masking(settings, caller)
     account = accounts.find(settings.uid) if settings.uid else None
     if not account or account.pw_uid == os.geteuid():
         return caller | additions(settings, caller)

@@ -10,7 +10,7 @@ from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.job import Spec
 from hermes_units.core.summary import Summary
 from hermes_units.dispatch import control
-from hermes_units.store import lifecycle
+from hermes_units.store import away, lifecycle
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
 from hermes_units.system import accounts, bus, files
@@ -26,6 +26,10 @@ def extend(run: Run, time: object) -> Summary:
         seconds = parsers.interval(time)
     except ValueError as error:
         raise Refusal(f"TIME: bad value {time!r}", str(error)) from None
+    if away.is_away(run):
+        from hermes_units.cluster import steering
+
+        return steering.extend(run, seconds)
     spec = _extendable(run)
     with run.as_owner():
         total = run.runtime.extension() + seconds

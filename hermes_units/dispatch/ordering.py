@@ -9,8 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 from hermes_units.core.errors import NoSuchRun, Refusal
 from hermes_units.core.text import nearest
 from hermes_units.dispatch.request import Request
-from hermes_units.store import lookup
-from hermes_units.store.workroot import WorkRoot, visible_roots
+from hermes_units.store import away, lookup
+from hermes_units.store.workroot import WorkRoot, browsed_roots
 
 
 def with_dependencies(request: Request, together: Mapping[str, Request]) -> Request:
@@ -21,12 +21,14 @@ def with_dependencies(request: Request, together: Mapping[str, Request]) -> Requ
             found.append(WorkRoot.of(sibling.settings).path / wanted / sibling.id)
             continue
         try:
-            run = lookup.find(visible_roots(request.settings, own_only=True), wanted)
+            run = lookup.find(browsed_roots(request.settings, own_only=True), wanted)
         except NoSuchRun as unknown:
             guess = nearest(wanted, together.keys() - {request.settings.name}, 1)
             raise Refusal(f"after: {unknown.fact}", f"did you mean {guess[0]}?" if guess else unknown.remedy) from None
         if run.id == request.inputs.env.get("HERMES_UNITS_RUN") and not request.detach:
             raise Refusal(f"after: this run is part of {run.id}, so each would wait for the other", "give --detach")
+        if not request.settings.cluster and away.is_awaited(run):
+            raise Refusal(f"after: {run.id} is on a cluster, and this run is not", "give --cluster, or wait for it")
         found.append(run.dir)
     return replace(request, after=list(map(os.fspath, found)))
 

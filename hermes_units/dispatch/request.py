@@ -37,6 +37,10 @@ class Previous:
     continuation: Continuation
     spent: Spent
 
+    def followed_by(self, spec: Spec) -> Spec:
+        spec = replace(spec, attempt=self.spec.attempt + 1, previous=self.spec.id, base=self.spec.base)
+        return replace(spec, continuation=self.continuation, spent=self.spent)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -151,10 +155,12 @@ def _check_options(request: Request) -> None:
             "give --brief FILE, and no --worker generic; for a plain command in a job file, set chat = false",
         )
     for key in ("base", "setup", "commit", "push"):
-        if _asked_for(settings, key) and not settings.worktree:
+        if _asked_for(settings, key) and not (settings.worktree or settings.cluster):
             raise Refusal(
                 f"{DECLARED[key].flag} needs a worktree", "give --worktree, so that your checkout is left alone"
             )
+    if _asked_for(settings, "partition") and not settings.cluster:
+        raise Refusal("--partition chooses nodes of a cluster", "give --cluster too")
     if settings.uid and settings.continues:
         raise Refusal("--uid cannot be combined with --continues", "run the command as that account")
     queues = settings.retries or settings.continues or settings.after

@@ -57,7 +57,7 @@ def requests(
 
 def _environments(loaded: list[Settings]) -> list[dict[str, str]]:
     """The environment of each run, gathered once for all that ask for the same."""
-    keys = [(each.uid, tuple(each.env), tuple(each.env_file)) for each in loaded]
+    keys = [(each.uid, each.cluster, tuple(each.env), tuple(each.env_file)) for each in loaded]
     if len(set(keys)) > 1 and any(each.uid for each in loaded):  # This process can become an account only once.
         raise Refusal("with uid, all tasks must have the same uid, env and env_file", "set them above the first task")
     gathered = {}
@@ -73,11 +73,11 @@ def _environments(loaded: list[Settings]) -> list[dict[str, str]]:
 def arrange(unordered: list[Request], *, dry_run: bool = False) -> list[Request]:
     """Sorts requests for submission, and gives each the runs that it waits for. Raises Refusal."""
     together = {each.settings.name: each for each in unordered}
-    with _refusals(changed(unordered[0], is_task=False), logged=not dry_run):
+    with refusals(changed(unordered[0], is_task=False), logged=not dry_run):
         ordered = ordering.in_order(unordered)
     found = []
     for request in ordered:
-        with _refusals(request, logged=not dry_run):
+        with refusals(request, logged=not dry_run):
             found.append(ordering.with_dependencies(request, together))
     return found
 
@@ -92,11 +92,16 @@ def _readable_settings(flags: dict[str, Any], defaults: config.Layer | None) -> 
 
 
 def prepare(
-    request: Request, *, replace: bool = False, dry_run: bool = False, echo: Callable[[bytes], object] | None = None
+    request: Request,
+    *,
+    replace: bool = False,
+    dry_run: bool = False,
+    echo: Callable[[bytes], object] | None = None,
+    cancelled: Callable[[], bool] | None = None,
 ) -> Launch:
     """Runs every check, cheapest first, and records nothing. `echo` gets the preflight's output."""
     also_mask(request.masker())
-    with _refusals(request, logged=not dry_run):
+    with refusals(request, logged=not dry_run):
         sentinels.check([*sentinels.ours(), *request.survey.sentinels])
         job, inputs = job_of(request)
         place, warnings = placement.place(request)
@@ -111,19 +116,18 @@ def prepare(
             relay=None if request.detach else request.id,
             after=request.after,
         )
-        if previous := request.previous:
-            spec = changed(spec, attempt=previous.spec.attempt + 1, previous=previous.spec.id, base=previous.spec.base)
-            spec = changed(spec, continuation=previous.continuation, spent=previous.spent)
+        spec = request.previous.followed_by(spec) if request.previous else spec
         if not dry_run:
             admission.check(spec, replace=replace)  # Before a preflight, which would disturb the twin's repo.
-        launch = checks.run(spec, inputs, [*warnings, *hidden_agents(request)], preflight=not dry_run, echo=echo)
+        warnings += hidden_agents(request)
+        launch = checks.run(spec, inputs, warnings, preflight=not dry_run, echo=echo, cancelled=cancelled)
         checks.check_pause(launch)
     return launch
 
 
 def accept(request: Request, launch: Launch, *, replace: bool = False) -> Run:
     """Queues the run or starts its watchdog. From here on, the run does not need this process."""
-    with _refusals(request):
+    with refusals(request):
         return admission.admit(launch, replace=replace)
 
 
@@ -157,7 +161,7 @@ def await_start(run: Run) -> Summary:
 
 
 @contextmanager
-def _refusals(request: Request, *, logged: bool = True) -> Iterator[None]:
+def refusals(request: Request, *, logged: bool = True) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:

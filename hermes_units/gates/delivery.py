@@ -14,24 +14,25 @@ def check(settings: Settings, env: dict[str, str]) -> None:
     git = Git(find_top(repo) or repo, env)
     try:
         if settings.commit:
-            _check_identity(git, env)
+            identities(git, env, "--commit")
         if settings.push:
-            _check_remote(git, settings.push)
+            check_remote(git, settings.push)
     except OSError as error:
         raise Refusal(f"cannot ask git about {repo}: {error}", "check the repo with `git status`") from None
 
 
-def _check_identity(git: Git, env: dict[str, str]) -> None:
+def identities(git: Git, env: dict[str, str], flag: str) -> dict[str, str]:
+    """The author and the committer that git would write. Raises Refusal."""
     given = {name: value for name, value in env.items() if name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_"))}
     try:
-        for role in ("AUTHOR", "COMMITTER"):
-            git.run("var", f"GIT_{role}_IDENT", env=given)
+        roles = ("author", "committer")
+        return {role: os.fsdecode(git.run("var", f"GIT_{role.upper()}_IDENT", env=given)) for role in roles}
     except GitError as error:
-        fact = f"--commit needs a git identity in {git.directory}: {error}"
+        fact = f"{flag} needs a git identity in {git.directory}: {error}"
         raise Refusal(fact, "set user.name and user.email with `git config`") from None
 
 
-def _check_remote(git: Git, remote: str) -> None:
+def check_remote(git: Git, remote: str) -> None:
     known = git.text("remote").split()
     if remote not in known and ":" not in remote and not os.path.exists(git.directory / remote):
         remedy = f"choose from {', '.join(known)}, or give a URL" if known else "add it with `git remote add`"

@@ -12,7 +12,7 @@ from hermes_units.core.outcomes import AFTER, Outcome
 from hermes_units.core.quantities import dollars, span
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import plural, printable, shorten
-from hermes_units.report import document, next_step
+from hermes_units.report import document, next_step, views
 from hermes_units.report.document import Section
 from hermes_units.report.layout import paint
 from hermes_units.store import attempts
@@ -38,12 +38,15 @@ class Task(NamedTuple):
     def branch(self) -> str | None:
         """The run's branch, unless it has been discarded without a push."""
         tree = self.last.worktree or {}
+        if self.last.cluster:
+            return tree.get("branch") if self.group == _SUCCEEDED and self.last.commit else None
         return tree.get("branch") if self.last.pushed_to or os.path.isdir(tree.get("path", "")) else None
 
     @property
     def next_command(self) -> str:
         last, root = self.last, ["--work-root", self.work_root] if self.work_root else []
-        command, *flags = next_step.for_run(last, has_tree=last.worktree is None or self.branch is not None)
+        has_tree = last.worktree is None or last.cluster is not None or self.branch is not None
+        command, *flags = next_step.for_run(last, has_tree=has_tree)
         return shlex.join(["hermes-units", command, *root, last.id, *flags])
 
     def to_json(self) -> dict[str, Any]:
@@ -152,7 +155,10 @@ def _details(task: Task) -> Iterator[str]:
     size = [] if last.changed_paths is None else [f"{plural(last.changed_paths, 'file')} changed"]
     if lines := last.changed_lines:
         size = [f"{files} (+{lines.get('added')} -{lines.get('removed')})" for files in size]
-    yield ", ".join([*_effort(batch.totals([task.attempts])), *size])
+    where = [f"on {node}"] if (node := (last.cluster or {}).get("node")) else []
+    yield ", ".join([*_effort(batch.totals([task.attempts])), *size, *where])
+    if work := views.unfinished_work(last):
+        yield f"unfinished work in the commit {work[:12]}"
     if branch := task.branch:
         state = f"pushed to {last.pushed_to}" if last.pushed_to else "committed" if last.commit else "not committed"
         yield f"branch {branch}, {state}"

@@ -105,6 +105,9 @@ def _usual_steps(summary: Summary, origin: Origin) -> Iterator[Step]:
         return
     if summary.diff and origin.stored:
         yield Step(shlex.join(["less", "--", summary.diff]), "review its partial work")
+    elif summary.cluster:
+        if views.unfinished_work(summary):
+            yield Step(ours("diff"), "review its partial work")
     elif summary.repo and (summary.changed_paths or summary.outcome is Outcome.UNKNOWN):
         yield Step(shlex.join(["git", "-C", summary.repo, "status"]), "see what it left in the repo")
     force = ["--force"] if summary.outcome is Outcome.UNKNOWN else []
@@ -113,7 +116,7 @@ def _usual_steps(summary: Summary, origin: Origin) -> Iterator[Step]:
         if not summary.next_attempt:
             yield Step(ours("continue", *force, *next_step.larger_budget(summary)), "let it go on in the same session")
     if resume := agent_text(summary, "resume_command"):
-        yield Step(resume, "resume the session yourself")
+        yield Step(resume, "resume the session yourself" + (f", on {summary.host}" if summary.cluster else ""))
     if origin.stored and not summary.next_attempt:
         yield Step(ours("rerun", *force), "run it again")
 
@@ -123,6 +126,7 @@ def _facts(summary: Summary, origin: Origin) -> list[str]:
     pairs: list[tuple[str, object]] = [
         ("name", summary.name),
         ("host", summary.host),
+        ("node", views.node(summary)),
         ("command", shorten(command_line(summary.command), 500)),
         ("repo", summary.repo),
         ("brief", (summary.brief or {}).get("path")),

@@ -54,7 +54,7 @@ class Filter(NamedTuple):
 
 def stored(roots: list[WorkRoot], wanted: Filter, limit: int | None) -> list[tuple[Run, Summary]]:
     """Every live run, then the latest that are over."""
-    live = sorted((run for root in roots for run in root.live()), key=age_order)
+    live = sorted((run for root in roots for run in (*root.live(), *root.on_cluster())), key=age_order)
     seen = {run.id for run in live}
     recent = takewhile(lambda run: names.created_at(run.id) >= wanted.since, lookup.newest_first(roots))
 

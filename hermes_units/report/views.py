@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hermes_units.core import batch, names
+from hermes_units.core.outcomes import Outcome
 from hermes_units.core.quantities import byte_size, dollars, span
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import plural, printable
@@ -46,15 +47,17 @@ def listing(
 
 def batch_table(tasks: Sequence[Sequence[Summary]], colour: bool, width: int | None = None) -> list[str]:
     """A row for each task, with the figures of all its attempts."""
-    rows: list[Sequence[object]] = [["NAME", "OUTCOME", "CHANGED", "TIME", "TOKENS", "COST", "REASON"]]
+    nodes = any(task[-1].cluster for task in tasks)
+    heads = ["NAME", *(["NODE"] if nodes else []), "OUTCOME", "CHANGED", "TIME", "TOKENS", "COST", "REASON"]
+    rows: list[Sequence[object]] = [heads]
     for task in tasks:
         last, total = task[-1], batch.totals([task])
         cost = None if total.cost_usd is None else dollars(total.cost_usd)
-        rows.append(
-            [last.name, last.outcome, last.changed_paths, _span(total.duration_s), total.tokens, cost, last.reason]
-        )
+        which = [last.name, *([(last.cluster or {}).get("node")] if nodes else [])]
+        figures = [last.changed_paths, _span(total.duration_s), total.tokens, cost]
+        rows.append([*which, last.outcome, *figures, last.reason])
     counts = Counter(task[-1].outcome for task in tasks)
-    lines = one_line_each(rows, colour, width, ["TOKENS", "CHANGED", "TIME", "COST"])
+    lines = one_line_each(rows, colour, width, ["TOKENS", "CHANGED", "TIME", "COST", "NODE"])
     return [*lines, ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())]
 
 
@@ -65,7 +68,8 @@ def ending(summary: Summary) -> str:
     left = summary.leftovers_killed if not summary.killed else None
     leftovers = f", {plural(left, 'leftover process')} killed" if left else ""
     reason = f": {summary.reason}" if summary.reason else ""
-    return printable(f"{summary.id} {summary.outcome}{took}{changed}{leftovers}{reason}")
+    where = f" on {on}" if (on := (summary.cluster or {}).get("node")) else ""
+    return printable(f"{summary.id} {summary.outcome}{where}{took}{changed}{leftovers}{reason}")
 
 
 def live_line(summary: Summary) -> str:
@@ -77,6 +81,17 @@ def live_line(summary: Summary) -> str:
         if timeout := limits.get("timeout_s"):
             parts.append(f"deadline in {span(int(max(timeout - elapsed, 0)))}")
     return printable(" | ".join(parts))
+
+
+def node(summary: Summary) -> str | None:
+    """Where on a cluster it runs."""
+    facts = summary.cluster or {}
+    return ", ".join(filter(None, [facts.get("node"), facts.get("job") and f"Slurm job {facts['job']}"])) or None
+
+
+def unfinished_work(summary: Summary) -> str | None:
+    """The commit in which a node has sent the work of a run that did not succeed."""
+    return (summary.cluster or {}).get("work") if summary.outcome is not Outcome.SUCCEEDED else None
 
 
 def death(summary: Summary) -> str | None:
@@ -127,8 +142,10 @@ def details(summary: Summary, colour: bool, width: int | None = None) -> list[st
         *(evidence.by_source(summary) if summary.live else ()),
         ("exit", death(summary)),
         ("command", command_line(summary.command)),
+        ("node", node(summary)),
         ("repo", summary.repo),
         ("worktree", summary.worktree and f"branch {summary.worktree.get('branch')}"),
+        ("unfinished", (work := unfinished_work(summary)) and f"the commit {work}"),
         (
             "commit",
             summary.commit and summary.commit + (f", pushed to {summary.pushed_to}" if summary.pushed_to else ""),

@@ -4,11 +4,12 @@ import os
 import tempfile
 from pathlib import Path
 
+from hermes_units.cluster import steering
 from hermes_units.core.errors import Refusal
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import plural
 from hermes_units.finish import changes, diff
-from hermes_units.store import attempts, diffs
+from hermes_units.store import attempts, away, diffs
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
@@ -22,6 +23,8 @@ def patch_of(run: Run) -> bytes:
     if summary.live and run.uid != os.geteuid():
         owner = accounts.name_of(run.uid)
         raise Refusal(f"{run.id} is a live run of {owner}", f"use `runuser -u {owner} -- hermes-units diff {run.id}`")
+    if away.is_away(run):
+        return steering.live_diff(run)
     if summary.live and (launch := run.runtime.load()) and changes.stored_baseline(launch):
         try:
             return _of_live_run(launch)
@@ -50,6 +53,9 @@ def _of_finished_run(run: Run, summary: Summary) -> bytes:
                 return files.read_bytes(path, 256 * files.MIB)
     if summary.changed_paths == 0:
         return b""
+    if run.uid == os.geteuid() and summary.base and (commit := (summary.cluster or {}).get("work")):
+        git = Git(Path(summary.repo), procs.original_environment())
+        return git.run("diff-tree", "--patch", "--binary", "--full-index", summary.base, commit, "--")
     tree = Path((summary.worktree or {}).get("path", "/nonexistent"))
     if run.uid == os.geteuid() and (tree / ".git").exists():
         return _of_worktree(tree, summary)

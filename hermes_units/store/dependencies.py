@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hermes_units.core.outcomes import AFTER, Outcome, Verdict
 from hermes_units.core.text import shorten
-from hermes_units.store import attempts
+from hermes_units.store import attempts, away
 from hermes_units.store.run import Run
 
 
@@ -23,7 +23,7 @@ def standing(directories: Iterable[str]) -> Standing:
     for directory in map(Path, directories):
         run = Run(directory.parents[1], directory.parent.name, directory.name)
         while True:
-            is_unreleased, summary = os.path.lexists(run.marker), run.summary()
+            is_unreleased, summary = os.path.lexists(run.marker) or away.is_away(run), run.summary()
             if not summary or not (following := attempts.following(run, summary)):
                 break
             run = following

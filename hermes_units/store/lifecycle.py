@@ -12,10 +12,11 @@ from contextlib import contextmanager
 from enum import StrEnum
 
 from hermes_units.core import codec, names
+from hermes_units.core.job import Spec
 from hermes_units.core.masking import Masker, mask_request
 from hermes_units.core.outcomes import Verdict
 from hermes_units.core.records import State, Ticket
-from hermes_units.store import batches, formats, recent
+from hermes_units.store import away, batches, formats, recent
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
 from hermes_units.system import files
@@ -23,6 +24,7 @@ from hermes_units.system import files
 
 class Stage(StrEnum):
     QUEUED = "queued"  # It waits for its turn, and has no process.
+    AWAY = "away"  # It has been sent to a cluster, and has these stages over again on its node.
     STARTING = "starting"  # A client or its watchdog is in charge, and the worker has not begun.
     RUNNING = "running"
     ENDING = "ending"  # Its verdict is known, and the kill or the summary is under way.
@@ -34,6 +36,8 @@ def stage_of(run: Run) -> Stage:
     """Tells the run's stage, and writes nothing."""
     if is_queued(run):
         return Stage.QUEUED
+    if away.is_away(run):
+        return Stage.AWAY
     if not is_live(run):
         return Stage.LOST if os.path.lexists(run.marker) else Stage.OVER
     state = run.state()
@@ -49,9 +53,9 @@ def is_queued(run: Run) -> bool:
 def is_live(run: Run) -> bool:
     """Whether the run is in a stage before LOST and OVER. It reads no state, so it is the cheaper question."""
     # The ticket and the lock hand over in both directions, so the ticket is read on both sides of the lock.
-    return os.path.lexists(run.marker) and (
-        is_queued(run) or has_units(run) or files.is_locked(run.marker) or is_queued(run) or has_units(run)
-    )
+    if not os.path.lexists(run.marker):
+        return away.is_away(run)
+    return is_queued(run) or has_units(run) or files.is_locked(run.marker) or is_queued(run) or has_units(run)
 
 
 def has_units(run: Run) -> bool:
@@ -108,6 +112,20 @@ def accept(run: Run, launch: Launch) -> Iterator[int]:
         run.sync_record()  # Last, while the watchdog starts. It makes sure of this before the worker runs.
     finally:
         os.close(fd)
+
+
+def record_away(run: Run, masked: Spec, brief: bytes | None, *, is_latest: bool = True) -> None:
+    """Writes the record of a run on a cluster. `away.save` then makes it AWAY, and its summary OVER."""
+    recent.note(run.root, run.name, run.id)
+    files.make_private_dirs(run.dir)
+    run.log.touch(0o600)
+    if brief is not None:
+        files.write_atomic(run.dir / "brief", brief)
+    files.write_json(run.dir / "run.json", formats.dump_spec(masked))
+    if is_latest:
+        run.link_as_latest()
+    if tag := masked.settings.batch:
+        batches.join(run, tag)
 
 
 def enqueue(run: Run, ticket: Ticket) -> None:

@@ -16,7 +16,7 @@ from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.settings import Settings
 from hermes_units.core.summary import Summary
-from hermes_units.store import diffs, totals, transcripts
+from hermes_units.store import away, diffs, totals, transcripts
 from hermes_units.store.run import LINKED, Run
 from hermes_units.store.workroot import WorkRoot
 from hermes_units.system import files
@@ -149,6 +149,8 @@ def _finished(root: WorkRoot, folders: list[Path]) -> Iterator[tuple[Run, Summar
 def _reason_to_keep(run: Run, summary: Summary) -> str | None:
     if summary.outcome is Outcome.UNKNOWN:
         return "its outcome is unknown"
+    if away.is_awaited(run):
+        return "its work is still only in the cluster's store"
     # A continuation works in the worktree of the first attempt.
     first = Path(run.spec.place.tree).name if run.spec and run.spec.settings.worktree else run.id
     if os.path.lexists(tree := run.root / ".worktrees" / first):

@@ -14,7 +14,7 @@ from hermes_units.core import names
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.quantities import byte_size
 from hermes_units.core.settings import Settings
-from hermes_units.store import lifecycle, places, recent
+from hermes_units.store import away, lifecycle, places, recent
 from hermes_units.store.run import Run
 from hermes_units.system import accounts, files
 
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 # Below this, a look into each name is cheap, and finds a run that was copied in by hand in its right place too.
 _MANY_NAMES = 500
+NODE_ROOTS = ".node"  # In a work root, it holds another for each host that is a node of a cluster.
 
 
 class WorkRoot(NamedTuple):
@@ -81,6 +82,11 @@ class WorkRoot(NamedTuple):
     def live(self) -> list[Run]:
         with accounts.acting_as(self.uid):
             return list(filter(lifecycle.is_live, self.unreleased()))
+
+    def on_cluster(self) -> list[Run]:
+        """The live runs that have been sent away."""
+        with accounts.acting_as(self.uid):
+            return [run for run, _ in away.awaited(self.path, self.uid) if away.is_away(run)]
 
     def names(self) -> list[str]:
         with accounts.acting_as(self.uid):
@@ -155,6 +161,16 @@ class WorkRoot(NamedTuple):
 
 def age_order(run: Run) -> float:
     return -names.created_at(run.id)
+
+
+def browsed_roots(settings: Settings, *, own_only: bool = False) -> list[WorkRoot]:
+    """The visible ones, in which each run is just once: a node that also submits has two records of its tasks."""
+    roots = visible_roots(settings, own_only=own_only)
+
+    def is_second_copy(root: WorkRoot) -> bool:
+        return root.path.parent.name == NODE_ROOTS and os.path.isdir(root.path.parents[1] / away.FOLDER)
+
+    return [root for root in roots if not is_second_copy(root)] or roots
 
 
 def visible_roots(settings: Settings, *, own_only: bool = False) -> list[WorkRoot]:

@@ -31,9 +31,9 @@ def provision(image, tree, script, **options):
 class Container:
     def __init__(self, name, image, *nspawn_args):
         self.name = f"{name}-{os.urandom(3).hex()}"
-        self._clients = []
+        self._clients, self._boot = [], ("up", self.name, "-i", image, "--", *nspawn_args)
         try:
-            call_testbed("up", self.name, "-i", image, "--", *nspawn_args)
+            self.boot()
             self.sh(NO_FSYNC)
         except BaseException:
             self.down()
@@ -44,6 +44,13 @@ class Container:
 
     def __exit__(self, *_):
         self.down()
+
+    def boot(self):
+        call_testbed(*self._boot)
+
+    def cut_power(self):
+        """Its disk stays, with all that was written to it, synced or not."""
+        call_testbed("cut", self.name)
 
     def down(self):
         """Like a power cut: nothing inside gets to say goodbye."""

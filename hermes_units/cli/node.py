@@ -1,0 +1,101 @@
+"""`node`: what Slurm, systemd and the submitting host call on a node. Its interface is not public."""
+
+import base64
+import json
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from hermes_units import __version__
+from hermes_units.cli.console import print_lines
+from hermes_units.cluster.git_store import Store
+from hermes_units.core import codec
+from hermes_units.core.errors import Refusal
+from hermes_units.dispatch import config, environment, extending
+from hermes_units.node import outbox, packing, places
+from hermes_units.node.job import SlurmJob, ready_manager
+from hermes_units.report import work
+from hermes_units.store import sentinels
+from hermes_units.store.run import Run
+
+
+@click.group()
+def node() -> None:
+    """What Slurm and systemd call on a node of a cluster."""
+
+
+@node.command(hidden=True)
+@click.argument("store")
+@click.argument("array")
+@click.argument("commit")
+def job(store: str, array: str, commit: str) -> int:
+    return SlurmJob(store, array, commit).main()
+
+
+@node.command()
+def send() -> None:
+    """Send the results that wait on this node, and return when none is left."""
+    outbox.main()
+
+
+def _answering(function: Callable[..., object]) -> Callable[..., None]:
+    """The submitting host reads one line of JSON."""
+
+    @wraps(function)
+    def answer(**arguments: Any) -> None:
+        try:
+            reply = {"result": codec.dump(function(**arguments))}
+        except (Refusal, OSError) as error:
+            reply = {"error": str(error)}
+        print_lines(["", json.dumps(reply)])
+
+    return answer
+
+
+def _attempts(run_id: str) -> list[Run]:
+    """None while the job is still getting ready."""
+    run = places.work_root().by_id(run_id)
+    return places.chain(run) if run else []
+
+
+@node.command(hidden=True)
+@click.argument("task")
+@click.argument("sizes")
+@_answering
+def peek(task: str, sizes: str) -> object:
+    return packing.glimpses(_attempts(task), json.loads(sizes))
+
+
+@node.command(hidden=True)
+@click.argument("run")
+@_answering
+def diff(run: str) -> str:
+    return "".join(base64.b64encode(work.patch_of(last)).decode() for last in _attempts(run)[-1:])
+
+
+@node.command(hidden=True)
+@click.argument("task")
+@click.argument("time")
+@_answering
+def extend(task: str, time: str) -> None:
+    if not (runs := _attempts(task)):
+        raise Refusal(f"{task} has not started", "try again when it runs")
+    extending.extend(runs[-1], time)
+
+
+@node.command(hidden=True)
+@click.argument("store")
+@_answering
+def check(store: str) -> object:
+    ready_manager()
+    environment.gather(config.load({}))
+    (root := places.work_root()).prepare()
+    with Store.scratch(store, root.path) as scratch:
+        scratch.try_writing()
+    return {
+        "version": __version__,
+        "paused": bool(sentinels.engaged(sentinels.ours())),
+        "unsent": outbox.count(root.path),
+    }

@@ -1,0 +1,132 @@
+"""What the hosts of a cluster tell each other through the store."""
+
+import json
+import logging
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from hermes_units.cluster.git_store import Ref
+from hermes_units.core import codec, names
+from hermes_units.core.breaker import Breaker
+from hermes_units.core.job import Continuation, Job, Spent
+from hermes_units.core.outcomes import LIVE, Verdict
+from hermes_units.store import diffs, handover, transcripts
+from hermes_units.system.files import MIB
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+SUMMARY, LOG = "summary.json", "worker.log"
+GROWING = (LOG, transcripts.NAME)
+RECORD = (SUMMARY, *GROWING, handover.NAME, diffs.CHANGES, diffs.OF_SUCCESS)
+LARGEST_FILE = 64 * MIB
+LARGEST_DOCUMENT = 16 * MIB
+_MOST_ATTEMPTS = 201  # --retries and --continues are at most 100 each.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """All that a node needs for a run. Its secrets are masked, and the node's own take their place."""
+
+    id: str
+    job: Job
+    brief: str | None = None
+    base: str
+    subdirectory: str = "."
+    git_config: dict[str, str] = field(default_factory=dict)  # The submitter's identity, and the remote for --push.
+    after: dict[str, str] = field(default_factory=dict)  # The places of the tasks that must succeed first, by id.
+    patience: float = 600.0  # How long it may wait in its slot.
+    continuation: Continuation | None = None
+    spent: Spent = field(default_factory=Spent)
+    message: str | None = None
+    message_is_private: bool = False
+
+
+class Manifest(NamedTuple):
+    """What a job array consists of."""
+
+    origin: str  # The submitting host and work root, which alone prunes it.
+    tasks: dict[str, str]  # Their names, by id.
+    bases: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """Whoever makes a task's claim decides its fate: a node that runs it, or a submitter that calls it off."""
+
+    mark: str  # Random, so that its maker knows it again.
+    node: str | None = None
+    job: str | None = None
+    began: float | None = None
+    ended: float | None = None
+    verdict: Verdict | None = None  # Of the last attempt.
+    attempts: list[str] = field(default_factory=list)  # Those in the record. With none, no worker was started.
+    work: str | None = None  # The commit that holds all that it has changed.
+    tree: str | None = None  # The attempt after which the last one's worktree and branch are named.
+
+
+class Shared(NamedTuple):
+    """A pool's state over all nodes. Jobs are named by their places."""
+
+    breaker: Breaker = Breaker()
+    holders: list[str] = []  # Of slots under --max-concurrent. One whose job is over has left.  # noqa: RUF012
+
+
+class Holder(NamedTuple):
+    """The task that has a name."""
+
+    task: str
+    place: str
+
+
+class Names(NamedTuple):
+    holders: dict[str, Holder] = {}  # noqa: RUF012
+
+
+def pool_ref(pool: str) -> str:
+    """In hex, since git forbids some of a pool's characters. The suffix keeps one from being another's prefix."""
+    return f"pool/{pool.encode().hex()}-state"
+
+
+def parse(kind: type[T], text: str | bytes) -> T:
+    """Raises ValueError."""
+    if len(text) > 4 * LARGEST_DOCUMENT:
+        raise ValueError("it is too large")
+    try:
+        return codec.load(kind, json.loads(text))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def parse_or(default: T, ref: Ref | None) -> T:
+    try:
+        return parse(type(default), ref.text) if ref else default
+    except ValueError as error:
+        log.warning("the store's commit %s is damaged, and is left aside: %s", ref and ref.commit, error)
+        return default
+
+
+def parse_claim(task: str, ref: Ref) -> Claim:
+    """A damaged claim still counts as one, so that the task does not run again."""
+    claim = parse_or(Claim(mark=""), ref)
+    attempts = claim.attempts
+    is_sound = (
+        attempts[:1] in ([], [task])
+        and len(set(attempts)) == len(attempts) <= _MOST_ATTEMPTS
+        and all(names.is_id(each) and names.slug_of(each) == names.slug_of(task) for each in attempts)
+        and (claim.tree is None or names.is_id(claim.tree))
+        and re.fullmatch(r"([0-9a-f]{40,64})?", claim.work or "")
+        and re.fullmatch(r"[\w.-]{0,253}", claim.node or "", re.ASCII)
+        and all(0 <= (moment or 0) < 2**35 for moment in (claim.began, claim.ended))
+        and not (claim.verdict and claim.verdict.outcome in LIVE)
+    )
+    if not is_sound:
+        log.warning("the claim of %s in the store is damaged", task)
+    return claim if is_sound else Claim(mark="")
+
+
+def claims_in(refs: Mapping[str, Ref], tasks: Iterable[str]) -> dict[str, Claim]:
+    return {task: parse_claim(task, ref) for task in tasks if (ref := refs.get(f"claim/{task}"))}

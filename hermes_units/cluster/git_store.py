@@ -1,0 +1,159 @@
+"""The git repository that carries tasks out and results back. docs/cluster.md lists its refs.
+
+A small document is the message of an empty commit, so that one command lists thousands. Methods raise OSError.
+"""
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_units.core import codec
+from hermes_units.system import accounts, files, procs
+from hermes_units.system.git import Git
+
+QUICK = 30.0
+SLOW = 3600.0  # For a repository's history, or a run's work.
+_SETTINGS = ("gc.auto=0", "maintenance.auto=false", "core.hooksPath=/dev/null", "push.negotiate=false")
+_READ_AT_ONCE = 128 * files.MIB
+
+
+class Ref(NamedTuple):
+    commit: str
+    text: str  # Its document.
+
+
+class Draft(NamedTuple):
+    """A commit that is to be made."""
+
+    document: object
+    files: Mapping[str, bytes] = {}
+
+
+def full_name(name: str) -> str:
+    """Each account has refs of its own. Slurm makes sure that its number is the same on all hosts."""
+    return f"refs/hermes/{os.geteuid()}/{name}"
+
+
+def git_in(directory: Path, timeout: float = QUICK) -> Git:
+    """A git that asks no question and starts nothing in the background."""
+    git = Git(directory, {"HOME": str(accounts.home())} | procs.original_environment(), timeout)
+    git.env["GIT_TERMINAL_PROMPT"] = "0"
+    first = int(git.env.get("GIT_CONFIG_COUNT") or 0)
+    for number, (key, value) in enumerate((each.split("=") for each in _SETTINGS), first):
+        git.env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    git.env["GIT_CONFIG_COUNT"] = str(first + len(_SETTINGS))
+    return git
+
+
+def fetch_into(git: Git, url: str, refspecs: Iterable[str], *options: str) -> None:
+    plain = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"
+    git.run("fetch", *plain, *options, "--stdin", "--", url, stdin="".join(f"{each}\n" for each in refspecs).encode())
+
+
+def borrow(git_dir: Path, object_folders: Iterable[Path]) -> None:
+    """Lets a repository read the objects of others, with no copy."""
+    files.write_atomic(git_dir / "objects/info/alternates", b"".join(bytes(each) + b"\n" for each in object_folders))
+
+
+class Store:
+    """The store, as seen through a bare repository on this host. Only one process may use that at a time."""
+
+    def __init__(self, url: str, local: Path) -> None:
+        self.url, self.local = url, local
+        self.git = git_in(local)
+        self.git.env["GIT_DIR"] = str(local)
+        if not (local / "HEAD").exists():
+            files.make_private_dirs(local)
+            self.git.run("init", "--quiet", "--bare", "--template=")
+
+    @staticmethod
+    @contextmanager
+    def scratch(url: str, within: Path) -> Iterator["Store"]:
+        """One that keeps nothing. `within` is on a disk, since records can be large."""
+        files.make_private_dirs(within)
+        with tempfile.TemporaryDirectory(prefix=".scratch-", dir=within, ignore_cleanup_errors=True) as folder:
+            yield Store(url, Path(folder))
+
+    def fetch(self, *prefixes: str, timeout: float = QUICK) -> dict[str, Ref]:
+        """The refs whose names start so, as they are now. Unlike an exact name, a prefix may match nothing."""
+        self.git.timeout = timeout
+        patterns = [full_name(prefix) + "*" for prefix in prefixes]
+        fetch_into(self.git, self.url, (f"+{each}:{each}" for each in patterns), "--prune")
+        return self.known(*prefixes)
+
+    def known(self, *prefixes: str) -> dict[str, Ref]:
+        """The same as of the last fetch."""
+        listing = self.git.run("for-each-ref", "--format=%(refname) %(objectname) %(contents:subject)", full_name(""))
+        rows = (line.split(" ", 2) for line in listing.decode(errors="replace").split("\n") if line)
+        found = ((name.removeprefix(full_name("")), Ref(commit, text)) for name, commit, text in rows)
+        return {name: ref for name, ref in found if name.startswith(prefixes)}
+
+    def commit(self, drafts: Sequence[Draft]) -> list[str]:
+        def data(content: bytes) -> bytes:
+            return b"data %d\n%b\n" % (len(content), content)
+
+        stream = []
+        for mark, draft in enumerate(drafts, 1):
+            stream.append(b"reset refs/draft\ncommit refs/draft\nmark :%d\n" % mark)
+            stream.append(b"committer hermes-units <> %d +0000\n" % time.time())
+            stream.append(data(json.dumps(codec.dump(draft.document)).encode()))
+            stream += (b"M 100644 inline %b\n%b" % (path.encode(), data(body)) for path, body in draft.files.items())
+            stream.append(b"\nget-mark :%d\n" % mark)
+        self.git.timeout = SLOW
+        return self.git.run("fast-import", "--quiet", "--force", stdin=b"".join(stream)).decode().split()
+
+    def push(
+        self, updates: Mapping[str, str], expected: Mapping[str, str], *, atomic: bool = True, timeout: float = QUICK
+    ) -> dict[str, str]:
+        """Sets refs, or deletes them with "". Gives those that were refused, and why.
+
+        A ref in `expected` is changed only if it has that value, where "" means that it must not exist.
+        """
+        leases = [f"--force-with-lease={full_name(name)}:{commit}" for name, commit in expected.items()]
+        specs = [f"{'' if name in expected else '+'}{commit}:{full_name(name)}" for name, commit in updates.items()]
+        options = "--porcelain", "--no-follow-tags", "--no-signed", "--atomic" if atomic else "--no-atomic"
+        self.git.timeout = timeout
+        said = self.git.run("push", *options, *leases, "--", self.url, *specs, nothing=1).decode(errors="replace")
+        # A ref that git does not mention has not been set either.
+        refused = dict.fromkeys(updates, "no answer")
+        for flag, spec, why in (row for line in said.splitlines() if len(row := line.split("\t")) == 3):
+            name = spec.partition(":")[2].removeprefix(full_name(""))
+            if flag == "!":
+                refused[name] = why
+            else:
+                refused.pop(name, None)
+        return refused
+
+    def try_writing(self) -> None:
+        name = f"trial/{os.urandom(8).hex()}"
+        for commit in (*self.commit([Draft(name)]), ""):
+            if refused := self.push({name: commit}, {}):
+                raise OSError(f"the store refuses a push: {refused[name]}")
+
+    def read(self, paths: Sequence[str], limit: int) -> Iterator[bytes | None]:
+        """The content of each COMMIT:PATH, or None where there is no file of at most `limit` bytes."""
+        self.git.timeout = SLOW
+        asked = "".join(f"{path}\n" for path in paths).encode()
+        rows = [line.split() for line in self.git.run("cat-file", "--batch-check", stdin=asked).splitlines()]
+        chunk: list[tuple[bytes, int] | None] = []
+        room = _READ_AT_ONCE
+        for row in rows:
+            chunk.append(blob := (row[0], int(row[2])) if row[1] == b"blob" and int(row[2]) <= limit else None)
+            if (room := room - (blob[1] if blob else 0)) < 0:
+                yield from self._blobs(chunk)
+                chunk, room = [], _READ_AT_ONCE
+        yield from self._blobs(chunk)
+
+    def _blobs(self, blobs: Sequence[tuple[bytes, int] | None]) -> Iterator[bytes | None]:
+        asked = b"".join(blob[0] + b"\n" for blob in blobs if blob)
+        output, end = self.git.run("cat-file", "--batch", stdin=asked) if asked else b"", -1
+        for blob in blobs:
+            if blob:
+                start = output.index(b"\n", end + 1) + 1
+                end = start + blob[1]
+            yield output[start:end] if blob else None

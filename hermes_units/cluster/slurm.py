@@ -1,0 +1,202 @@
+"""Slurm's commands. Only text formats are read, since 22.05's JSON ignores filters.
+
+A job is known by its name and array index. Its id is given out again when a killed controller has forgotten it.
+"""
+
+import logging
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from hermes_units.core.errors import Refusal, Unavailable
+from hermes_units.system.commands import capture
+
+log = logging.getLogger(__name__)
+
+LARGEST_ARRAY = 1000  # MaxArraySize is 1001 by default.
+HIGHEST_PRIORITY = 1000
+# Under priority/basic each new job ranks one below the last, so a step of ours must outweigh many jobs.
+_NICE_STEP = 10_000
+_PREFIX = "hermes-"
+_FIELDS = "%j|%K|%A|%i|%T|%N|%L|%k|%r"
+_ACTIVE = ("RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
+_WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD")
+_PASSED_ON = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_RESERVATION")
+# A step gets no login environment from Slurm, as a batch job does.
+_LOGIN = (
+    'export PATH=/usr/local/bin:/usr/bin:/bin; export HOME="$(getent passwd "$(id -u)" | cut -d: -f6)"; '
+    """exec bash -lc 'exec hermes-units node "$@"' bash "$@\""""
+)
+
+
+class Share(NamedTuple):
+    """What a job asks of its pool. It is the job's comment, so that a node can weigh it against the others."""
+
+    pool: str = ""
+    priority: int = 0
+    cap: int = 0
+
+
+class Job(NamedTuple):
+    place: str
+    number: str  # For srun.
+    id: str  # As in 12_3.
+    state: str
+    node: str
+    time_left: float | None
+    share: Share
+    reason: str
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in _ACTIVE
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state in _WAITING
+
+    @property
+    def is_over(self) -> bool:
+        return not (self.is_active or self.is_waiting or self.state == "COMPLETING")
+
+
+class Partition(NamedTuple):
+    name: str
+    is_default: bool
+    time_limit: float | None
+
+
+class Array(NamedTuple):
+    """One call of sbatch."""
+
+    id: str
+    size: int
+    share: Share
+    partition: Partition
+    node: str | None
+    after: Sequence[str]  # Job ids.
+
+
+def place_of(array: str, index: int | str) -> str:
+    return f"{array}/{index}"
+
+
+def _call(*argv: str, stdin: str = "", timeout: float = 30) -> str:
+    """Raises Unavailable. None of the caller's other variables reach Slurm, which would store or obey them."""
+    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    try:
+        reply = capture(argv, timeout=timeout, env=env, cwd="/", stdin=stdin.encode())
+    except FileNotFoundError:
+        remedy = "install slurm-client and munge, and give this host the cluster's slurm.conf and munge key"
+        raise Unavailable(f"--cluster needs Slurm, and there is no {argv[0]}", remedy) from None
+    except OSError as error:
+        raise Unavailable(f"Slurm cannot be asked: {error}", "see `scontrol ping`") from None
+    if reply.status:
+        said = " ".join(reply.stderr.decode(errors="replace").split())[-400:]
+        raise Unavailable(f"{argv[0]} failed: {said or f'status {reply.status}'}", "see `hermes-units doctor`")
+    return reply.stdout.decode(errors="replace")
+
+
+def seconds(text: str) -> float | None:
+    """Parses [[DAYS-]HOURS:]MINUTES:SECONDS. Words such as UNLIMITED give None."""
+    if not (found := re.fullmatch(r"(?:(?:([0-9]{1,6})-)?([0-9]{1,2}):)?([0-9]{1,2}):([0-9]{2})", text)):
+        return None
+    return float(sum(int(part or 0) * unit for part, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True)))
+
+
+def parse_jobs(listing: str) -> dict[str, Job]:
+    jobs = {}
+    for fields in (line.split("|", 8) for line in listing.splitlines()):
+        if len(fields) == 9 and fields[0].startswith(_PREFIX):
+            name, index, number, job_id, state, node, left, comment, reason = fields
+            asked = re.fullmatch(r"(\S+) (-?[0-9]{1,9}) ([0-9]{1,18})", comment)
+            share = Share(asked[1], int(asked[2]), int(asked[3])) if asked else Share()
+            place = place_of(name.removeprefix(_PREFIX), index)
+            jobs[place] = Job(place, number, job_id, state, node, seconds(left), share, reason)
+    return jobs
+
+
+def jobs(*, array: str | None = None, timeout: float = 30) -> dict[str, Job]:
+    """This account's jobs by their places, with those that have ended within MinJobAge."""
+    only = [f"--name={_PREFIX}{array}"] if array else []
+    listing = ["--me", "--all", "--array", "--states=all", "--noheader", f"--format={_FIELDS}", *only]
+    return parse_jobs(_call("squeue", *listing, timeout=timeout))
+
+
+def partitions() -> dict[str, Partition]:
+    rows = (line.split() for line in _call("sinfo", "--all", "--noheader", "--format=%P %l").splitlines())
+    return {name.rstrip("*"): Partition(name.rstrip("*"), name[-1] == "*", seconds(limit)) for name, limit in rows}
+
+
+def partition(known: Mapping[str, Partition], name: str) -> Partition:
+    """The one of that name, or the default one. Raises Refusal."""
+    if not (found := known.get(name) if name else next((each for each in known.values() if each.is_default), None)):
+        fact = f"Slurm has no partition {name}" if name else "Slurm has no default partition"
+        raise Refusal(fact, f"choose from {', '.join(known)} with --partition")
+    return found
+
+
+def nodes(partition: str) -> dict[str, str]:
+    """Each node's state."""
+    listing = _call("sinfo", "--Node", "--noheader", f"--partition={partition}", "--format=%N %T")
+    return dict(line.split() for line in listing.splitlines())
+
+
+def configuration() -> dict[str, str]:
+    pairs = (line.partition("=") for line in _call("scontrol", "show", "config").splitlines())
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def submit(array: Array, arguments: Sequence[str]) -> str:
+    """Has each job of the array call `hermes-units node ARGUMENTS`. Returns the array's job id."""
+    share = array.share
+    options = [
+        f"--job-name={_PREFIX}{array.id}",
+        f"--array=0-{array.size - 1}" + (f"%{share.cap}" if 0 < share.cap < array.size else ""),
+        f"--comment={share.pool} {share.priority} {share.cap}",
+        f"--partition={array.partition.name}",
+        f"--nice={(HIGHEST_PRIORITY - share.priority) * _NICE_STEP}",
+        # A user cannot raise a job's limit, and `extend` needs room. Our own deadline ends the run.
+        f"--time={int((array.partition.time_limit or 0) // 60)}",
+        *([f"--nodelist={array.node}"] if array.node else []),
+        # The store, and not an exit status, says whether they have succeeded.
+        *([f"--dependency=afterany:{':'.join(array.after)}"] if array.after else []),
+        *("--parsable", "--no-requeue", "--export=NONE", "--chdir=/", "--output=/dev/null"),
+    ]
+    script = f"#!/bin/sh\nexec systemd-cat -t hermes-units hermes-units node {shlex.join(arguments)}\n"
+    return _call("sbatch", *options, stdin=script, timeout=120).strip().partition(";")[0]
+
+
+def cancel(chosen: Iterable[Job], *, only_waiting: bool = False) -> None:
+    if ids := [job.id for job in chosen]:
+        _call("scancel", "--quiet", *(["--state=PENDING"] if only_waiting else []), *ids, timeout=120)
+
+
+def send_signal(chosen: Iterable[Job], name: str) -> None:
+    """Signals the jobs' scripts alone, and leaves the jobs running, so that they can report."""
+    if ids := [job.id for job in chosen]:
+        _call("scancel", "--quiet", "--batch", f"--signal={name}", *ids, timeout=120)
+
+
+def requeue(job_id: str) -> None:
+    """Puts a running job back in the queue, which ends it."""
+    _call("scontrol", "update", f"JobId={job_id}", "Requeue=1")
+    _call("scontrol", "requeue", job_id)
+
+
+def in_job(job: Job, *arguments: str, timeout: float = 30) -> str:
+    """Calls `hermes-units node ARGUMENTS` inside a running job, which reaches a full or drained node too."""
+    return _step([f"--jobid={job.number}", "--overlap"], arguments, timeout)
+
+
+def on_node(node: str, partition: str, *arguments: str) -> str:
+    """The same in a new job, if the node has a free slot."""
+    return _step([f"--nodelist={node}", f"--partition={partition}", "--immediate=10", "--time=2"], arguments, 90)
+
+
+def _step(where: Sequence[str], arguments: Sequence[str], timeout: float) -> str:
+    options = "--nodes=1", "--ntasks=1", "--export=NONE", "--chdir=/", "--quiet"
+    said = _call("srun", *where, *options, "/bin/sh", "-c", _LOGIN, "sh", *arguments, timeout=timeout)
+    return said.rstrip("\n").rpartition("\n")[2]  # A profile may have printed something first.

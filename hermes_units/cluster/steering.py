@@ -1,0 +1,152 @@
+"""Reaches live runs on their nodes: to read them, to stop them and to give them time."""
+
+import base64
+import json
+import logging
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from hermes_units.cluster import collecting, documents, slurm, unpacking
+from hermes_units.core import codec, names
+from hermes_units.core.errors import Refusal, Unavailable
+from hermes_units.core.outcomes import Verdict
+from hermes_units.core.quantities import span
+from hermes_units.core.summary import Summary
+from hermes_units.store import away
+from hermes_units.store.away import Marker
+from hermes_units.store.run import Run
+from hermes_units.store.view import view
+from hermes_units.system import accounts
+
+log = logging.getLogger(__name__)
+
+STOP_SIGNAL, KILL_SIGNAL = "USR1", "USR2"
+ENDING_TIME = 300.0  # What a job needs beyond its run's own limits: to start, to commit and to report.
+_first_peek: dict[str, float] = {}
+_next_peek: dict[str, float] = {}
+
+
+class Glimpse(NamedTuple):
+    """One attempt, as its node has it now."""
+
+    id: str
+    summary: dict[str, Any]
+    offsets: dict[str, int]
+    contents: dict[str, str]  # From those offsets, in Base64.
+    has_more: bool = False
+
+
+def _ask(marker: Marker, *arguments: str, timeout: float = 30) -> Any:
+    """Raises Refusal, which may be the node's own."""
+    job = slurm.jobs(array=marker.place.partition("/")[0]).get(marker.place)
+    if not job or not job.is_active or job.node != marker.node:
+        raise Unavailable(f"the job of {marker.task} is not running", f"see `hermes-units show {marker.task}`")
+    try:
+        reply = json.loads(slurm.in_job(job, *arguments, timeout=timeout))
+        if "error" in reply:
+            raise Refusal(f"{marker.node} says: {reply['error']}")
+        return reply["result"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise Unavailable(f"{marker.node} gave no usable answer: {error}", "see `hermes-units doctor`") from None
+
+
+def _own(run: Run) -> Run:
+    if run.uid != os.geteuid():
+        owner = accounts.name_of(run.uid)
+        raise Refusal(f"{run.id} is a Slurm job of {owner}", f"use `runuser -u {owner} -- hermes-units ...`")
+    return run
+
+
+def _running(run: Run) -> Marker | None:
+    marker = away.load(_own(run)) if away.is_away(run) else None
+    return marker if marker and marker.began and not marker.missed_at else None
+
+
+def peek(run: Run) -> None:
+    """Copies a live run's summary and new output from its node, unless this process has just done so."""
+    now = time.monotonic()
+    if now < _next_peek.get(run.id, 0) or not (marker := _running(run)):
+        return
+    try:
+        while _peek(run, marker):
+            log.debug("%s has more output", run.id)
+    except (OSError, ValueError, Refusal) as error:
+        collecting.look_again(run.root)
+        if _running(run):  # Otherwise it has just ended.
+            collecting.warn_once(f"the latest of {run.id} cannot be read from {marker.node}: {error}")
+    # Ever less often, since Slurm allows a job only 40,000 steps.
+    _next_peek[run.id] = time.monotonic() + min(1 + (now - _first_peek.setdefault(run.id, now)) / 200, 30)
+
+
+def _peek(run: Run, marker: Marker) -> bool:
+    known = [each for each, _ in collecting.awaited(run.root).get(marker.task, collecting.Sent([])).attempts]
+    paths = [each.dir / name for each in known for name in documents.GROWING]
+    sizes = {f"{path.parent.name}/{path.name}": path.stat().st_size for path in paths if path.exists()}
+    glimpses = [codec.load(Glimpse, each) for each in _ask(marker, "peek", marker.task, json.dumps(sizes))]
+    with collecting.locked(run.root, 20):
+        if not (latest := _running(run)):
+            return False
+        _apply(run.sibling(marker.task), latest, glimpses)
+    return any(glimpse.has_more for glimpse in glimpses)
+
+
+def _apply(run: Run, marker: Marker, glimpses: Sequence[Glimpse]) -> None:
+    earlier: list[tuple[Run, Summary]] = []
+    for glimpse in glimpses:
+        summary = Summary.from_json(glimpse.summary)
+        if earlier:
+            if not names.is_id(glimpse.id):
+                raise ValueError(f"{glimpse.id!r} is no id")
+            run = unpacking.next_attempt(*earlier[-1], glimpse.id, summary.continued)
+            earlier[-1][1].next_attempt = run.id
+        contents = {name: base64.b64decode(text) for name, text in glimpse.contents.items()}
+        unpacking.write_files(run, contents, glimpse.offsets)
+        earlier.append((run, unpacking.as_seen_here(run, summary, marker.facts())))
+    # The last attempt is over only once its record and its work have come through the store.
+    if earlier:
+        last = earlier.pop()[1]
+        away.save(run, replace(marker, seen=last.to_json() if last.live else None, seen_at=time.time()))
+    for each, summary in reversed(earlier) if not any(glimpse.has_more for glimpse in glimpses) else ():
+        unpacking.save(each, summary)
+
+
+def live_diff(run: Run) -> bytes:
+    """Raises Refusal."""
+    marker = _running(run)
+    return base64.b64decode(_ask(marker, "diff", run.id, timeout=180)) if marker else b""
+
+
+def extend(run: Run, seconds: float) -> Summary:
+    """Raises Refusal."""
+    peek(run)
+    summary = view(run)
+    if not (marker := _running(run)):
+        raise Refusal(f"{run.id} is not running on a node", "only then can a run on a cluster be extended")
+    job = slurm.jobs(array=marker.place.partition("/")[0]).get(marker.place)
+    limits = sum(summary.limits.get(key) or 0 for key in ("timeout_s", "kill_after_s"))
+    if job and job.time_left is not None and limits - (summary.duration_s or 0) + seconds + ENDING_TIME > job.time_left:
+        fact = f"Slurm would end the job {job.id} in {span(job.time_left)}, before the new deadline"
+        raise Refusal(fact, f"give less, or have an operator run `scontrol update JobId={job.id} TimeLimit=...`")
+    _ask(marker, "extend", marker.task, repr(seconds), timeout=120)
+    _next_peek.pop(run.id, None)
+    peek(run)
+    return view(run)
+
+
+def stop(runs: Sequence[Run], verdict: Verdict, *, now: bool) -> None:
+    """Calls off the tasks that no node has claimed, and signals the jobs of the others. Raises Refusal."""
+    markers = []
+    for root in {_own(run).root for run in runs}:
+        with collecting.locked(root):
+            for run in runs:
+                if run.root == root and away.is_away(run) and (marker := away.load(run)):
+                    away.save(run, replace(marker, stop=verdict))
+                    markers.append((run, marker))
+        collecting.look_again(root)
+    if places := {marker.place for run, marker in markers if away.is_away(run)}:
+        jobs = [job for place, job in slurm.jobs().items() if place in places]
+        slurm.cancel((job for job in jobs if job.is_waiting), only_waiting=True)  # The store may be down.
+        slurm.send_signal((job for job in jobs if job.is_active), KILL_SIGNAL if now else STOP_SIGNAL)
