@@ -11,8 +11,8 @@
       unshare --mount sh -ec 'mount -t tmpfs tmpfs /etc/hermes-units;
       cp "$0" /etc/hermes-units/config.toml; hermes-units config' %s
   vars:
-    hermes_units_table: "{{ hermes_units_config }}"
-  when: hermes_units_config | length > 0
+    hermes_units_table: "{{ ({'cluster_store': 'hermes-store:store'} if hermes_units_in_cluster | bool else {}) | combine(hermes_units_config) }}"
+  when: hermes_units_config | length > 0 or hermes_units_in_cluster | bool
 
 - name: Write the job files
   ansible.builtin.template:
@@ -50,6 +50,7 @@
 - name: Apply the changes before the examination
   ansible.builtin.meta: flush_handlers
 
+# A cluster is examined as a whole, from its controller.
 - name: Examine the host
   ansible.builtin.import_tasks: doctor.yml
-  when: not ansible_check_mode
+  when: not ansible_check_mode and not hermes_units_in_cluster | bool
