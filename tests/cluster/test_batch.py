@@ -1,0 +1,62 @@
+"""The short part, which CI runs: a batch, a real agent, and a job whose step is killed while the store is down."""
+
+from tests.cluster.hosts import NODE_KEY, NODES, STORE
+from tests.harness import wait_for
+from tests.hermes.scripted_model import say, script, shell
+
+
+def test_a_batch_runs_once_on_the_nodes_and_its_work_comes_home(cluster, alice):
+    tasks = {
+        "writes": ("echo $WHERE $NODE_API_KEY; echo new >lib/new", {}),
+        "fails": ("echo half >half; exit 3", {}),
+        "follows": ("true", {"after": [alice.name("writes")]}),
+        "never": ("true", {"after": [alice.name("fails")]}),
+        "stalls": ("echo draft >draft; sleep 300", {"idle": 3}),
+    }
+    secret = "sk-only-the-submitter-knows-this"
+    alice.env.append(f"MY_API_KEY={secret}")
+    alice.submit_job(tasks, "--env", "NODE_API_KEY")
+    runs = alice.wait_for_batch()
+
+    outcomes = {name: run["outcome"] for name, run in runs.items()}
+    assert outcomes == dict(zip(tasks, ("succeeded", "failed", "succeeded", "not-started", "stalled"), strict=True))
+    assert sorted(alice.starts()) == ["fails", "follows", "stalls", "writes"]
+    assert {name: node for _, name, _, node in alice.notes()} == {name: runs[name]["host"] for name in alice.starts()}
+    written = runs["writes"]
+    assert alice.git("branch", "--list", "hermes/*") == f"hermes/{written['id']}"
+    assert alice.git("log", "-1", "--format=%an %ce %P", f"hermes/{written['id']}").split() == [
+        *("Submitter", "submitter@example.org", alice.git("rev-parse", "main"))
+    ]
+    assert alice.git("show", f"refs/hermes/work/{runs['fails']['id']}:half") == "half"
+    assert "+draft" in alice.cli("diff", runs["stalls"]["id"]).stdout
+    assert alice.cli("logs", written["id"]).stdout.startswith(f"{written['host']} {'*' * len(NODE_KEY)}\n")
+    assert f"on {written['host']}" in alice.cli("report", "--batch", alice.tag).stdout
+    stored = cluster.ctl.sh(f"git -C {STORE} cat-file --batch-all-objects --batch", user="alice")
+    slurms = cluster.ctl.sh("find /var/lib/slurm -type f -exec cat {} +")
+    assert ("lib/new" in stored, "hermes-units node job" in slurms) == (True, True)
+    assert [word for word in (secret, NODE_KEY, "MY_API_KEY") if word in stored + slurms] == []
+
+
+def test_a_real_agent_is_continued_on_the_node_that_has_its_session(alice, hermes):
+    alice.ctl.write(f"{alice.repo}.md", script(shell("echo one >first"), say("First is done.")), user="alice")
+    first = alice.json("chat", "--cluster", "--brief", f"{alice.repo}.md", "--name", alice.name("agent"))
+    assert (first["outcome"], first["agent"]["answer"]) == ("succeeded", "First is done.")
+
+    second = alice.json("continue", first["id"], "--message", script(shell("cat first >second"), say("Both.")))
+    assert (second["outcome"], second["attempt"], second["host"]) == ("succeeded", 2, first["host"])
+    assert second["agent"]["session_id"] == first["agent"]["session_id"]
+    assert alice.git("show", f"hermes/{first['id']}:second") == "one"
+    said = alice.cli("transcript", second["id"]).stdout
+    assert said.index("First is done.") < said.index("cat first >second")
+
+
+def test_a_killed_step_ends_its_run_and_the_result_waits_for_the_store(cluster, alice):
+    run = alice.running(alice.submit("killed", f"echo work >kept; {alice.gate()}"))
+    alice.until(run["id"], lambda _: "item 1" in alice.cli("logs", run["id"]).stdout)
+    with cluster.store_down():
+        cluster.ctl.call("scancel", "--batch", "--signal=KILL", run["cluster"]["job"])
+        wait_for(lambda: not any(map(alice.workers_on, NODES)), "the worker's end")
+        wait_for(lambda: "will be sent later" in cluster.journal(run["host"], run["id"]), "a failed push")
+    ended = alice.until(run["id"], lambda summary: summary["outcome"] not in ("running", "unknown"))
+    assert (ended["outcome"], "was killed" in ended["reason"]) == ("stopped", True)
+    assert alice.git("show", f"{ended['cluster']['work']}:kept") == "work"
