@@ -21,6 +21,7 @@ _OPTIONAL = (
 
 
 def timestamp(wall: float) -> str:
+    wall = min(max(wall, 0), 1e11)  # A damaged record may hold any number.
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(wall)) + f".{int(wall % 1 * 1000):03}Z"
 
 

@@ -156,7 +156,7 @@ def _obstacle(summary: Summary, but: int | None = None) -> Iterator[Diagnosis]:
         in_pipeline = holders and holders <= inside and "pipe:" in (process.waits_on or "")
         if process.pid != but and not in_pipeline and (diagnosis := _blocked(process, summary)):
             found.append(diagnosis)
-    if summary.last_output and _PROMPT.search(prompt := summary.last_output[-1]):
+    if summary.last_output and _PROMPT.search(prompt := summary.last_output[-1][-1000:]):
         text = f"It was blocked on input: its last output is the prompt {shorten(prompt.strip(), 80)!r}."
         found.append(Diagnosis("blocked-on-input", f"{text} Give the command its non-interactive flag."))
     order = ("suspended", "blocked-on-input", "blocked-on-lock", "blocked-on-output", "blocked-on-disk", "busy")

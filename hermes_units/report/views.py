@@ -131,6 +131,8 @@ def _subagents(children: list[dict[str, Any]], parent: object, depth: int) -> It
 def details(summary: Summary, colour: bool, width: int | None = None) -> list[str]:
     children = (summary.agent or {}).get("children")
     children = [child for child in children if isinstance(child, dict)][:100] if isinstance(children, list) else []
+    # One that is its own parent, and is there many times, would branch without end.
+    children = list({str(child.get("session_id")): child for child in children}.values())
     changed = ", ".join(summary.changed_files[:8]) + (", ..." if summary.changed_files[8:] else "")
     pairs: list[tuple[str, object]] = [
         ("id", summary.id),

@@ -27,3 +27,9 @@ def test_a_damaged_summary_can_still_be_shown(damage):
         *views.batch_table([[summary]], False),
     ]
     assert all(line == printable(line) for line in lines)
+
+
+def test_subagents_that_are_their_own_parents_do_not_multiply():
+    children = [{"session_id": "a", "parent_session_id": parent} for parent in ("main", *"a" * 50)]
+    summary = Summary.from_json({"id": "a", "name": "a", "outcome": "failed", "agent": {"children": children}})
+    assert len(views.details(summary, False)) < 20
