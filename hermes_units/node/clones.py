@@ -15,6 +15,7 @@ from hermes_units.system import files
 log = logging.getLogger(__name__)
 
 _CLONES, _CACHES = ".clones", ".caches"
+_SETTLED_AFTER = 86400.0  # Until then, a job may be between making one and starting its run.
 
 
 def _cache(root: Path, url: str) -> Path:
@@ -28,6 +29,7 @@ def read_task(root: Path, url: str, array: str, commit: str, index: str) -> Task
     """
     with files.mutex(_cache(root, url), SLOW):
         cache, path = Store(url, _cache(root, url)), f"{commit}:{index}"
+        cache.local.touch()
         if not (text := next(cache.read([path], 4 * documents.LARGEST_DOCUMENT))):
             cache.fetch(f"tasks/{array}", f"base/{array}/", timeout=SLOW)
             text = next(cache.read([path], 4 * documents.LARGEST_DOCUMENT))
@@ -64,14 +66,16 @@ def clean(root: WorkRoot, sweep: Sweep) -> None:
     folder = root.path / _CLONES
     stored = {run.spec.settings.repo for run in root.runs() if run.spec} if folder.exists() else set()
     in_use = {Path(repo).relative_to(folder).parts[0] for repo in stored if Path(repo).is_relative_to(folder)}
-    if files.names_in(root.path / ".outbox"):  # A job is under way, perhaps between its clone and its run.
-        return
     for clone in (folder / name for name in files.names_in(folder) if names.is_id(name) and name not in in_use):
         with sweep.trying(clone):
             unsent = git_in(clone).run("rev-list", "--max-count=1", "--all", "--not", "--remotes=store")
-            if not unsent and not files.names_in(clone / ".git/worktrees"):
+            if (
+                not unsent
+                and sweep.now - clone.stat().st_mtime > _SETTLED_AFTER
+                and not files.names_in(clone / ".git/worktrees")
+            ):
                 sweep.remove("leftover", clone)
     for cache in (root.path / _CACHES / name for name in files.names_in(root.path / _CACHES)):
         with sweep.trying(cache), files.mutex(cache):
-            if not files.names_in(folder) and sweep.now - cache.stat().st_mtime > 86400:
+            if not files.names_in(folder) and sweep.now - cache.stat().st_mtime > _SETTLED_AFTER:
                 sweep.remove("leftover", cache)
