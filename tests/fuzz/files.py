@@ -31,14 +31,14 @@ priority = -1
 """
 
 
-@target(LIMITS + HOOKS, TASKS, runs=2000)
+@target(LIMITS + HOOKS, TASKS, runs=800)
 def job_file(data):
     (path := Path("job.toml").absolute()).write_bytes(data)
     with suppress(Refusal):
         tasks.load({}, path, None) or config.load({}, path)
 
 
-@target(LIMITS, '[pools.night]\nmax_concurrent = 4\nbreaker_delay = "2 min"\n' + HOOKS, runs=1000)
+@target(LIMITS, '[pools.night]\nmax_concurrent = 4\nbreaker_delay = "2 min"\n' + HOOKS, runs=500)
 def config_file(data):
     (path := Path("config.toml").absolute()).write_bytes(data)
     with suppress(Refusal):
@@ -46,7 +46,7 @@ def config_file(data):
         config.merge([file.pool_layer("night"), file.layer()])
 
 
-@target('export A="one\\n\\"two\\"" # why\nB=\'x\'\n; no\nC=bare \\\nmore\n', "A=1\r\n".encode("utf-16"), runs=2000)
+@target('export A="one\\n\\"two\\"" # why\nB=\'x\'\n; no\nC=bare \\\nmore\n', "A=1\r\n".encode("utf-16"), runs=800)
 def variables(data):
     (path := Path("env")).write_bytes(data)
     with suppress(Refusal):

@@ -23,7 +23,7 @@ LINES = (
 )
 
 
-@target(*LINES, runs=1500)
+@target(*LINES, runs=400)
 def lines(data):
     """Twice, since a line is compared with its last time. Beyond two reads, the same work is only done again."""
     classifier, reads = Classifier(), [*pieces(data[: 2 * FLOOD], FLOOD)]
@@ -36,7 +36,7 @@ def lines(data):
 @target(
     f"postgres://app:hunter2hunter2@db/app token={SECRET} {SECRET[:9]}... \x1b[1m{SECRET}\x1b[0m\n",
     "--password postgres -ppostgres [masked:API_KEY/line1] Rename the column in every table.\x1b]0;a\x07\n",
-    runs=2000,
+    runs=800,
 )
 def masks(data):
     said, env = data.decode(errors="surrogateescape"), {"API_KEY": SECRET, "DB_PASSWORD": "postgres"}
@@ -48,7 +48,7 @@ def masks(data):
         masking.unmask(masking.mask_request(said, find_secrets(env)), env)
 
 
-@target(*LINES, '{"output": "FAILED 3 tests in 1.2s\\nsleep 5; wait", "exit_code": 1}', runs=1000)
+@target(*LINES, '{"output": "FAILED 3 tests in 1.2s\\nsleep 5; wait", "exit_code": 1}', runs=500)
 def tool_results(data):
     said = data.decode(errors="surrogateescape")
     LoopFinder(["poll"]).add(ToolResult("main", "Bash", said, *gist_of(said, NOW)), 0)

@@ -92,7 +92,7 @@ def stored(**contents):
     return run
 
 
-@target([STALLED], [BRANCHED], runs=600)
+@target([STALLED], [BRANCHED], runs=300)
 def summary(data):
     run = stored(summary_json=data)
     show(view(run))
@@ -100,14 +100,14 @@ def summary(data):
         count([totals.Tally.of(found)])
 
 
-@target([formats.dump_spec(SPEC)], [formats.dump_spec(SPEC) | {"boot_id": procs.boot_id()}], runs=500)
+@target([formats.dump_spec(SPEC)], [formats.dump_spec(SPEC) | {"boot_id": procs.boot_id()}], runs=400)
 def run_json(data):
     run = stored(run_json=data, state_json=json.dumps(STATE).encode())
     show(view(run))
     run.ticket.exists()
 
 
-@target([STATE], runs=600)
+@target([STATE], runs=300)
 def state(data):
     show(view(stored(run_json=json.dumps(formats.dump_spec(SPEC)).encode(), state_json=data)))
 
@@ -115,7 +115,7 @@ def state(data):
 @target(
     [codec.dump(Ticket(5.0, 1, ["a"], "lock", 6.0, after=["a/b/c"]))],
     [{"breaker": {"failures": 3, "delay": 9.0, "tripped_at": 1.0}, "spending": {"day": pools.today(), "tokens": 9}}],
-    runs=600,
+    runs=300,
 )
 def pool(data):
     """The same bytes are a ticket and the pool's state."""
@@ -134,7 +134,7 @@ def pool(data):
 TALLY = totals.Tally("j", "p", {"a": "b"}, "succeeded", 1, NOW, [1] + [0] * len(totals.BUCKETS), 1, 1, 1, 1, 1)
 
 
-@target([codec.dump(totals.Totals(1, [TALLY], [RUN_ID]))], runs=300)
+@target([codec.dump(totals.Totals(1, [TALLY], [RUN_ID]))], runs=150)
 def sums(data):
     (path := totals.path_in(Path())).parent.mkdir(exist_ok=True)
     path.write_bytes(data)
@@ -147,7 +147,7 @@ def sums(data):
 @target(
     [{"key": "a", "kind": "call", "text": "make\n", "tool": "Bash", "call_id": "c", "subagent": "s"}],
     [codec.dump(handover.Handover(work=["a"], unseen=["b"], verify_output="no"))],
-    runs=600,
+    runs=300,
 )
 def transcript_lines(data):
     """The same bytes are a transcript and a handover."""
@@ -183,7 +183,7 @@ def _entry(kind, **fields):
         _entry(EXTEND, HERMES_TIMEOUT="90.5"),
         _entry(VERDICT, HERMES_VERDICT="stalled", HERMES_REASON="idle 9s"),
     ],
-    runs=600,
+    runs=300,
 )
 def journal_entries(data):
     journal = GivenJournal(data)

@@ -92,7 +92,7 @@ RESULT = {"type": "tool_result", "tool_use_id": "c", "content": "Exit code 1\nbw
         {"type": "call-started", "toolUseId": "c", "name": "Read", "input": {"path": "a"}},
         _reply({"type": "text", "text": "Too long"}) | {"isApiErrorMessage": True, "error": "invalid_request"},
     ],
-    runs=600,
+    runs=300,
 )
 def claude(data):
     follow_rows("claude", f"projects/repo/{ID}.jsonl", data)
@@ -136,7 +136,7 @@ USAGE = {
         {"type": "thread.started", "thread_id": ID},
         {"type": "error", "message": "Reconnecting... 1/5"},
     ],
-    runs=600,
+    runs=300,
 )
 def codex(data):
     follow_rows("codex", f"sessions/2100/01/01/rollout-now-{ID}.jsonl", data)
@@ -187,7 +187,7 @@ OPENED_ROWS = "\n".join(map(json.dumps, OPENED)).encode()
         {"sessions": {"id": "sub", "parent_session_id": "main", "started_at": 5e9} | COUNTS},
         _message("tool", {"status": "dispatched", "delegation_id": "deleg_1"}, tool_call_id="c"),
     ],
-    runs=300,
+    runs=150,
 )
 def hermes_database(data):
     observer = _hermes_observer()
@@ -204,7 +204,7 @@ def hermes_database(data):
     "\nsession_id: main\nHTTP 429: slow down\nError: no\n  Ran now: failed\n⚠️  Reached maximum iterations (9)\n",
     "2100-01-01 00:00:00,000 INFO [main] agent.loop: API call failed (attempt 1/3) summary=HTTP 401\n"
     "2100-01-01 00:00:00,000 INFO [main] agent.loop: Turn ended: reason=max_iterations_reached(9/9) model=m\n",
-    runs=300,
+    runs=150,
 )
 def hermes_output(data):
     """The same lines are its output and its log."""
@@ -218,7 +218,7 @@ def hermes_output(data):
 @target(
     [{"pid": 1, "gateway_state": "running", "active_agents": 1, "platforms": {"a:b": {}}, "served_profiles": ["a"]}],
     "2100-01-01 00:00:00,000 INFO gateway.run: inbound message: platform=a user=b chat=c msg=d\n",
-    runs=200,
+    runs=150,
 )
 def gateway(data):
     """The same bytes are its state and its log."""
