@@ -73,8 +73,6 @@ def with_atheris(name, chosen, args):
     for number, seed in enumerate(chosen.seeds):
         (corpus / str(number)).write_bytes(seed)
     flags = [f"-seed={args.seed}", f"-runs={round(chosen.runs * args.effort)}", "-max_len=16384", "-timeout=600"]
-    if not args.verbose:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     atheris.Setup([name, str(corpus), *flags], guarded(name, chosen.take), custom_mutator=mutate)
     atheris.Fuzz()
 
@@ -96,6 +94,8 @@ def in_a_child(function, *args):
 
 def each_target(method, args):
     if method is with_atheris:
+        if not args.verbose:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         with atheris.instrument_imports(include=["hermes_units"], enable_loader_override=False):
             targets = target.load()
     else:
