@@ -24,6 +24,16 @@ _FIELDS = "%j|%K|%A|%i|%T|%N|%L|%k|%r"
 _ACTIVE = ("RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
 _WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD")
 _PASSED_ON = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_RESERVATION")
+_PRELUDE = """#!/bin/sh
+if ! command -v hermes-units; then
+  echo 'hermes-units is not installed for this account' | systemd-cat -t hermes-units
+  sleep 30
+  [ "${SLURM_RESTART_COUNT:-0}" -lt 3 ] || exit 127
+  job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  scontrol update JobId="$job" Requeue=1 && scontrol requeue "$job"
+  exit 127
+fi
+"""
 # A step gets no login environment from Slurm, as a batch job does.
 _LOGIN = (
     'export PATH=/usr/local/bin:/usr/bin:/bin; export HOME="$(getent passwd "$(id -u)" | cut -d: -f6)"; '
@@ -165,7 +175,7 @@ def submit(array: Array, arguments: Sequence[str]) -> str:
         *([f"--dependency=afterany:{':'.join(array.after)}"] if array.after else []),
         *("--parsable", "--no-requeue", "--export=NONE", "--chdir=/", "--output=/dev/null"),
     ]
-    script = f"#!/bin/sh\nexec systemd-cat -t hermes-units hermes-units node {shlex.join(arguments)}\n"
+    script = f"{_PRELUDE}exec systemd-cat -t hermes-units hermes-units node {shlex.join(arguments)}\n"
     return _call("sbatch", *options, stdin=script, timeout=120).strip().partition(";")[0]
 
 

@@ -25,7 +25,7 @@ from hermes_units.node.turn import Wait
 from hermes_units.store import sentinels
 from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
-from hermes_units.system import bus, files, procs
+from hermes_units.system import files, procs
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,8 @@ _KILL = signal.Signals[f"SIG{steering.KILL_SIGNAL}"]
 _SIGNALS = signal.SIGTERM, signal.SIGINT, signal.Signals[f"SIG{steering.STOP_SIGNAL}"], _KILL
 _TRIES_ON_A_BROKEN_NODE = 3
 _PUSH_TIME = 120.0
+# A node that turned tasks down at once would always have a free slot, and get most of a batch.
+_REST = 30.0
 
 
 class _NotNow(Exception):
@@ -65,7 +67,9 @@ class SlurmJob:
             log.warning("the job %s starts nothing: %s", self._id, why)
         except (_NotNow, Paused) as why:
             self._hand_back(why)
-        except (Unavailable, OSError, bus.BusError) as error:
+        except Exception as error:  # Even a fault of ours must not swallow the task.
+            log.warning("the job %s cannot work", self._id, exc_info=not isinstance(error, Refusal | OSError))
+            self._interrupted(_REST)
             if not self._may_try_elsewhere():
                 raise
             self._hand_back(error)
@@ -114,6 +118,7 @@ class SlurmJob:
                 raise
             with Store.scratch(self._url, root.path) as store:
                 self._await_claim(store, root.path, task, replace(entry, verdict=self._refused(refusal)))
+            self._interrupted(_REST)
             return refusal.status
         # Should anything fail from here on, the outbox's service ends the run and reports.
         outbox.guard(folder := outbox.path_of(root.path, entry), manager)
@@ -172,6 +177,7 @@ class SlurmJob:
                 files.remove_tree(outbox.path_of(root, entry))
         except OSError as error:
             log.warning("the result of %s will be sent later: %s", task.id, error)
+        self._interrupted(_REST if entry.verdict else 0)
         return status
 
     def _release(self, store: Store, root: Path, entry: Entry) -> None:

@@ -26,7 +26,9 @@ def request_for(task: Task, root: WorkRoot) -> Request:
     here: dict[str, object] = {"repo": str(repo), "base": task.base, "work_root": str(root.path), "backend": "systemd"}
     # The cluster's rules have taken the place of this host's.
     here |= {"max_concurrent": 0, "priority": 0, "lock_repo": False}
-    settings, caller = config.over_config([config.Layer(task.job.given | here, {})]), procs.original_environment()
+    # With no origin, a value is not checked again for having been asked for; the submitter has done that.
+    settings = config.over_config([config.Layer(task.job.given | here, {"hooks": "the task"})])
+    caller = procs.original_environment()
     try:
         known = caller | environment.additions(settings.changed(env=[]), caller)
         given, brief, message = unmask([settings.given, task.brief, task.message], known)

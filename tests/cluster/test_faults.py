@@ -137,6 +137,17 @@ def test_a_paused_node_takes_no_work_and_swallows_none(cluster, alice, user):
     assert len(alice.starts()) == 5
 
 
+@pytest.mark.parametrize("needed", ["/usr/bin/hermes-units", "/var/lib/systemd/linger/alice"])
+def test_a_broken_node_hands_its_task_back(cluster, alice, needed):
+    cluster.nodes["n1"].call("mv", needed, "/root/away")
+    try:
+        run_id = alice.submit("bounced", "true", "--partition", "only-n1")
+        alice.until(run_id, lambda summary: "handed it back" in summary["reason"])
+    finally:
+        cluster.nodes["n1"].call("mv", "/root/away", needed)
+    assert (alice.wait(run_id)["outcome"], alice.starts()) == ("succeeded", ["bounced"])
+
+
 def test_a_providers_outage_holds_the_batch_on_every_node(cluster, alice, hermes):
     for number in range(8):
         cluster.ctl.write(f"{alice.root}-briefs/{alice.name(number)}.md", script(fail(401)), user="alice")
