@@ -16,6 +16,8 @@ from hermes_units.system import memo
 from hermes_units.system.files import MIB, decode_text, read_bytes
 
 _POOL_KEYS = ("max_concurrent", "daily_max_cost", "daily_max_tokens", "breaker_delay")
+# tomllib takes quadratic time and memory for one.
+_ENDLESS_KEY = r"""(?m)(?:^|[{,])[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){100}"""
 
 
 class Layer(NamedTuple):
@@ -80,6 +82,8 @@ class TomlFile:
     def _parse(self) -> None:
         import tomllib
 
+        if re.search(_ENDLESS_KEY, self._text):
+            raise Refusal(f"{self.path} has a key of over 100 parts", "see `hermes-units config` for the keys")
         try:
             self._table = tomllib.loads(self._text)
         except (tomllib.TOMLDecodeError, RecursionError, ValueError) as error:

@@ -1,5 +1,6 @@
 """Turns a job file's [[task]] tables, and directories of briefs, into the settings of each run."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,7 +16,7 @@ from hermes_units.system import files
 
 def briefs_at(path: Path) -> list[Path]:
     """The file itself, or those in the directory, without what editors leave there."""
-    if not path.is_dir():
+    if not os.path.isdir(path):
         return [path]
     listed = (name for name in sorted(files.names_in(path)) if name[0] not in ".#" and not name.endswith("~"))
     if not (found := [path / name for name in listed if (path / name).is_file()]):
@@ -27,7 +28,7 @@ def load(flags: Mapping[str, Any], job: Path, defaults: Layer | None) -> list[Se
     """Empty if the file describes just one run. A flag beats a task's key, and that the file's own."""
     file, flagged = TomlFile(job, "job file"), config.flag_layer(flags)
     common, tasks = file.layer(), file.task_layers()
-    if not tasks and not Path((common.values | flagged.values).get("brief", job)).is_dir():
+    if not tasks and not os.path.isdir((common.values | flagged.values).get("brief", job)):
         return []
     batch = Layer({"batch": names.slug(job.stem)}, {"batch": str(job)})
     found: dict[str, Settings] = {}

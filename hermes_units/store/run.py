@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from hermes_units.core import names
+from hermes_units.core import names, parsers
 from hermes_units.core.job import Spec
 from hermes_units.core.masking import Masker
 from hermes_units.core.records import State
@@ -65,8 +65,11 @@ class Run:
                 found_at = {"id": self.id, "name": self.name, "work_root": str(self.root), "uid": self.uid}
                 spec = formats.load_spec((files.read_json(path) or {}) | found_at)
                 summarise(spec, State(), None)  # Its settings must have usable types too.
+                parsers.tag((settings := spec.settings).pool)
+                if not all(0 <= time < 1e10 for time in (settings.timeout, settings.idle, settings.kill_after)):
+                    raise ValueError("an impossible time")
                 return spec
-            except (ValueError, TypeError, AttributeError) as error:
+            except (ValueError, TypeError, AttributeError, OverflowError) as error:
                 log.debug("%s is not a usable record: %s", path, error)
         return None
 

@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 import tomli_w
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -47,3 +48,9 @@ def test_a_job_file_is_refused_by_name_or_reads_back_the_same(key, value):
 def test_quoted_values_of_an_env_file_come_back_whole(variables):
     quoted = {name: value.replace("\\", "\\\\").replace('"', '\\"') for name, value in variables.items()}
     assert parse_env_file("".join(f'{name}="{value}"\n' for name, value in quoted.items()), Path("x")) == variables
+
+
+def test_a_key_of_endless_parts_is_refused_before_it_is_parsed(tmp_path):
+    (path := tmp_path / "job.toml").write_text("a." * 400_000 + "a = 1")
+    with pytest.raises(Refusal, match="over 100 parts"):
+        TomlFile(path, "job file")

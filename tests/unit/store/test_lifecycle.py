@@ -1,7 +1,11 @@
+import json
+
+import pytest
+
 from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import State, Ticket
-from hermes_units.store import lifecycle
+from hermes_units.store import formats, lifecycle
 from hermes_units.store.lifecycle import Stage, stage_of
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
@@ -38,3 +42,12 @@ def test_a_run_passes_through_every_stage_and_reading_it_writes_nothing(tmp_path
         run.save_summary(view(run))
         lifecycle.release(run)
     assert read()[0] is Stage.OVER
+
+
+@pytest.mark.parametrize("given", [{"pool": []}, {"kill_after": "1"}, {"timeout": float("nan")}, {"timeout": 10**400}])
+def test_a_record_with_an_unusable_setting_is_damaged(tmp_path, given):
+    spec = Repo(tmp_path).submit().spec
+    run = Run(tmp_path, spec.name, spec.id)
+    run.dir.mkdir(parents=True)
+    (run.dir / "run.json").write_text(json.dumps(formats.dump_spec(spec) | {"given": given}))
+    assert "is damaged" in view(run).reason
