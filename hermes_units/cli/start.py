@@ -16,7 +16,10 @@ from hermes_units.report.plan import describe
 from hermes_units.store import trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
-from hermes_units.system import procs
+from hermes_units.store.view import view
+from hermes_units.system import files, memo, procs
+
+_SYNCED_ONE_BY_ONE = 50  # Beyond this many runs, it is quicker to sync the whole file system once.
 
 
 class ClientOptions(NamedTuple):
@@ -39,7 +42,8 @@ def start(requests: list[Request], client: ClientOptions) -> int:
         flags = {key: getattr(client, key) for key in ("detach", "replace", "dry_run", "as_json")}
         ended = start_cluster.start(requests, **flags)
         return ended if isinstance(ended, int) else _report(ended, client)
-    launches = [_prepared(each, client) for each in requests]
+    with memo.remembering():
+        launches = [_prepared(each, client) for each in requests]
     if client.dry_run:
         described = [describe(launch) for launch in launches]
         if client.as_json:
@@ -51,19 +55,17 @@ def start(requests: list[Request], client: ClientOptions) -> int:
         return _in_foreground(requests[0], launches[0], client)
     # From before the first is accepted, so that an early Ctrl-C does not leave some running.
     signals = None if client.detach else procs.signal_pipe(signal.SIGINT, signal.SIGTERM)
-    runs = []
-    with submit.together(launches):
-        for request, launch in zip(requests, launches, strict=True):
-            runs.append(started := _accepted(request, launch, client))
-            if client.detach and not client.as_json:
-                submit.await_start(started)
-                print_lines([started.id])
+    runs = _all_accepted(requests, launches, client)
     if not client.detach:
         return await_batch(runs, client.as_json, signals)
-    summaries = [submit.await_start(each) for each in runs]
     if client.as_json:
+        for run in runs:
+            submit.await_start(run)
+        summaries = list(map(view, runs))
         is_one = len(runs) == 1 and not requests[0].is_task
         print_json(summaries[0].to_json() if is_one else {"runs": [each.to_json() for each in summaries]})
+    else:
+        summaries = list(filter(None, map(Run.summary, runs)))
     failed = [each for each in summaries if each.outcome is Outcome.NOT_STARTED and not each.next_attempt]
     failed = [each for each in failed if each.rule != AFTER]  # That is no failure of the submission.
     for summary in failed:
@@ -82,8 +84,24 @@ def _prepared(request: Request, client: ClientOptions) -> Launch:
     return launch
 
 
-def _accepted(request: Request, launch: Launch, client: ClientOptions) -> Run:
-    run = submit.accept(request, launch, replace=client.replace)
+def _all_accepted(requests: list[Request], launches: list[Launch], client: ClientOptions) -> list[Run]:
+    runs: list[Run] = []
+    are_few = len(launches) <= _SYNCED_ONE_BY_ONE
+    with submit.together(launches):
+        try:
+            for request, launch in zip(requests, launches, strict=True):
+                runs.append(started := _accepted(request, launch, client, sync=are_few))
+                if client.detach and not client.as_json:
+                    submit.await_start(started)
+                    print_lines([started.id])
+        finally:
+            for root in () if are_few else {run.root for run in runs}:
+                files.sync_file_system(root)
+    return runs
+
+
+def _accepted(request: Request, launch: Launch, client: ClientOptions, *, sync: bool = True) -> Run:
+    run = submit.accept(request, launch, replace=client.replace, sync=sync)
     if note := trees.sharing_note(run, launch.spec):
         screen.say(f"warning: {note}")
     return run

@@ -10,6 +10,7 @@ from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 T = TypeVar("T")
+_PLAIN = {str, int, float, bool, NoneType}
 
 
 def _is_record(kind: type) -> bool:
@@ -17,16 +18,16 @@ def _is_record(kind: type) -> bool:
 
 
 def dump(value: Any) -> Any:
-    if value is None or type(value) in (str, int, float, bool):
+    if type(value) in _PLAIN:
         return value
     if isinstance(value, Enum):
         return value.value
-    if _is_record(type(value)):
-        return {name: dump(getattr(value, name)) for name in type(value).__annotations__}
     if isinstance(value, dict):
-        return {str(key): dump(item) for key, item in value.items()}
+        return {str(key): item if type(item) in _PLAIN else dump(item) for key, item in value.items()}
+    if type(value) is not list and _is_record(type(value)):
+        return {name: dump(getattr(value, name)) for name in type(value).__annotations__}
     if isinstance(value, list | tuple):
-        return [dump(item) for item in value]
+        return [item if type(item) in _PLAIN else dump(item) for item in value]
     return value
 
 

@@ -23,7 +23,7 @@ from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
 from hermes_units.store.runtime import ancestors_of
 from hermes_units.store.workroot import WorkRoot
-from hermes_units.system import bus, files
+from hermes_units.system import bus, files, memo
 
 log = logging.getLogger(__name__)
 
@@ -40,12 +40,14 @@ class NameTaken(Refusal):
 def check(spec: Spec, *, replace: bool) -> None:
     """Raises Refusal unless the work root can take the run. With `replace`, its name may be in use."""
     root = WorkRoot.of(spec.settings)
-    root.prepare()
+    memo.recall(("prepared", root), root.prepare)
     root.check_space(spec.settings.min_free)
     if replace:
         return
-    if (root.path / spec.name).is_symlink() or (root.path / spec.name).is_file():
-        raise Refusal(f"{root.path / spec.name} is not a directory of ours", "choose another --name")
+    if not os.path.lexists(folder := root.path / spec.name):
+        return
+    if folder.is_symlink() or folder.is_file():
+        raise Refusal(f"{folder} is not a directory of ours", "choose another --name")
     if twin := _settle_name(root, spec.name):
         raise NameTaken.by(twin)
 
@@ -66,7 +68,7 @@ def end_twin(spec: Spec) -> None:
         control.wait(twin)
 
 
-def admit(launch: Launch, *, replace: bool) -> Run:
+def admit(launch: Launch, *, replace: bool, sync: bool = True) -> Run:
     root = WorkRoot.of(launch.spec.settings)
     with ExitStack() as held:
         while True:
@@ -74,7 +76,7 @@ def admit(launch: Launch, *, replace: bool) -> Run:
                 end_twin(launch.spec)
             checks.check_pause(launch)
             try:
-                run, launch, hold = _record(root, launch, held)
+                run, launch, hold = _record(root, launch, held, sync=sync)
                 break
             except NameTaken:
                 if not replace:
@@ -86,13 +88,13 @@ def admit(launch: Launch, *, replace: bool) -> Run:
     return run
 
 
-def _record(root: WorkRoot, launch: Launch, held: ExitStack) -> tuple[Run, Launch, int]:
+def _record(root: WorkRoot, launch: Launch, held: ExitStack, *, sync: bool) -> tuple[Run, Launch, int]:
     spec = launch.spec
     with ExitStack() as locks:
         if spec.settings.uses_queue():
             locks.enter_context(pools.queue_lock(root.path))
-        locks.enter_context(files.mutex(root.path / spec.name))
-        locks.callback(_remove_if_empty, root.path / spec.name)
+        locks.enter_context(files.mutex(folder := root.path / spec.name))
+        locks.callback(_remove_if_empty, folder)
         if (twin := root.latest(spec.name)) and lifecycle.is_live(twin):
             raise NameTaken.by(twin)
         # Only a run that needs its tree to itself keeps other work roots waiting while its record is written.
@@ -100,7 +102,7 @@ def _record(root: WorkRoot, launch: Launch, held: ExitStack) -> tuple[Run, Launc
         with trees.lock(spec) if alone else nullcontext():
             spec = changed(spec, queued=spec.settings.uses_queue() and _must_wait(spec))
             run, launch = Run.of(spec), changed(launch, spec=spec)
-            hold = held.enter_context(lifecycle.accept(run, launch))
+            hold = held.enter_context(lifecycle.accept(run, launch, sync=sync))
             if not spec.queued:
                 Pool.of(spec).take_slot(run.id)
                 with nullcontext() if alone else trees.lock(spec):

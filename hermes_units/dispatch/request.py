@@ -1,8 +1,8 @@
 """The first step of a run: settings and the caller's environment become a request, and that a job."""
 
-import hashlib
 import logging
 import os
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,9 +19,10 @@ from hermes_units.core.registry import DEFAULT_AGENT, GENERIC
 from hermes_units.core.secrets import find_secrets
 from hermes_units.core.settings import DECLARED, Settings
 from hermes_units.dispatch.config import read_text
+from hermes_units.gates import checks
 from hermes_units.store import places
 from hermes_units.store.launch import Inputs
-from hermes_units.system import accounts, files, inherited
+from hermes_units.system import accounts, files, inherited, memo
 from hermes_units.system.log import is_debugging
 
 log = logging.getLogger(__name__)
@@ -74,14 +75,16 @@ def build(
     is_lent = os.geteuid() != 0 and accounts.can_be_root()
     given = settings.given | {"name": name, "repo": repo} | ({} if is_lent or not settings.uid else {"uid": ""})
     settings = Settings(given, settings.origins, agent.defaults)
-    survey = agent.survey(settings, env, Path(repo))
+    secret_names = [hook["secret_env"] for hook in settings.hooks]
+    secrets = memo.recall(("secrets", *secret_names, *env.items()), lambda: find_secrets(env, secret_names))
+    survey = checks.survey(agent, settings, env, repo)
     inputs = Inputs(
         env=env,
         umask=inherited.callers_umask(),
-        limits=None if is_lent else inherited.limits(),  # Root's are not for another account.
+        limits=None if is_lent else memo.recall("limits", inherited.limits),  # Root's are not for another account.
         brief=brief,
         query=survey.query,
-        secrets=survey.secrets | find_secrets(env, (hook["secret_env"] for hook in settings.hooks)),
+        secrets=survey.secrets | secrets,
         mark=os.urandom(12).hex(),
         debug=is_debugging(),
     )
@@ -111,6 +114,8 @@ def job_of(request: Request) -> tuple[Job, Inputs]:
         raise Refusal(f"{settings.name!r} cannot be a run's name", f"give --name; {error}") from None
     digest = None
     if settings.brief:
+        import hashlib  # It loads OpenSSL, which takes a hundredth of a short run.
+
         stored = inputs.brief is not None
         brief = inputs.brief if inputs.brief is not None else _read_brief(settings)
         data = brief.encode(errors="surrogateescape") if stored else Path(settings.brief).read_bytes()
@@ -142,7 +147,7 @@ def hidden_agents(request: Request) -> list[str]:
 def _asked_for(settings: Settings, key: str) -> bool:
     """Whether it was set for this very run. In a config file, it is only a default for the runs that can have it."""
     origin = settings.origins.get(key, "").partition(", line")[0]
-    return bool(getattr(settings, key) and origin) and Path(origin) not in places.config_files()
+    return bool(origin and getattr(settings, key)) and Path(origin) not in memo.recall("configs", places.config_files)
 
 
 def _check_options(request: Request) -> None:
@@ -193,6 +198,6 @@ def _read_brief(settings: Settings) -> str:
         if settings.chat or "UTF-8" not in refusal.fact:
             raise
         text = files.read_bytes(path).decode(errors="surrogateescape")
-    if not text.translate(dict.fromkeys(map(ord, _INVISIBLE))).strip():
+    if not re.search(rf"[^\s{_INVISIBLE}]", text):
         raise Refusal(f"brief is empty or only whitespace: {path}", "write the task in it")
     return text

@@ -12,7 +12,6 @@ from hermes_units.core import names
 from hermes_units.core.errors import Refusal
 from hermes_units.core.job import Spec
 from hermes_units.core.settings import Settings
-from hermes_units.core.summary import Summary
 from hermes_units.dispatch import admission, config, environment, ordering, placement, settling, tasks
 from hermes_units.dispatch.request import Request, build, hidden_agents, job_of
 from hermes_units.finish import batch_end
@@ -23,14 +22,14 @@ from hermes_units.store.launch import Launch
 from hermes_units.store.lifecycle import Stage
 from hermes_units.store.run import Run
 from hermes_units.store.run_log import RunLog
-from hermes_units.store.view import view
 from hermes_units.store.workroot import WorkRoot
-from hermes_units.system import files, journal, procs
+from hermes_units.system import files, journal, memo, procs
 from hermes_units.system.log import also_mask
 
 log = logging.getLogger(__name__)
 
 
+@memo.remembering()
 def requests(
     flag_sets: list[dict[str, Any]],
     job: str | None,
@@ -102,7 +101,7 @@ def prepare(
     """Runs every check, cheapest first, and records nothing. `echo` gets the preflight's output."""
     also_mask(request.masker())
     with refusals(request, logged=not dry_run):
-        sentinels.check([*sentinels.ours(), *request.survey.sentinels])
+        sentinels.check([*memo.recall("sentinels", sentinels.ours), *request.survey.sentinels])
         job, inputs = job_of(request)
         place, warnings = placement.place(request)
         parent = inputs.env.get("HERMES_UNITS_RUN", "")
@@ -125,10 +124,13 @@ def prepare(
     return launch
 
 
-def accept(request: Request, launch: Launch, *, replace: bool = False) -> Run:
-    """Queues the run or starts its watchdog. From here on, the run does not need this process."""
+def accept(request: Request, launch: Launch, *, replace: bool = False, sync: bool = True) -> Run:
+    """Queues the run or starts its watchdog. From here on, the run does not need this process.
+
+    Without `sync`, it is for the caller to force the record onto the disk.
+    """
     with refusals(request):
-        return admission.admit(launch, replace=replace)
+        return admission.admit(launch, replace=replace, sync=sync)
 
 
 @contextmanager
@@ -137,6 +139,7 @@ def together(launches: list[Launch]) -> Iterator[None]:
     by_batch = {(each.spec.place.work_root, each.spec.settings.batch): each for each in launches if launches[1:]}
     try:
         with ExitStack() as held:
+            held.enter_context(memo.remembering())
             for root, tag in by_batch:
                 if tag:
                     held.enter_context(batches.being_filled(Path(root), tag))
@@ -147,7 +150,7 @@ def together(launches: list[Launch]) -> Iterator[None]:
                 log.warning("the batch hook %s failed: %s", result.name, result.detail)
 
 
-def await_start(run: Run) -> Summary:
+def await_start(run: Run) -> None:
     """Returns once the worker or its --setup has begun, the run is queued, or it has ended."""
     if run.spec and not run.spec.queued:
 
@@ -157,7 +160,6 @@ def await_start(run: Run) -> Summary:
 
         files.wait_until(lambda: not is_starting(), float("inf"), slowest=0.02)
         settling.settle(run)
-    return view(run)
 
 
 @contextmanager

@@ -34,8 +34,11 @@ def ticket_for(launch: Launch, delay: float = 0) -> Ticket:
 def enqueue(launch: Launch, delay: float = 0) -> None:
     """Queues a run, under the queue's lock. The service starts first, so that no crash leaves a ticket unserved."""
     starter.ensure_queue_service(launch.spec)
-    lifecycle.enqueue(Run.of(launch.spec), ticket_for(launch, delay))
-    pools.wake_service(Path(launch.spec.place.work_root))
+    lifecycle.enqueue(Run.of(launch.spec), ticket := ticket_for(launch, delay))
+    pool = pools.Pool.of(launch.spec)
+    # In a full pool, whoever frees a slot wakes it.
+    if ticket.after or not 0 < ticket.cap <= len(pool.running()):
+        pools.wake_service(pool.root)
 
 
 def revive_queue(root: Path) -> None:

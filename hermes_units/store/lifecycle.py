@@ -81,7 +81,7 @@ def hold(run: Run, *, alone: bool = False) -> int | None:
 
 
 @contextmanager
-def accept(run: Run, launch: Launch) -> Iterator[int]:
+def accept(run: Run, launch: Launch, *, sync: bool = True) -> Iterator[int]:
     """To STARTING: writes the record, makes it the name's latest, and holds the run for the length of the block."""
     secrets, brief = launch.inputs.secrets, launch.inputs.brief
     record = json.dumps(mask_request(formats.dump_spec(launch.spec), secrets)).encode() + b"\n"
@@ -92,11 +92,11 @@ def accept(run: Run, launch: Launch) -> Iterator[int]:
         try:
             fcntl.flock(fd, fcntl.LOCK_SH)
             files.write_all(fd, record)
-            draft.rename(run.marker)
+            os.rename(draft, run.marker)
             run.runtime.save(launch)
             recent.note(run.root, run.name, run.id)
             files.make_private_dirs(run.dir)
-            run.log.touch(0o600)
+            os.close(os.open(run.log, os.O_WRONLY | os.O_CREAT, 0o600))
             if brief is not None:
                 files.write_atomic(run.dir / "brief", mask_request(brief, secrets).encode(errors="surrogateescape"))
             files.write_atomic(run.dir / "run.json", record)
@@ -109,7 +109,8 @@ def accept(run: Run, launch: Launch) -> Iterator[int]:
             release(run)
             raise
         yield fd
-        run.sync_record()  # Last, while the watchdog starts. It makes sure of this before the worker runs.
+        if sync:  # Last, while the watchdog starts. It makes sure of this before the worker runs.
+            run.sync_record()
     finally:
         os.close(fd)
 

@@ -42,7 +42,7 @@ def queue_lock(root: Path) -> AbstractContextManager[None]:
 
 
 def service_lock(root: Path) -> Path:
-    return root / ".pools" / ".keeper"
+    return root / ".pools/.keeper"
 
 
 def has_service(root: Path) -> bool:
@@ -80,7 +80,7 @@ def any_stranded(root: Path) -> Run | None:
 class Pool:
     def __init__(self, root: Path, name: str) -> None:
         self.root, self.name = root, name
-        self.path = root / ".pools" / name
+        self.path = root.joinpath(".pools", name)
 
     @staticmethod
     def of(spec: Spec) -> "Pool":

@@ -30,10 +30,10 @@ class Run:
     def __init__(self, root: Path, name: str, run_id: str, uid: int | None = None) -> None:
         self.root, self.name, self.id = root, name, run_id
         self.uid = os.geteuid() if uid is None else uid
-        self.dir = root / name / run_id
+        self.dir = root.joinpath(name, run_id)
         self.log = self.dir / "worker.log"
         # It exists until the run has been released, and is locked by whoever is in charge of the run.
-        self.marker = root / ".live" / run_id
+        self.marker = root.joinpath(".live", run_id)
 
     @staticmethod
     def of(spec: Spec) -> "Run":
@@ -73,14 +73,14 @@ class Run:
                 log.debug("%s is not a usable record: %s", path, error)
         return None
 
-    @property
+    @cached_property
     def runtime(self) -> Runtime:
         return Runtime.of(self.spec) if self.spec else Runtime(self.dir / "no-runtime")
 
-    @property
+    @cached_property
     def ticket(self) -> Path:
         """The file that is the run's place in the queue."""
-        return self.root / ".pools" / (self.spec.settings.pool if self.spec else "default") / "queue" / self.id
+        return self.root.joinpath(".pools", self.spec.settings.pool if self.spec else "default", "queue", self.id)
 
     def cgroup(self, unit: str) -> Path | None:
         if not self.spec or not self.spec.place.manager:
@@ -95,10 +95,9 @@ class Run:
     def link_as_latest(self) -> None:
         folder = self.dir.parent
         for name in LINKED:
-            link = folder / name
-            if not link.is_symlink():
+            if not os.path.islink(link := f"{folder}/{name}"):
                 with suppress(FileNotFoundError):  # What the baseline script left under this name.
-                    link.rename(folder / f"{name}.old")
+                    os.rename(link, f"{link}.old")
                 files.point_link(link, f"latest/{name}")
         files.point_link(folder / "latest", self.id)
 

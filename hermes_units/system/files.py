@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from hermes_units.core.errors import Unavailable
+from hermes_units.system import kernel
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ def read_json(path: Path, limit: int = 16 * MIB) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _beside(path: Path) -> str:
+def _beside(path: Path | str) -> str:
     folder, name = os.path.split(path)
     return os.path.join(folder, f".{name[:200]}.{os.urandom(4).hex()}.tmp")
 
@@ -94,6 +95,15 @@ def sync(path: Path) -> None:
         log.debug("%s is not synced: %s", path, error.strerror)
 
 
+def sync_file_system(directory: Path) -> None:
+    """For very many files at once, each of which would otherwise wait for the disk."""
+    try:
+        with opened_dir(directory) as fd:
+            kernel.syncfs(fd)
+    except OSError as error:
+        log.debug("the file system of %s is not synced: %s", directory, error.strerror)
+
+
 def write_json(path: Path, value: object, *, durable: bool = False) -> None:
     write_atomic(path, json.dumps(value).encode() + b"\n", durable=durable)
 
@@ -112,7 +122,7 @@ def link_of(path: Path | str) -> str:
         return ""
 
 
-def point_link(link: Path, target: str) -> None:
+def point_link(link: Path | str, target: str) -> None:
     try:
         os.symlink(target, link)
     except FileExistsError:
@@ -127,6 +137,8 @@ def key_of(path: Path | str) -> str:
 
 def make_private_dirs(path: Path) -> None:
     """Like `mkdir -p -m 700`, for the parents too."""
+    if os.path.isdir(path):
+        return
     try:
         path.mkdir(0o700, exist_ok=True)
     except FileNotFoundError:

@@ -36,5 +36,9 @@ def punch_hole(fd: int, size: int) -> None:
     fallocate(fd, _PUNCH_HOLE, ctypes.c_int64(0), ctypes.c_int64(size))
 
 
+def syncfs(fd: int) -> None:
+    _libc("syncfs", fd)
+
+
 def become_subreaper() -> None:
     _libc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
