@@ -27,6 +27,6 @@ def beside(times, reference):
         print(f"  {label}: {seconds * 1000:.0f} ms, {seconds / times[reference]:.2f} times `{reference}`")
 
 
-def private_memory(pid):
+def private_memory(pid, kind="Private_"):
     rows = (line.split() for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
-    return 1024 * sum(int(row[1]) for row in rows if row[0].startswith("Private_"))
+    return 1024 * sum(int(row[1]) for row in rows if row[0].startswith(kind))

@@ -48,8 +48,6 @@ def recording(make):
         ours.append(host.summary()["duration_s"])
         ratios.append(plain / ours[-1])
     print(f"  1 GB: {1000 / statistics.median(ours):.0f} MB/s, {statistics.median(ratios):.2f} of cat's rate")
-    floor = subprocess.Popen([sys.executable, "-uc", "import pystemd, sdnotify; print(); input()"], stdin=-1, stdout=-1)
-    floor.stdout.readline()
     os.mkfifo(host.base / "next")
     watchdog = host.watchdog_pid(
         host.detach(f"for n in 1 2; do cat ../next; ({producer}) | head -c 500000000; done; cat ../next")
@@ -62,8 +60,6 @@ def recording(make):
         if not written:
             wait_for(lambda: (host.root / "job/worker.log").stat().st_size)
     print(f"  watchdog's private memory at 0, 0.5 and 1 GB: {', '.join(sizes)} MB")
-    print(f"  Python with pystemd and sdnotify: {private_memory(floor.pid) / MB:.1f} MB")
-    floor.communicate(b"\n")
 
 
 def with_many_files(host):
@@ -76,15 +72,17 @@ def with_many_files(host):
 
 def report_memory(label, limit, host, run_id, outcome):
     """Samples the run's present watchdog until it ends."""
-    watchdog, sizes = host.watchdog_pid(run_id), []
+    watchdog, sizes, written = host.watchdog_pid(run_id), [], 0
     with suppress(OSError):  # It has ended.
         while size := private_memory(watchdog):
             sizes.append(size)
+            written = max(written, private_memory(watchdog, "Private_Dirty"))
             time.sleep(0.02)
     host.cli("wait", run_id)
     assert host.summary()["outcome"] == outcome, host.summary()["reason"]
     median, most = statistics.median(sizes) / MB, max(sizes) / MB
     print(f"  {label}: median {median:.1f} MB, at most {most:.1f} MB; the limit is {limit} MB")
+    print(f"    without the pages of libraries, which a second watchdog would share: at most {written / MB:.1f} MB")
 
 
 def memory(make):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hermes_units.core.errors import Refusal
 from hermes_units.core.job import Spec
+from hermes_units.gates.source_files import CommittedSources, Sources
 from hermes_units.store.launch import Inputs
 
 _QUOTED = r"`([A-Za-z_]\w*(?:\(\))?)`"
@@ -25,8 +26,6 @@ def check(spec: Spec, inputs: Inputs) -> list[str]:
     settings, repo, quoted = spec.settings, Path(spec.settings.repo), quoted_identifiers(inputs.brief or "")
     if not settings.require_symbol and not quoted:
         return []
-    from hermes_units.gates.source_files import CommittedSources, Sources  # Most watchdogs never search.
-
     ours = settings.brief, spec.place.work_root, *spec.place.own_files
     excluded = [os.path.realpath(path) for path in ours if path]
     searched = f"the commit {spec.base[:12]} of {repo}" if spec.base else str(repo)

@@ -29,6 +29,8 @@ def take(root: WorkRoot) -> Counts:
             summary = _summary(run)
             if not summary:
                 damaged += os.path.isdir(run.dir)
+            elif summary.cluster:  # Its node counts it.
+                continue
             elif summary.live:
                 live.append(summary)
             # Not a copy that somebody has made, nor one that gc is deleting.

@@ -134,7 +134,7 @@ class _Count:
 
     def _add(self, summary: Summary) -> None:
         self.spared += 1
-        if summary.id not in self._in_totals:
+        if summary.id not in self._in_totals and not summary.cluster:  # Its node counts that one.
             self.found.tallies.append(Tally.of(summary))
         if summary.batch:
             latest = self.found.batches.setdefault(summary.batch, {})

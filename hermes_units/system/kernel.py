@@ -1,6 +1,7 @@
 """System calls that Python may lack. Portable builds, such as conda's, are made against old headers."""
 
 import os
+from typing import Any
 
 _PIDFD_OPEN = 434
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
@@ -8,9 +9,14 @@ _PR_SET_CHILD_SUBREAPER = 36
 _PUNCH_HOLE = 0x03
 
 
-def _libc(function: str, *args: int | bytes) -> int:
-    import ctypes
+def _ctypes() -> Any:
+    import ctypes  # It is large, and most watchdogs need none of these calls.
 
+    return ctypes
+
+
+def _libc(function: str, *args: int | bytes) -> int:
+    ctypes = _ctypes()
     result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*args)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -29,8 +35,7 @@ def memfd(name: str) -> int:
 
 def punch_hole(fd: int, size: int) -> None:
     """Give back the disk space of a file's start, where the file system can."""
-    import ctypes
-
+    ctypes = _ctypes()
     libc = ctypes.CDLL(None)
     fallocate = getattr(libc, "fallocate64", None) or libc.fallocate  # musl has only the second.
     fallocate(fd, _PUNCH_HOLE, ctypes.c_int64(0), ctypes.c_int64(size))

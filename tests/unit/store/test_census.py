@@ -75,6 +75,11 @@ def test_a_summary_that_comes_later_is_counted_once(host, monkeypatch):
     assert (counted(host), counted(host), night(host)[-1]) == (4, 4, summary.parent)
 
 
+def test_a_run_on_a_cluster_is_in_its_batch_but_is_counted_by_its_node(host):
+    away = plant(host, "c", batch="night", cluster={"node": "n1"})
+    assert (counted(host), night(host)[-1]) == (3, away)
+
+
 def test_gc_changes_no_count_even_while_it_is_half_done(host):
     summary = totals.stored_summary(lookup.find([host.work_root], host.old.name))
     totals.path_in(host.root).parent.mkdir()
