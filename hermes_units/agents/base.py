@@ -1,7 +1,7 @@
 """What the rest of the program asks of an agent. Each default is right for a worker that we know nothing about."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
@@ -57,6 +57,9 @@ class Observer(ABC):
         """The events in a piece of the worker's output."""
         return []
 
+    # A sample may call this to have `transcript` read early, so that a long session need not be held in memory.
+    on_backlog: Callable[[], None] | None = None
+
     @abstractmethod
     def sample(self) -> list[Event]:
         """The events in what the agent has stored since the last sample."""
@@ -66,7 +69,10 @@ class Observer(ABC):
         """The keys of the summary's `agent` object, as of the last sample. A continued session counts from here."""
 
     def transcript(self) -> list[Entry]:
-        """What the samples have found since the last call, in order. Called after each, in the same thread."""
+        """What the samples have found since the last call, in order, or the next part of that.
+
+        It is called after each sample, in the same thread, until it gives nothing.
+        """
         return []
 
     def resume_command(self) -> str | None:

@@ -16,7 +16,7 @@ from hermes_units.dispatch import config, settling
 from hermes_units.finish import recover
 from hermes_units.node import clones
 from hermes_units.report.layout import table
-from hermes_units.store import away, leftovers, retention
+from hermes_units.store import away, census, leftovers, retention
 from hermes_units.store.retention import Sweep
 from hermes_units.store.workroot import WorkRoot, visible_roots
 from hermes_units.system import accounts
@@ -47,6 +47,8 @@ def gc(dry_run: bool, as_json: bool, work_root: str | None) -> int:
             pruning.prune(root.path, settings, sweep)
             clones.clean(root, sweep)
             leftovers.clean_root(root, sweep)
+            if not dry_run:
+                census.take(root)  # For the timer of `metrics`, which may not write here.
     leftovers.clean_account(sweep)
     freed = sum(removal.bytes for removal in sweep.removed)
     if as_json:

@@ -1,6 +1,5 @@
 """Other people's text, made safe to show."""
 
-import difflib
 import re
 from collections.abc import Iterable
 from itertools import islice
@@ -50,4 +49,6 @@ def plural(count: int, noun: str) -> str:
 
 
 def nearest(word: str, known: Iterable[str], most: int = 3) -> list[str]:
+    import difflib  # Only a refusal needs it, and it is large.
+
     return difflib.get_close_matches(word, list(known), n=most)

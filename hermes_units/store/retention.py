@@ -186,7 +186,7 @@ def _add_to_totals(root: WorkRoot, expired: list[tuple[Run, Summary]], sweep: Sw
         on_disk = {run_id for name in root.names() for run_id in root.ids_of(name)}
         counted = on_disk.intersection(before.counted)
         fresh = [summary for run, summary in expired if run.id not in counted and os.path.lexists(run.dir)]
-        tallies = totals.combine([*before.tallies, *map(totals.Tally.of, fresh)])
+        tallies = totals.combine([*before.tallies, *(totals.Tally.of(each) for each in fresh if not each.cluster)])
         totals.save(root.path, before._replace(tallies=tallies, counted=[*counted, *(each.id for each in fresh)]))
     return True
 

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from hermes_units.core import codec
@@ -16,21 +17,30 @@ from hermes_units.system.files import make_private_dirs, read_bytes, read_json, 
 log = logging.getLogger(__name__)
 
 
+def _file(name: str) -> "cached_property[Path]":
+    """A path takes long to make, and most users of a Runtime need one or two."""
+    return cached_property(lambda runtime: runtime.path / name)
+
+
 class Runtime:
+    control = _file("control")
+    gate = _file("gate")
+    state = _file("state.json")
+    baseline = _file("baseline.json")
+    attempt_baseline = _file("attempt-baseline.json")
+    brief = _file("brief")
+    children = _file("children")
+    launch = _file("launch")
+    taken = _file("taken")
+    defaults = _file("defaults")
+    deaths = _file("deaths")
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.control = path / "control"
-        self.gate = path / "gate"
-        self.state = path / "state.json"
-        self.baseline = path / "baseline.json"
-        self.attempt_baseline = path / "attempt-baseline.json"
-        self.brief = path / "brief"
-        self.children = path / "children"
-        self.launch = path / "launch"
-        self.taken = path / "taken"
-        self.defaults = path / "defaults"
-        self.deaths = path / "deaths"
-        self.streams = {name: path / name for name in ("stdout", "stderr")}
+
+    @cached_property
+    def streams(self) -> dict[str, Path]:
+        return {name: self.path / name for name in ("stdout", "stderr")}
 
     @staticmethod
     def of(spec: Spec) -> "Runtime":

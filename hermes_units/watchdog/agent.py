@@ -21,6 +21,7 @@ class AgentSource:
         self._name, self._run, self._state, self._log_max = name, run, state, log_max
         self._open_calls: dict[str | None, str] = {}
         self._lock = threading.Lock()
+        observer.on_backlog = self._save_transcript
 
     def sample(self) -> list[Event]:
         with self._lock:  # The last sample may find the one before it still at work on a long session.

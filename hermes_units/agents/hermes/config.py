@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from hermes_units.agents.hermes.features import Features
 from hermes_units.agents.hermes.home import Home, managed_dir
 from hermes_units.core.text import printable, shorten
+from hermes_units.system import memo
 from hermes_units.system.files import MIB, read_bytes
 
 _MOST_NODES = 100_000
@@ -35,9 +36,14 @@ class Config(NamedTuple):
 
 def load_config(home: Home, env: Mapping[str, str], features: Features | None) -> Config:
     """The user's config.yaml under the administrator's. Hermes ignores the whole of a file that it cannot parse."""
+    folders = home.path, managed_dir(env)
+    return memo.recall(("config", folders, repr(features)), lambda: _load(folders, features))
+
+
+def _load(folders: tuple[Path, Path], features: Features | None) -> Config:
     values: dict[Any, Any] = {}
     broken = []
-    for path in (home.path / "config.yaml", managed_dir(env) / "config.yaml"):
+    for path in (folder / "config.yaml" for folder in folders):
         if os.path.exists(path):
             try:
                 values = _overlay(

@@ -5,10 +5,12 @@ import os
 import pwd
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from hermes_units.agents.hermes.command import PROFILE_NAME, parse
+from hermes_units.system import memo
 from hermes_units.system.files import MIB, decode_text, names_in, read_bytes
 
 _LATER_VARIABLES = ("HERMES_DATA_DIR_SUFFIX", "HERMES_SUPERVISED_CHILD", "HERMES_GATEWAY_EXTERNAL_SUPERVISOR")
@@ -71,11 +73,16 @@ def effective_home(
     invocation = parse(argv)
     if invocation:
         env = invocation.launcher.environment(env)
+    profile = invocation.profile if invocation else None
+    question = "home", profile, cwd, early, *(item for item in env.items() if item[0] != "HERMES_UNITS_RUN")
+    return memo.recall(question, lambda: _home_for(profile, env, cwd, early))
+
+
+def _home_for(profile: str | None, env: Mapping[str, str], cwd: Path | None, early: bool) -> Home:
     env = {name: value for name, value in with_expanded_home(env).items() if not (early and name in _LATER_VARIABLES)}
     given = (cwd or Path()) / (env.get("HERMES_HOME") or _usual_home(env))
     path = given.absolute()
     root = root_of(path, env)
-    profile = invocation.profile if invocation else None
     if profile is None and path.parent.name != "profiles" and not _is_supervised(env):
         sticky = _text(root / "active_profile").strip()
         profile = sticky if sticky not in ("", "default") else None
@@ -128,7 +135,7 @@ def loaded_environment(home: Home, env: Mapping[str, str]) -> dict[str, str]:
     """`env` after Hermes has loaded its .env files over it."""
     result = dict(env)
     for path in (home.path / ".env", managed_dir(env) / ".env"):
-        for name, value in _assignments(path).items():
+        for name, value in memo.recall(("dotenv", path), partial(_assignments, path)).items():
             result[name] = re.sub(r"\$\{([^}:]*)(?::-([^}]*))?\}", lambda m: result.get(m[1], m[2] or ""), value)
     return result
 

@@ -12,6 +12,7 @@ from hermes_units.agents.hermes.command import parse
 from hermes_units.agents.hermes.features import Features
 from hermes_units.agents.hermes.plan import checksum
 from hermes_units.agents.hermes.probe import probe
+from hermes_units.system import memo
 from hermes_units.system.files import make_private_dirs, read_json, write_json
 
 log = logging.getLogger(__name__)
@@ -35,11 +36,16 @@ def find_program(name: str, env: Mapping[str, str], cwd: Path) -> Path | None:
 
 def installed(argv: Sequence[str], env: Mapping[str, str], cwd: Path, cache: Path) -> Features | None:
     """The features of the Hermes that `argv` starts; None if it is not Hermes, or is not installed."""
-    invocation = parse(argv)
-    executable = find_program(argv[0], env, cwd) if invocation else None
-    if invocation is None or executable is None:
+    if not (invocation := parse(argv)):
         return None
     launcher = invocation.launcher.words
+    question = "features", argv[0], tuple(launcher), env.get("PATH"), env.get("PYTHONPATH"), cwd
+    return memo.recall(question, lambda: _features(argv[0], launcher, env, cwd, cache))
+
+
+def _features(program: str, launcher: Sequence[str], env: Mapping[str, str], cwd: Path, cache: Path) -> Features | None:
+    if not (executable := find_program(program, env, cwd)):
+        return None
     # Shims, `uv run` and `python -m` choose an installation by these.
     choice = [executable, launcher, env.get("PATH"), env.get("PYTHONPATH"), cwd if len(launcher) > 1 else None]
     entry = cache / f"hermes-{checksum(repr(choice)):08x}.json"

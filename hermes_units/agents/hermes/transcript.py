@@ -26,9 +26,10 @@ class Transcript:
         self.unread: list[NewRow] = []
 
     def read(self) -> list[Entry]:
+        """The next few entries."""
         entries: list[Entry] = []
         try:
-            while self.unread:
+            while self.unread and not entries:
                 entries += self._db.read(self._next_entries) or []
                 del self.unread[:_ROWS_PER_READ]
         except Unreadable as error:

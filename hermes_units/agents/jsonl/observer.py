@@ -49,7 +49,6 @@ class Observer(base.Observer):
         self._lines = {stderr: Lines(_LONGEST_OUTPUT_LINE) for stderr in (False, True)}
         self._sessions: dict[str, Session] = {}
         self._main: Session | None = None
-        self._entries: list[Entry] = []
         self._broken: str | None = None if plan.stored else "it was told to store no session"
         self._complained = False
         self._phase, self._usage = PhaseChange(Phase.STARTING), Usage(0, 0, None)
@@ -135,12 +134,10 @@ class Observer(base.Observer):
     def _read(self) -> list[Event]:
         events: list[Event] = []
         for main in [session for session in self._sessions.values() if not session.parent]:
-            events += main.read()
+            events += main.read(self.on_backlog)
             self._sessions |= {each.id: each for each in self._new_subagents(main, Path(self._homes[main.id]))}
         for session in self._sessions.values():
-            events += session.read() if session.parent else []
-            self._entries += session.entries
-            session.entries.clear()
+            events += session.read(self.on_backlog) if session.parent else []
         return events
 
     def _missing(self) -> str | None:
@@ -160,7 +157,10 @@ class Observer(base.Observer):
         return dict(self._ending.report)
 
     def transcript(self) -> list[Entry]:
-        entries, self._entries = self._entries, []
+        entries = []
+        for session in self._sessions.values():
+            entries += session.entries
+            session.entries.clear()
         return entries
 
     def resume_command(self) -> str | None:

@@ -3,6 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from hermes_units.core.transcript import Entry, Kind
 _LONGEST_TEXT = 16_384
 _LONGEST_ANSWER = 65_536
 _MOST_STRAY_RESULTS = 3
+_BACKLOG = 100  # Entries.
 
 
 class Call(NamedTuple):
@@ -85,7 +87,7 @@ class Session(ABC):
     def recall(self, row: Row) -> None:  # noqa: B027
         """A row of an earlier run."""
 
-    def read(self) -> list[Event]:
+    def read(self, on_backlog: Callable[[], None] | None = None) -> list[Event]:
         """What has happened since the last call. It raises whatever a row of an unknown shape leads to."""
         for row in self._tail.rows():
             # A row with no time goes with those before it.
@@ -93,6 +95,8 @@ class Session(ABC):
             if stamp >= self._since:
                 self.at = max(self.at, stamp)
                 self.take(row)
+                if on_backlog and len(self.entries) >= _BACKLOG:
+                    on_backlog()
             else:
                 self.recall(row)
         events, self._events = self._events, []
