@@ -94,5 +94,5 @@ def without_record(spec: Spec, marker: Marker, verdict: Verdict, ended: float | 
 
 
 def save(run: Run, summary: Summary) -> None:
-    if not run.save_summary(summary):
+    if not run.save_summary(Summary.from_json(summary.to_json())):  # That spells out what is not UTF-8.
         raise OSError(f"cannot write the summary to {run.dir}")

@@ -57,6 +57,7 @@ class SlurmJob:
             self._id = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{self._index}"
         except KeyError:
             raise Refusal("only Slurm starts `node job`", "submit with `hermes-units run --cluster`") from None
+        self._waits_for = ""
         self._url, self._array, self._commit = url, array, commit
         self._place, self._began = slurm.place_of(array, self._index), time.monotonic()
 
@@ -93,11 +94,13 @@ class SlurmJob:
         self._caught += procs.read_ready(self._signals)
         return bool(self._caught)
 
-    def _pause(self, why: object, patience: float) -> None:
+    def _pause(self, why: str, patience: float) -> None:
         waited = time.monotonic() - self._began
         if waited > patience:
             raise _NotNow(why)
-        log.info("the job %s waits: %s", self._id, why)
+        if why != self._waits_for:
+            log.warning("the job %s waits: %s", self._id, why)
+        self._waits_for = why
         if self._interrupted(min(0.5 + waited / 10, 15) * random.uniform(0.5, 1.5)):
             raise NotOurs("it was told to end")
 

@@ -104,10 +104,13 @@ def test_a_killed_controller_harms_no_run_and_the_jobs_that_it_forgets_never_sta
 def test_tasks_wait_for_a_store_that_is_down_and_results_go_with_no_command(cluster, alice):
     first = at_work(alice, "first")
     second = alice.submit("second", "true", "--after", first["id"])
+    job = alice.json("show", second)["cluster"]["job"]
     with cluster.store_down():
         alice.open_gate()
         wait_for(lambda: "will be sent later" in cluster.journal(first["host"], first["id"]), "a failed push")
-        wait_for(lambda: any("hermes-store" in cluster.journal(node, "waits") for node in NODES), "the second's job")
+        wait_for(
+            lambda: any(cluster.journal(node, f"job {job} waits").count("store") for node in NODES), "the second's job"
+        )
         assert "may be out of date" in alice.cli("list").stderr
         assert alice.starts() == ["first"]
     record = f"refs/hermes/1000/record/{second}"
@@ -159,10 +162,9 @@ def test_a_providers_outage_holds_the_batch_on_every_node(cluster, alice, hermes
 
     def held():
         runs = alice.json("list", "--batch", alice.tag)["runs"]
-        waits = sum(cluster.journal(node, "provider's side").count("the job") for node in NODES)
-        return waits > before + 4 and "running" not in [run["outcome"] for run in runs] and runs
+        waiting = "".join(cluster.journal(node, "waits: .*provider's side") for node in NODES)
+        return sum(f"job {run['cluster']['job']} " in waiting for run in runs) == 2 and runs
 
-    before = sum(cluster.journal(node, "provider's side").count("the job") for node in NODES)
     runs = wait_for(held, "the breaker", timeout=600)
     assert [run["cause"] for run in runs if run["outcome"] != "queued"] in (["auth"] * 3, ["auth"] * 4)
     assert all("provider's side" in run["reason"] for run in runs if run["outcome"] == "queued")
