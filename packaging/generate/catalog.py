@@ -12,6 +12,7 @@ ENTRIES = {
 The worker of "@HERMES_NAME@" now runs, with a deadline and a watchdog.
 
 To see how it is doing: hermes-units show @HERMES_RUN@
+To give it more time: hermes-units extend @HERMES_RUN@ 30m
 To end it: hermes-units stop @HERMES_RUN@""",
     ),
     run_log.VERDICT: (
@@ -32,7 +33,9 @@ The field HERMES_SUMMARY of this entry holds the run's summary as JSON.
 "not-started" is safe to try again. "unknown" means that supervision was lost,
 so look at what the worker changed before you run it again.
 
-For the whole story: hermes-units postmortem @HERMES_RUN@""",
+For the whole story: hermes-units postmortem @HERMES_RUN@
+For what it changed: hermes-units diff @HERMES_RUN@
+To let it go on: hermes-units continue @HERMES_RUN@""",
     ),
     run_log.REFUSAL: (
         "A run was refused",
@@ -45,8 +48,9 @@ To check the host: hermes-units doctor""",
     ),
     run_log.EXTEND: (
         "The run @HERMES_RUN@ has been given more time",
-        """Somebody has used `hermes-units extend`. The deadline is now @HERMES_TIMEOUT@ seconds after the worker's
-start.""",
+        """\
+Somebody has used `hermes-units extend`. The deadline is now
+@HERMES_TIMEOUT@ seconds after the worker's start.""",
     ),
     run_log.HOLD: (
         "The pool @HERMES_POOL@ holds its queue",

@@ -30,6 +30,13 @@ TABLES = """\
 #   events = ["finish"]
 #   outcomes = ["stalled", "timed-out", "unknown"]
 #   command = ["logger", "--tag", "hermes-alert"]
+#
+# This one tells Slack or Mattermost when a batch is over. The address is a secret, so it comes from a
+# variable, and a run is refused while that is not set:
+#   [[hooks]]
+#   events = ["batch"]
+#   format = "chat"
+#   url = "[masked:CHAT_URL]"
 """
 _UNITS = {
     **dict.fromkeys(("duration", "interval", "grace"), (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))),

@@ -13,8 +13,11 @@ import click
 from hermes_units import __version__
 from hermes_units.cli import shim
 from hermes_units.cli.main import COMMANDS, cli, drop_in
+from hermes_units.core.errors import Paused, Refusal, Unavailable
+from hermes_units.core.outcomes import EXIT_STATUS, Outcome
 from hermes_units.core.settings import DECLARED
 from hermes_units.store import places, sentinels
+from hermes_units.system.log import DEBUG_VARIABLE
 
 FILES = {
     str(places.HOST_CONFIG): "The host's settings, with every key explained. Job files lie in jobs/ beside it.",
@@ -22,7 +25,7 @@ FILES = {
     f"{places.HOST_STATE}/": "Root's runs and audit log.",
     "~/.local/state/hermes-units/": "An account's runs and audit log.",
     str(sentinels.HOST): "While this exists, no run starts on the host.",
-    "/usr/share/doc/hermes-units/docs/": "The manual.",
+    "/usr/share/doc/hermes-units/docs/": "The manual. Start with tutorial.md.",
 }
 
 
@@ -51,6 +54,7 @@ def page(context: click.Context, summary: str, description: str, *sections: Iter
     date = time.strftime("%Y-%m-%d", time.gmtime(int(os.environ.get("SOURCE_DATE_EPOCH", time.time()))))
     records = (parameter.get_help_record(context) for parameter in command.get_params(context))
     related = [f"hermes-units-{each}" for each in COMMANDS] if command is cli else ["hermes-units"]
+    related += [shim.NAME, "hermes-worker-run"] if command is cli else []
     lines = [
         f'.TH {escape(name.upper())} 1 {date} "hermes\\-units {__version__}" "User Commands"',
         *(".nh", ".ad l"),
@@ -69,16 +73,28 @@ def summary_of(command: click.Command) -> str:
     return command.get_short_help_str(limit=200)
 
 
+def exit_statuses() -> dict[str, str]:
+    """Those of the commands that start or wait for a run."""
+    meanings = {Refusal.status: ["refused"], Unavailable.status: ["the host cannot run it"], Paused.status: ["paused"]}
+    for outcome, status in EXIT_STATUS.items():
+        if outcome is not Outcome.FAILED:
+            meanings.setdefault(status, []).append(outcome)
+    listed = {str(status): ", or ".join(meanings[status]) for status in sorted(meanings)}
+    return listed | {"any": "failed: the worker's own status"}
+
+
 def pages() -> Iterator[tuple[str, str]]:
     top = click.Context(cli, info_name="hermes-units", **cli.context_settings)
     commands = {name: command for name in COMMANDS if (command := cli.get_command(top, name))}
     variables = {each.env: f"As {each.flag}. {each.help}" for each in DECLARED.values() if each.env}
+    variables[DEBUG_VARIABLE] = "As --debug, if it is 1."
     overview = terms("COMMANDS", {name: summary_of(command) for name, command in commands.items()})
-    sections = overview, terms("ENVIRONMENT", variables), terms("FILES", FILES)
+    sections = overview, terms("EXIT STATUS", exit_statuses()), terms("ENVIRONMENT", variables), terms("FILES", FILES)
     yield "hermes-units", page(top, summary_of(cli), cli.help or "", *sections)
     for name, command in commands.items():
         context = click.Context(command, top, name)
-        yield f"hermes-units-{name}", page(context, summary_of(command), command.help or "")
+        inner = {key: summary_of(each) for key, each in getattr(command, "commands", {}).items() if not each.hidden}
+        yield f"hermes-units-{name}", page(context, summary_of(command), command.help or "", terms("COMMANDS", inner))
     context = click.Context(commands["run"], info_name="hermes-worker-run", **cli.context_settings)
     description = f"{drop_in.__doc__}\n\nThose are a deadline of 900 s and the work root $TMPDIR/hermes-workers."
     yield "hermes-worker-run", page(context, "Supervise a command as hermes-worker-run.sh did", description)

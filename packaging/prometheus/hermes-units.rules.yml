@@ -2,7 +2,7 @@
 groups:
   - name: hermes-units
     rules:
-      # These two use the time of the last ending: increase() would miss a job's very first run.
+      # These three use the time of the last ending: increase() would miss a job's very first run.
       - alert: HermesRunHung
         expr: time() - hermes_units_last_end_timestamp_seconds{outcome=~"stalled|looping|timed-out|oom-killed"} < 3600
         labels:
@@ -10,6 +10,15 @@ groups:
         annotations:
           summary: "A run of {{ $labels.account }} on {{ $labels.instance }} ended as {{ $labels.outcome }}."
           description: "Find it with `hermes-units list --outcome {{ $labels.outcome }}`, then use `hermes-units postmortem`."
+
+      # A failed --verify, --commit or --push, an agent that did nothing, or a spent budget.
+      - alert: HermesWorkUnfinished
+        expr: time() - hermes_units_last_end_timestamp_seconds{outcome=~"incomplete|over-budget"} < 3600
+        labels:
+          severity: info
+        annotations:
+          summary: "A run of {{ $labels.account }} on {{ $labels.instance }} ended as {{ $labels.outcome }}."
+          description: "Find it with `hermes-units list --outcome {{ $labels.outcome }}`; `hermes-units continue` lets it go on."
 
       - alert: HermesSupervisionLost
         expr: time() - hermes_units_last_end_timestamp_seconds{outcome="unknown"} < 6 * 3600
@@ -85,6 +94,14 @@ groups:
           severity: warning
         annotations:
           summary: "A pause of the {{ $labels.scope }} has held on {{ $labels.instance }} for 2 hours."
+
+      - alert: HermesRecordsDamaged
+        expr: hermes_units_damaged_records > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Some stored runs of {{ $labels.account }} on {{ $labels.instance }} cannot be read."
 
       - alert: HermesMetricsStale
         expr: time() - hermes_units_metrics_timestamp_seconds > 600

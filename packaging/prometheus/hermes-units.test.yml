@@ -13,7 +13,27 @@ tests:
         values: 0x100
       - series: hermes_units_last_end_timestamp_seconds{instance="web1", account="alice", outcome="succeeded"}
         values: 0x100
+      - series: hermes_units_last_end_timestamp_seconds{instance="web1", account="alice", outcome="incomplete"}
+        values: 0x100
+      - series: hermes_units_damaged_records{instance="web1", account="alice"}
+        values: 1x100
+      - series: hermes_units_damaged_records{instance="web1", account="root"}
+        values: 0x100
     alert_rule_test:
+      - alertname: HermesWorkUnfinished
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: web1, account: alice, outcome: incomplete}
+            exp_annotations:
+              summary: A run of alice on web1 ended as incomplete.
+              description: Find it with `hermes-units list --outcome incomplete`; `hermes-units continue` lets it go on.
+      - alertname: HermesWorkUnfinished
+        eval_time: 65m
+      - alertname: HermesRecordsDamaged
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: web1, account: alice}
+            exp_annotations: {summary: Some stored runs of alice on web1 cannot be read.}
       - alertname: HermesRunHung
         eval_time: 5m
         exp_alerts:

@@ -1,15 +1,17 @@
-"""From a checkout to a first run: ./install, and pip."""
+"""From a checkout to a reviewed branch, by the README and the tutorial: with ./install, and with pip."""
 
 import pytest
 
-from tests.machine.containers import WORK_ROOTS, Container, provision
+from tests.machine import pages
+from tests.machine.containers import CHECKOUT, Container, provision
+from tests.release import fake_hermes
 
 THROUGH_SUDO = """
 echo 'alice ALL=(ALL) NOPASSWD: ALL
 Defaults env_keep += "http_proxy https_proxy"' >/etc/sudoers.d/alice
 rm -rf /var/lib/apt/lists/*
 cp -r /src '/home/alice/my checkout'; chown -R alice: /home/alice
-cd /; runuser -u alice -- '/home/alice/my checkout/install'
+cd '/home/alice/my checkout'; runuser -u alice -- sh -ec "$(cat)"
 """
 # A repository of its own, so that this tests the files as they are now, committed or not.
 WITH_PIP = """
@@ -21,18 +23,53 @@ python3 -m venv /opt/wheel; /opt/wheel/bin/pip wheel -q --no-deps -w /tmp/dist /
 PIPX_HOME=/opt/pipx PIPX_BIN_DIR=/opt/pipx/bin pipx install /tmp/source
 rm -rf /tmp/source /tmp/dist
 """
+# What the README takes for granted: an agent, two briefs and a repo with tests.
+A_PROJECT = r"""
+chmod +x bin/hermes; mkdir .hermes briefs app; echo {} >.hermes/config.yaml
+python3 -c 'import sqlite3, sys; sqlite3.connect(".hermes/state.db").executescript(sys.argv[1])' "$1"
+echo answer | tee briefs/fix-login.md >briefs/csv-export.md
+cd app; git init -q; git config user.name Test; git config user.email test@example.invalid
+printf 'test:\n\ttrue\n' >Makefile; git add .; git commit -qm Start
+"""
 
 
-def test_one_command_installs_on_fresh_debian_and_supervises_the_demo(boot, scratch):
-    machine = boot(provision("trixie-clean", scratch / "install", THROUGH_SUDO))
-    assert machine.out("dpkg", "--search", "/usr/bin/hermes-units") == "hermes-units: /usr/bin/hermes-units"
-    assert "debhelper" in machine.out("apt-mark", "showauto").split()
-    assert "step 3 of 4" in machine.out("/src/install", "--demo")
-    summary = machine.await_summary("demo")
+@pytest.fixture(scope="module")
+def fresh(scratch):
+    """Plain Debian, on which alice has done the first step of the tutorial. Only its first command needs a network."""
+    install, prepare = pages.blocks("docs/tutorial.md", "sh", start="## 1.", end="## 2.")
+    tree = provision("trixie-clean", scratch / "install", THROUGH_SUDO, input=install)
+    with Container("fresh", tree) as machine:
+        printed, failures = pages.follow(machine, [prepare])
+        assert (failures, "\n0 errors" in printed) == ([], True), printed
+        yield machine
+
+
+def test_the_tutorial_leads_from_fresh_debian_to_a_merged_branch(fresh):
+    assert fresh.out("dpkg", "--search", "/usr/bin/hermes-units") == "hermes-units: /usr/bin/hermes-units"
+    assert "debhelper" in fresh.out("apt-mark", "showauto").split()
+    pages.follow_the_tutorial(fresh)
+
+
+def test_the_readme_installs_and_supervises_the_demo(fresh):
+    (install,) = pages.blocks("README.md", "sh", start="## Install", end="## Run")
+    printed, failures = pages.follow(fresh, ["cd 'my checkout'", install])
+    assert (failures, "step 3 of 4" in printed) == ([], True), printed
+    summary = fresh.await_summary("demo", "alice")
     assert (summary["outcome"], summary["backend"], summary["signal"]) == ("stalled", "systemd", "SIGKILL")
-    assert not machine.succeeds("pgrep", "--exact", "sleep")
-    wrong = machine.call("/src/install", "--dmeo", check=False)
+    assert not fresh.succeeds("pgrep", "--exact", "sleep")
+    wrong = fresh.call("/src/install", "--dmeo", check=False)
     assert (wrong.returncode, "./install --demo" in wrong.stderr) == (2, True)
+
+
+def test_the_readmes_night_and_its_other_commands(fresh):
+    stand_in = (CHECKOUT / "tests/release/fake_hermes.py").read_text()
+    fresh.write("bin/hermes", f"#!/usr/bin/python3\n{stand_in}", user="alice")
+    fresh.sh(A_PROJECT, fake_hermes.SCHEMA, user="alice")
+    night, morning = pages.blocks("README.md", "sh", end="## Install")
+    others = pages.blocks("README.md", "sh", start="## Run", end="## Test")
+    commands = [night, "hermes-units wait --batch night", morning, "cd app", *others]
+    printed, failures = pages.follow(fresh, commands, path="~/bin")
+    assert (failures, "Batch night: 2 tasks, none needs attention" in printed) == ([], True), printed
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +78,12 @@ def with_pip(scratch):
         yield machine
 
 
-@pytest.mark.parametrize("user", WORK_ROOTS)
-@pytest.mark.parametrize("way", ["wheel", "git", "pipx"])
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installation_by_pip_runs_the_tutorial(with_pip, way):
+    pages.follow_the_tutorial(with_pip, path=f"/opt/{way}/bin")
+
+
+@pytest.mark.parametrize(("way", "user"), [("wheel", "root"), ("git", "root"), ("pipx", "root"), ("pipx", "alice")])
 def test_an_installation_by_pip_runs_a_job_under_systemd(with_pip, way, user):
     assert not with_pip.succeeds("python3", "-c", "import pystemd")
     script = "git init -q $1; cd $1; /opt/$1/bin/hermes-units run --name $1 --idle 2 -- sh -c 'touch new; sleep 300'"

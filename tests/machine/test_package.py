@@ -1,5 +1,6 @@
 """What the Debian package holds, and that it works where it is installed."""
 
+import json
 import re
 import subprocess
 
@@ -60,7 +61,8 @@ def test_nothing_is_vendored_and_every_unit_is_there(installed):
     assert libraries == {"hermes_units", f"hermes_units-{__version__}.dist-info"}
     for manager in ("system", "user"):
         shipped = {path.rpartition("/")[2] for path in files if f"lib/systemd/{manager}/" in path}
-        assert shipped == {path.name for path in (CHECKOUT / "unit-templates" / manager).rglob("*")}
+        units = {name for name in shipped if not name.endswith(".wants")}
+        assert units == {path.name for path in (CHECKOUT / "unit-templates" / manager).rglob("*")}
 
 
 def test_lintian_has_nothing_to_say(installed, package):
@@ -108,13 +110,14 @@ def test_the_config_sets_nothing_and_shows_the_true_defaults(installed):
 
     def settings_with(config):
         installed.write(".config/hermes-units/config.toml", config, user="bob")
-        return installed.json("config", user="bob")["settings"]
+        shown = installed.out("CHAT_URL=http://127.0.0.1/chat", "hermes-units", "config", "--json", user="bob")
+        return json.loads(shown)["settings"]
 
     uncommented = settings_with(re.sub(r"(?m)^#(?=\w)", "", text))
     assert uncommented["timeout"]["source"] != "default"
     assert [key for key in defaults if uncommented[key]["value"] != defaults[key]["value"]] == []
     tables = settings_with("\n".join(re.findall(r"(?m)^#   (.*)", text.partition("Tables come last")[2])))
-    assert len(tables["hooks"]["value"]) == 1
+    assert len(tables["hooks"]["value"]) == 2
 
 
 def test_journalctl_explains_our_messages(installed):

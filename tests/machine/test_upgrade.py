@@ -6,8 +6,11 @@ from contextlib import suppress
 
 import pytest
 
+from hermes_units import __version__
 from tests.harness import PATIENCE, wait_for
+from tests.machine import pages
 from tests.machine.containers import WORK_ROOTS
+from tests.release.contract import CONTRACT
 
 ACCOUNTS = tuple(WORK_ROOTS)
 # A line that repeats would not count as progress.
@@ -16,7 +19,7 @@ UNTIL_GO = "until test -e /tmp/go; do head -c 30 /dev/urandom | base64; sleep 1;
 # code's boot.py or execstep.py leaves its arguments in /run/new-code.
 NEXT_VERSION = r"""
 mkdir /tmp/next; cd /src
-cp -r pyproject.toml README.md docs hermes_units packaging unit-templates /tmp/next; cd /tmp/next
+cp -r pyproject.toml README.md CHANGELOG.md docs hermes_units packaging unit-templates /tmp/next; cd /tmp/next
 for folder in hermes_units/[a-z]*/; do
   name=$(basename "$folder")
   mv "$folder" "hermes_units/${name}_next"
@@ -28,6 +31,11 @@ sed -i 's|^if __name__ == "__main__":|&\n    print(*sys.argv, file=open("/run/ne
   hermes_units/boot.py hermes_units/execstep.py
 packaging/build-deb /out
 """
+LAST_RELEASE = f"""
+mkdir /tmp/release; git config --global safe.directory '*'
+git -C /src archive {CONTRACT["commit"]} | tar -x -C /tmp/release
+/tmp/release/packaging/build-deb /out
+"""
 HOOK = """
 [[hooks]]
 command = ["sh", "-c", "cat >>hooked; echo >>hooked"]
@@ -37,6 +45,11 @@ command = ["sh", "-c", "cat >>hooked; echo >>hooked"]
 @pytest.fixture(scope="module")
 def next_package(build_package):
     return build_package(NEXT_VERSION)
+
+
+@pytest.fixture(scope="module")
+def last_release(build_package):
+    return build_package(LAST_RELEASE)
 
 
 @pytest.fixture(scope="module")
@@ -150,6 +163,33 @@ def test_an_upgrade_to_incompatible_code_restarts_nothing_and_every_run_ends_rig
     # Runs only: a service of either version may serve a queue that holds runs of both.
     on_new_code = set(re.findall(r"/runs/(\S+)", machine.out("cat", "/run/new-code")))
     assert on_new_code == {workload.ids["newer"] for workload in workloads}
+    assert "Traceback" not in machine.out("journalctl", "--no-pager")
+
+
+@pytest.mark.parametrize(("suite", "user"), [("bookworm", "root"), ("trixie", "alice")])
+def test_the_last_release_upgrades_under_live_and_queued_runs(boot, last_release, package, suite, user):
+    machine = boot(f"{suite}-test")
+    machine.install(last_release)
+    assert machine.out("hermes-units", "--version") == "hermes-units 0.1.0"
+    machine.sh("echo 'keep_logs = \"3d\"' >>/etc/hermes-units/config.toml")
+    workload = Workload(machine, user)
+    before = invocations(machine)
+
+    machine.receive(package)
+    machine.sh("cd /var/tmp; " + pages.blocks("CHANGELOG.md", "sh")[0])
+
+    assert machine.out("hermes-units", "--version") == f"hermes-units {__version__}"
+    assert invocations(machine) == before
+    assert machine.json("config")["settings"]["keep_logs"]["value"] == 3 * 86400
+    assert "git_timeout" in machine.out("cat", "/etc/hermes-units/config.toml.dpkg-dist")
+    workload.start("newer", "true", "--max-concurrent", 1, "--pool", "line", "--after", "live")
+    workload.kill_a_watchdog_and_the_queue_service()
+    machine.call("touch", "/tmp/go")
+    workload.check_the_endings()
+    assert machine.await_summary("newer", user)["outcome"] == "succeeded"
+    again = machine.call("hermes-units", "continue", "--json", "front", user=user, check=False)
+    assert (again.returncode, json.loads(again.stdout)["attempt"]) == (7, 2)
+    await_nothing_left(machine)
     assert "Traceback" not in machine.out("journalctl", "--no-pager")
 
 

@@ -9,9 +9,9 @@ GUIDE = (CHECKOUT / "docs/postmortem.md").read_text()
 # For each recipe, by the start of its comment: what it must show, and what it must not.
 EXPECTED = {
     "The whole story": (["row 1", "systemd[", "Ending {id}", "Finished {id}"], "{other}"),
-    "All that we logged": (["Started {id}", "row 1", "Finished {id}"], "{other}"),
+    "All that was logged": (["Started {id}", "row 1", "Finished {id}"], "{other}"),
     "Only its output": (["row 1\n", "oops\n"], "Started"),
-    "Why we ended it": (["Ending {id} as stalled: idle 2s"], "Finished"),
+    "Why it was ended": (["Ending {id} as stalled: idle 2s"], "Finished"),
     "Its summary": (['"outcome": "stalled"', '"snapshot": {{'], "{other}"),
     "Every run that hung": (["Finished {id}: stalled"], "{other}"),
     "Every start of a name": (["Started {id}", "Started {other}"], "Finished"),

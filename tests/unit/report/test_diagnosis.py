@@ -14,6 +14,7 @@ from hermes_units.report.postmortem import Origin, Postmortem, chart
 from tests.support.records import summary_of
 
 LIMITS = {"timeout_s": 900, "idle_s": 180, "kill_after_s": 30}
+WAITING = {"source": "output", "discounted": "the same wait again", "discounted_at_s": 199, "discounted_times": 9}
 
 
 def process(pid=10, waits_on=None, held_by=None, state="S", cpu_s=0):
@@ -67,6 +68,7 @@ CASES = {
     "spinning": (hung(process(state="R", cpu_s=170)), "busy", "2m50s of CPU"),
     "a command that was just starting": (hung(process(state="R")), "quiet", "--idle"),
     "heartbeats": (hung(activity={"bucket_s": 1, "counts": {"heartbeat": [1]}}), "quiet", "repeats itself"),
+    "the same wait": (hung(evidence=[WAITING]), "retrying", "the same wait"),
     "no snapshot": (summary_of("stalled"), "quiet", "no snapshot"),
     "an approval": (hermes("in_tool", awaiting_approval=True), "awaiting-approval", "command_allowlist"),
     "a denial": (summary_of("incomplete", reason="Hermes was denied an approval"), "awaiting-approval", "nobody"),
