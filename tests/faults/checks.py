@@ -237,9 +237,10 @@ def _granted(trial):
 
 
 def _extension(trial, summaries):
-    """One that was confirmed counts. One that was not may count, but none counts twice."""
+    """One that was confirmed counts, once the run starts. One that was not may count, but none counts twice."""
     added = sum(summary.get("extended_s", 0) for summary in summaries)
-    if not _granted(trial) <= added <= trial.extension * len(trial.extenders):
+    least = _granted(trial) if all(summary["started_at"] for summary in summaries) else 0
+    if not least <= added <= trial.extension * len(trial.extenders):
         yield f"truth: extended by {added} s, where {_granted(trial)} s were granted"
 
 

@@ -1,0 +1,74 @@
+"""What other hosts put in a cluster's store, and what Slurm prints."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+
+from hermes_units.cluster import collecting, documents, slurm, standing
+from hermes_units.cluster.documents import Claim, Shared, Task
+from hermes_units.cluster.git_store import Ref
+from hermes_units.core import codec
+from hermes_units.core.breaker import Breaker
+from hermes_units.core.job import Job
+from hermes_units.core.outcomes import Outcome, Verdict
+from hermes_units.node import turn
+from hermes_units.store import away, formats
+from hermes_units.store.view import view
+from hermes_units.system import files
+from tests.fuzz.records import BRANCHED, NOW, RUN_ID, SPEC, show, stored
+from tests.fuzz.target import target
+
+SECOND = "job-1m8f4kq01abcde"
+MARKER = away.Marker(name="job", task=RUN_ID, store="store", place="a/0")
+SQUEUE = "hermes-a|0|12|12_0|RUNNING|node1|1-02:03:04|default 1 2|None\n"
+SQUEUE += "hermes-a|1|13|12_1|PENDING||UNLIMITED|(null)|Priority\n"
+JOBS = slurm.parse_jobs(SQUEUE)
+TASK = Task(id=SECOND, job=Job(name="job", given={"max_concurrent": 2}), base="0" * 40, after={RUN_ID: "a/0"})
+CLAIM = Claim(mark="m", node="node1", job="12_0", began=NOW, work="0" * 40, tree=RUN_ID)
+ENDED = replace(CLAIM, ended=NOW, verdict=Verdict(Outcome.STALLED, "idle", "stall", {"stall_phase": "idle"}, 124))
+
+
+def bring_home(claim, summary):
+    """As the submitter does with a task that has ended. Each attempt in the claim has that summary."""
+    files.remove_tree(stored().dir.parent)
+    spec = replace(SPEC, job=replace(SPEC.job, given={}))
+    run = stored(run_json=json.dumps(formats.dump_spec(spec)).encode())
+    record = {each: {documents.SUMMARY: summary} for each in claim.attempts}
+    collecting._unpack(collecting.Sent([(run, MARKER)]), claim, record, None)
+    assert run.summary()
+    show(view(run))
+
+
+@target([codec.dump(CLAIM)], [codec.dump(ENDED)], [codec.dump(replace(ENDED, attempts=[RUN_ID, SECOND]))], runs=150)
+def claim(data):
+    found = documents.parse_claim(RUN_ID, Ref("0", data.decode(errors="replace")))
+    turn.decide(TASK, "a/1", {RUN_ID: found}, Shared(), JOBS, NOW, 0)
+    if found.verdict:
+        bring_home(found, json.dumps(BRANCHED).encode())
+    elif isinstance(news := standing.assess(MARKER, JOBS["a/0"], found, NOW), away.Marker):
+        show(away.live_summary(SPEC, news))
+
+
+@target([BRANCHED | {"continued": True}], runs=150)
+def node_record(data):
+    bring_home(replace(ENDED, attempts=[RUN_ID, SECOND]), data)
+
+
+@target([codec.dump(TASK)], [codec.dump(Shared(Breaker(3, "auth", 9.0, NOW, 1, "a/0"), ["a/0"]))], runs=300)
+def node_documents(data):
+    """The same bytes are a task and a pool's state."""
+    pool = documents.parse_or(Shared(), Ref("0", data.decode(errors="replace")))
+    turn.decide(replace(TASK, after={}), "a/1", {}, pool, JOBS, NOW, 0)
+    # A job names the commit that holds its task, so what is in a task cannot be damaged on the way.
+    with suppress(ValueError):
+        documents.parse(Task, data)
+
+
+@target(SQUEUE, runs=500)
+def squeue(data):
+    jobs = slurm.parse_jobs(data.decode(errors="replace"))
+    turn.decide(replace(TASK, after={}), "a/1", {}, Shared(), jobs, NOW, 0)
+    for job in jobs.values():
+        standing.why_ended(job.id, job)
+        for claimed in (None, CLAIM):
+            standing.assess(MARKER, job, claimed, NOW)
