@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from hermes_units.cluster import slurm
 from hermes_units.cluster.documents import Task
 from hermes_units.cluster.steering import ENDING_TIME
-from hermes_units.core import codec
 from hermes_units.core.breaker import back_off
 from hermes_units.core.errors import Refusal
 from hermes_units.core.job import Placement, Spec
@@ -150,16 +149,18 @@ def _check_settings(request: Request) -> None:
 
 
 def _without_secrets(task: Task, secrets: Mapping[str, str]) -> tuple[Task, list[str]]:
-    masked = mask_request(codec.dump(task), secrets)
-    given = masked["job"]["given"]
-    written = [*given.get("command", ()), *(value for value in given.values() if isinstance(value, str))]
+    masked = given, brief, message = mask_request([task.job.given, task.brief, task.message], secrets)
+    written = [*given.get("command", ()), *given.get("env", ())]
+    written += [value for value in given.values() if isinstance(value, str)]
+    written += [word for hook in given["hooks"] for word in hook["command"]]
     urls = [hook["url"] for hook in given["hooks"] if hook["url"]]
-    if any("[masked:" not in each for each in (*url_passwords([*written, *masked["git_config"].values()]), *urls)):
+    if any("[masked:" not in each for each in (*url_passwords(written), *urls)):
         remedy = "keep it in a variable that each node's env_file has too; a hook can go in each node's config"
         raise Refusal("a password in a URL, or a webhook's URL, would be written to the store", remedy)
-    labels = sorted({label.partition("/")[0] for label in secrets.values() if f"[masked:{label}]" in str(masked)})
+    text = str(masked)
+    labels = sorted({label.partition("/")[0] for label in secrets.values() if f"[masked:{label}]" in text})
     warnings = [f"the value of {name} does not leave this host; the node's own takes its place" for name in labels]
-    return codec.load(Task, masked), warnings
+    return replace(task, job=replace(task.job, given=given), brief=brief, message=message), warnings
 
 
 def _longest(settings: Settings) -> float:
@@ -218,6 +219,8 @@ def _git_config(top: Path, env: dict[str, str], push: str) -> dict[str, str]:
     if push:
         delivery.check_remote(git, push)
         url = git.run("remote", "get-url", "--push", push, nothing=2).decode().strip()
+        if URL_PASSWORD.search(url):
+            raise Refusal(f"--push: the URL of {push} holds a password", "have the nodes log in by a key or a helper")
         if ":" not in (url or push):
             raise Refusal(f"--push: {url or push} is a path on this host", "give a remote that the nodes can reach")
         found |= {f"remote.{push}.url": url} if url else {}

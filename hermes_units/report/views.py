@@ -35,7 +35,7 @@ def listing(
     usage = ["CALLS", "COST"] if has_agents else []
     rows: list[Sequence[object]] = [["ID", *extra, "OUTCOME", "AGE", "TIME", "PHASE", "QUIET", *usage, "REASON"]]
     for summary in summaries:
-        whose = [*([summary.host] if hosts else []), *([summary.uid] if owners else [])]
+        whose = [*([summary.host or None] if hosts else []), *([summary.uid] if owners else [])]
         age = span(now - names.created_at(summary.id)) if names.is_id(summary.id) else None
         doing = [summary.phase, _span(summary.quiet_s)] if summary.live else [None, None]
         used = [summary.agent_number("api_calls"), _cost(summary)] if has_agents else []

@@ -6,15 +6,15 @@ from tests.hermes.scripted_model import say, script, shell
 
 
 def test_a_batch_runs_once_on_the_nodes_and_its_work_comes_home(cluster, alice):
+    secret, own_key = "sk-only-the-submitter-knows-this", "sk-the-submitters-own-key"
     tasks = {
-        "writes": ("echo $WHERE $NODE_API_KEY; echo new >lib/new", {}),
+        "writes": (f"echo $WHERE {own_key}; echo new >lib/new", {}),
         "fails": ("echo half >half; exit 3", {}),
         "follows": ("true", {"after": [alice.name("writes")]}),
         "never": ("true", {"after": [alice.name("fails")]}),
         "stalls": ("echo draft >draft; sleep 300", {"idle": 3}),
     }
-    secret = "sk-only-the-submitter-knows-this"
-    alice.env.append(f"MY_API_KEY={secret}")
+    alice.env += [f"MY_API_KEY={secret}", f"NODE_API_KEY={own_key}"]
     alice.submit_job(tasks, "--env", "NODE_API_KEY")
     runs = alice.wait_for_batch()
 
@@ -34,7 +34,7 @@ def test_a_batch_runs_once_on_the_nodes_and_its_work_comes_home(cluster, alice):
     stored = cluster.ctl.sh(f"git -C {STORE} cat-file --batch-all-objects --batch", user="alice")
     slurms = cluster.ctl.sh("find /var/lib/slurm -type f -exec cat {} +")
     assert ("lib/new" in stored, "hermes-units node job" in slurms) == (True, True)
-    assert [word for word in (secret, NODE_KEY, "MY_API_KEY") if word in stored + slurms] == []
+    assert [word for word in (secret, own_key, NODE_KEY, "MY_API_KEY") if word in stored + slurms] == []
 
 
 def test_a_real_agent_is_continued_on_the_node_that_has_its_session(alice, hermes):

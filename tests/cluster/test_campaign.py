@@ -109,7 +109,7 @@ def test_the_checker_catches_a_broken_build(cluster, alice, kind):
         run = alice.wait(submit(alice, endings)["task"])
         if kind == "twice":
             job, other = run["cluster"]["job"], next(node for node in NODES if node != run["host"])
-            cluster.ctl.sh(f"scontrol update JobId={job} Requeue=1 || true; scontrol requeuehold {job}")
-            cluster.ctl.sh(f"scontrol update JobId={job} ReqNodeList={other} StartTime=now; scontrol release {job}")
+            again = f"sbatch --array=0 --nodelist={other} --export=NONE --chdir=/ --output=/dev/null"
+            alice.call("sh", "-c", f"scontrol write batch_script {job} - | {again}")
             wait_for(lambda: [note[0] for note in alice.notes()].count("end") == 2, "the second run", timeout=300)
     assert kind in [each.partition(":")[0] for each in violations(alice, endings, set())[0]]

@@ -8,6 +8,7 @@ import pytest
 
 from tests.cluster.hosts import NEW_REPO, NODES, STORE
 from tests.harness import wait_for
+from tests.hermes.scripted_model import say, script, shell
 
 
 def test_the_playbook_can_be_run_again_and_doctor_proves_the_cluster(cluster, alice):
@@ -96,6 +97,7 @@ def test_a_name_is_held_against_every_submitting_host_and_queued_runs_are_called
         (["--cluster-store", "/nonexistent/store.git"], "cannot write to the store"),
         (["--cluster-store", "https://me:password@git.invalid/x"], "holds a login"),
         (["--push", "../elsewhere"], "no remote"),
+        (["--verify", "curl https://me:password@git.invalid"], "a password in a URL"),
         (["--scope"], "cannot hold across"),
     ],
 )
@@ -103,6 +105,30 @@ def test_what_cannot_hold_is_refused_and_leaves_no_run(alice, flags, words):
     result = alice.cli("run", "--cluster", *flags, "--", "true")
     assert (result.returncode in (2, 69), words in result.stderr) == (True, True), result.stderr
     assert alice.json("list")["runs"] == []
+
+
+def test_a_daily_budget_is_refused(cluster, alice):
+    cluster.ctl.write(f"{alice.repo}.toml", 'cluster = true\ndaily_max_cost = 5\ncommand = ["true"]\n', user="alice")
+    assert "cannot hold across" in alice.cli("run", "--job", f"{alice.repo}.toml").stderr
+
+
+def test_setup_verify_and_push_happen_on_the_node(cluster, alice):
+    alice.git("remote", "add", "up", "hermes-store:store")
+    flags = "--setup", "touch dep", "--verify", "test -e dep -a -e made", "--push", "up"
+    ended = alice.wait(alice.submit("pushed", "touch made", *flags))
+    assert alice.git("ls-remote", "up", f"hermes/{ended['id']}").split()[0] == ended["commit"]
+    assert alice.git("diff", "--name-only", "main", ended["commit"]) == "made"
+
+
+def test_an_agents_transcript_is_followed_from_its_node(cluster, alice, hermes):
+    cluster.ctl.write(f"{alice.repo}.md", script(shell(alice.gate()), say("All is well.")), user="alice")
+    run_id = alice.cli(
+        "chat", "--cluster", "--detach", "--brief", f"{alice.repo}.md", "--name", alice.tag
+    ).stdout.strip()
+    follower = alice.spawn("transcript", "--follow", run_id)
+    assert any(".gate" in line for line in follower.stdout)
+    alice.open_gate()
+    assert "All is well." in follower.stdout.read()
 
 
 def test_a_node_that_lacks_a_key_says_so(alice):
