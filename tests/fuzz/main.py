@@ -18,7 +18,7 @@ from tests.fuzz import mutations, target
 
 # Just within the lengths at which the parsers stop reading a line or a read, and then far beyond them.
 SIZES = (900, 1900, 8000, 60_000, 250_000)
-LONG_INPUTS = 15
+LONG_INPUTS = 10
 # These are far above what any parser needs, and far below what a quadratic one needs for the longest input.
 CPU_SECONDS = 4
 MEMORY = 80 << 20

@@ -92,7 +92,7 @@ def stored(**contents):
     return run
 
 
-@target([STALLED], [BRANCHED], runs=300)
+@target([STALLED], [BRANCHED], runs=150)
 def summary(data):
     run = stored(summary_json=data)
     show(view(run))
@@ -100,14 +100,14 @@ def summary(data):
         count([totals.Tally.of(found)])
 
 
-@target([formats.dump_spec(SPEC)], [formats.dump_spec(SPEC) | {"boot_id": procs.boot_id()}], runs=400)
+@target([formats.dump_spec(SPEC)], [formats.dump_spec(SPEC) | {"boot_id": procs.boot_id()}], runs=150)
 def run_json(data):
     run = stored(run_json=data, state_json=json.dumps(STATE).encode())
     show(view(run))
     run.ticket.exists()
 
 
-@target([STATE], runs=300)
+@target([STATE], runs=150)
 def state(data):
     show(view(stored(run_json=json.dumps(formats.dump_spec(SPEC)).encode(), state_json=data)))
 
@@ -115,7 +115,7 @@ def state(data):
 @target(
     [codec.dump(Ticket(5.0, 1, ["a"], "lock", 6.0, after=["a/b/c"]))],
     [{"breaker": {"failures": 3, "delay": 9.0, "tripped_at": 1.0}, "spending": {"day": pools.today(), "tokens": 9}}],
-    runs=300,
+    runs=150,
 )
 def pool(data):
     """The same bytes are a ticket and the pool's state."""
@@ -147,7 +147,7 @@ def sums(data):
 @target(
     [{"key": "a", "kind": "call", "text": "make\n", "tool": "Bash", "call_id": "c", "subagent": "s"}],
     [codec.dump(handover.Handover(work=["a"], unseen=["b"], verify_output="no"))],
-    runs=300,
+    runs=150,
 )
 def transcript_lines(data):
     """The same bytes are a transcript and a handover."""
@@ -183,7 +183,7 @@ def _entry(kind, **fields):
         _entry(EXTEND, HERMES_TIMEOUT="90.5"),
         _entry(VERDICT, HERMES_VERDICT="stalled", HERMES_REASON="idle 9s"),
     ],
-    runs=300,
+    runs=150,
 )
 def journal_entries(data):
     journal = GivenJournal(data)

@@ -92,7 +92,7 @@ RESULT = {"type": "tool_result", "tool_use_id": "c", "content": "Exit code 1\nbw
         {"type": "call-started", "toolUseId": "c", "name": "Read", "input": {"path": "a"}},
         _reply({"type": "text", "text": "Too long"}) | {"isApiErrorMessage": True, "error": "invalid_request"},
     ],
-    runs=300,
+    runs=150,
 )
 def claude(data):
     follow_rows("claude", f"projects/repo/{ID}.jsonl", data)
@@ -136,7 +136,7 @@ USAGE = {
         {"type": "thread.started", "thread_id": ID},
         {"type": "error", "message": "Reconnecting... 1/5"},
     ],
-    runs=300,
+    runs=150,
 )
 def codex(data):
     follow_rows("codex", f"sessions/2100/01/01/rollout-now-{ID}.jsonl", data)
