@@ -97,7 +97,7 @@ def test_a_name_is_held_against_every_submitting_host_and_queued_runs_are_called
         (["--cluster-store", "/nonexistent/store.git"], "cannot write to the store"),
         (["--cluster-store", "https://me:password@git.invalid/x"], "holds a login"),
         (["--push", "../elsewhere"], "no remote"),
-        (["--verify", "curl https://me:password@git.invalid"], "a password in a URL"),
+        (["--verify", "curl https://me:made-up-4711@git.invalid"], "a password in a URL"),
         (["--scope"], "cannot hold across"),
     ],
 )
