@@ -279,7 +279,8 @@ def _stdout(trial, summary):
 def _may_be_lost(trial, summary):
     """What a dead watchdog left in the pipe was never read, and a log deleted after its run is not ours to keep."""
     lost_with_the_watchdog = trial.plan.fault in WATCHDOG_GOES and not _must_outlive_its_watchdog(trial, summary)
-    return lost_with_the_watchdog or (trial.was_deleted(summary, "worker.log") and trial.notes("ending", summary["id"]))
+    was_over = trial.notes("ending", summary["id"]) or trial.was_deleted(summary, "summary.json")
+    return lost_with_the_watchdog or (trial.was_deleted(summary, "worker.log") and was_over)
 
 
 def _output(trial, summary):
