@@ -216,6 +216,8 @@ def _unpack(sent: Sent, claim: Claim, record: Mapping[str, Mapping[str, bytes | 
             summary = unpacking.parse_summary(contents[documents.SUMMARY])
             if summary.live:
                 raise ValueError("its summary has no end")
+            if (stop := marker.stop) and summary.reason == documents.STOP_ASKED.reason:
+                summary.reason, summary.rule, summary.exit_status = stop.reason, stop.rule, stop.exit_status
             run = unpacking.next_attempt(*done[-1], run_id, summary.continued) if done else sent.run
             unpacking.write_files(run, contents)
             if done:

@@ -11,7 +11,7 @@ from hermes_units.cluster.git_store import Ref
 from hermes_units.core import codec, names
 from hermes_units.core.breaker import Breaker
 from hermes_units.core.job import Continuation, Job, Spent
-from hermes_units.core.outcomes import LIVE, Verdict
+from hermes_units.core.outcomes import LIVE, Outcome, Verdict
 from hermes_units.store import diffs, handover, transcripts
 from hermes_units.system.files import MIB
 
@@ -22,8 +22,11 @@ T = TypeVar("T")
 SUMMARY, LOG = "summary.json", "worker.log"
 GROWING = (LOG, transcripts.NAME)
 RECORD = (SUMMARY, *GROWING, handover.NAME, diffs.CHANGES, diffs.OF_SUCCESS)
+COMMIT = re.compile(r"[0-9a-f]{40,64}")
 LARGEST_FILE = 64 * MIB
 LARGEST_DOCUMENT = 16 * MIB
+# A signal carries no words, so the submitter puts its own in place of these.
+STOP_ASKED = Verdict(Outcome.STOPPED, "by the submitting host", "stop")
 _MOST_ATTEMPTS = 201  # --retries and --continues are at most 100 each.
 
 
@@ -118,7 +121,7 @@ def parse_claim(task: str, ref: Ref) -> Claim:
         and len(set(attempts)) == len(attempts) <= _MOST_ATTEMPTS
         and all(names.is_id(each) and names.slug_of(each) == names.slug_of(task) for each in attempts)
         and (claim.tree is None or names.is_id(claim.tree))
-        and re.fullmatch(r"([0-9a-f]{40,64})?", claim.work or "")
+        and (claim.work is None or COMMIT.fullmatch(claim.work))
         and re.fullmatch(r"[\w.-]{0,253}", claim.node or "", re.ASCII)
         and all(0 <= (moment or 0) < 2**35 for moment in (claim.began, claim.ended))
         and not (claim.verdict and claim.verdict.outcome in LIVE)

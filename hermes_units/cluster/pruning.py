@@ -30,6 +30,10 @@ def remember_store(root: Path, url: str) -> None:
 def prune(root: Path, settings: Settings, sweep: Sweep) -> None:
     """Call it after the work root has been cleaned."""
     folder = root / away.FOLDER
+    for scratch in (path for parent in (root, folder) for path in parent.glob(".scratch-*")):
+        with sweep.trying(scratch):
+            if sweep.now - scratch.lstat().st_mtime > 86400:  # Its process was killed.
+                sweep.remove("leftover", scratch)
     for url in sorted(files.link_of(folder / name) for name in files.names_in(folder) if name.endswith(".url")):
         with sweep.trying(Path(url)), collecting.locked(root):
             store = collecting.store_of(root, url)

@@ -7,9 +7,12 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_units.cluster import collecting, documents, slurm, unpacking
+from hermes_units.cluster.documents import Shared
+from hermes_units.cluster.git_store import Draft
 from hermes_units.core import codec, names
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.outcomes import Verdict
@@ -150,3 +153,22 @@ def stop(runs: Sequence[Run], verdict: Verdict, *, now: bool) -> None:
         jobs = [job for place, job in slurm.jobs().items() if place in places]
         slurm.cancel((job for job in jobs if job.is_waiting), only_waiting=True)  # The store may be down.
         slurm.send_signal((job for job in jobs if job.is_active), KILL_SIGNAL if now else STOP_SIGNAL)
+
+
+def reset_breakers(root: Path) -> list[str]:
+    """Closes the breakers of the pools in which runs wait on a cluster. Gives those that had tripped."""
+    reset = []
+    waiting = {(marker.store, run.spec.settings.pool) for run, marker in away.awaited(root) if run.spec}
+    for url, pool in sorted(waiting):
+        try:
+            with collecting.locked(root, 20):
+                store, ref = collecting.store_of(root, url), documents.pool_ref(pool)
+                found = store.fetch(ref).get(ref)
+                if found and (shared := documents.parse_or(Shared(), found)).breaker.tripped:
+                    (commit,) = store.commit([Draft(Shared(holders=shared.holders))])
+                    if refused := store.push({ref: commit}, {ref: found.commit}):
+                        raise OSError(refused[ref])
+                    reset.append(pool)
+        except (OSError, Refusal) as error:
+            log.warning("the breaker of the pool %s on the cluster is as it was: %s", pool, error)
+    return reset

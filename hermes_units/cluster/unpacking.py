@@ -75,10 +75,11 @@ def as_seen_here(run: Run, summary: Summary, facts: dict[str, Any]) -> Summary:
     """A node's summary, with this host's paths in place of those that mean nothing here."""
     summary = replace(summary, id=run.id, name=run.name, log=str(run.log), cluster=facts, next_attempt=None)
     summary.diff = str(run.dir / diffs.CHANGES) if summary.diff and (run.dir / diffs.CHANGES).exists() else None
+    summary.commit = summary.commit if documents.COMMIT.fullmatch(summary.commit or "") else None
     if spec := run.spec:
         ours = summarise(spec, State(), None)
         summary.repo, summary.brief, summary.after, summary.batch = ours.repo, ours.brief, ours.after, ours.batch
-        summary.attempt, summary.previous = ours.attempt, ours.previous
+        summary.attempt, summary.previous, summary.base = ours.attempt, ours.previous, ours.base
         if summary.worktree:
             summary.worktree |= {"branch": worktree.branch_of(spec), "of": spec.settings.repo}
     return summary

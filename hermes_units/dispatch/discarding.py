@@ -13,7 +13,7 @@ from hermes_units.core.summary import Summary
 from hermes_units.core.text import some
 from hermes_units.dispatch.again import own_spec
 from hermes_units.gates import worktree
-from hermes_units.store import attempts, handover
+from hermes_units.store import attempts, away, handover
 from hermes_units.store.handover import Handover
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
@@ -40,6 +40,8 @@ def discard(run: Run, *, force: bool) -> list[str]:
     try:
         if not force and (why := _unsaved(git, spec, summary, handover.load(run))):
             raise Refusal(f"{run.id} has work that is neither merged nor pushed: {why}", "give --force to lose it")
+        for each in attempts.up_to(run, summary) if force else ():
+            files.remove(away.path_of(run.sibling(each.id)))  # Nothing more is expected from its node.
         return _remove(git, tree, branch) + _remove_unfinished(git, run, summary)
     except OSError as error:
         remedy = "see `git worktree list`" if force else "check it yourself, then give --force"
@@ -124,7 +126,7 @@ def _remove(git: Git, tree: Path, branch: str) -> list[str]:
 def _remove_unfinished(git: Git, run: Run, summary: Summary) -> list[str]:
     """Removes the work that nodes have sent for attempts that did not succeed."""
     sent = (unfinished_ref(each.id) for each in attempts.up_to(run, summary) if each.cluster)
-    refs = list(filter(git.commit_of, sent))
+    refs = list(filter(git.commit_of, sent)) if find_top(git.directory) else []
     for ref in refs:
         git.run("update-ref", "-d", ref)
     return refs

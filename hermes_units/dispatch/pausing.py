@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_units.agents.hermes import home as homes
+from hermes_units.cluster import steering
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.outcomes import Outcome
 from hermes_units.core.settings import Settings
@@ -168,6 +169,7 @@ def release_queues(roots: Iterable[WorkRoot]) -> list[str]:
     reset = []
     for root in roots:
         reset += [pool.name for pool in pools.pools_in(root.path) if pool.reset_breaker()]
+        reset += steering.reset_breakers(root.path)
         settling.settle_all([root])
         pools.wake_service(root.path)
     return reset

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hermes_units.backends.choice import choose
-from hermes_units.cluster import slurm, standing, steering
+from hermes_units.cluster import documents, slurm, standing, steering
 from hermes_units.cluster.documents import Claim, Task
 from hermes_units.cluster.git_store import Store
 from hermes_units.core.errors import Paused, Refusal, Unavailable
@@ -196,7 +196,7 @@ class SlurmJob:
 
     def _stop_verdict(self) -> Verdict:
         if self._caught[0] not in (signal.SIGTERM, signal.SIGINT):
-            return Verdict(Outcome.STOPPED, "by `hermes-units stop` on the submitting host", "stop")
+            return documents.STOP_ASKED
         try:
             job = slurm.jobs(array=self._array, timeout=10).get(self._place)
         except Unavailable as error:

@@ -83,7 +83,7 @@ def test_a_name_is_held_against_every_submitting_host_and_queued_runs_are_called
     assert alice.json("stop", waiting)["runs"][0]["outcome"] == "stopped"
 
     successor = alice.cli(*twin, "--replace", "--", "true").stdout.strip()
-    assert (alice.wait(held)["outcome"], alice.wait(successor)["outcome"]) == ("stopped", "succeeded")
+    assert (alice.wait(held)["reason"], alice.wait(successor)["outcome"]) == (f"replaced by {successor}", "succeeded")
     assert alice.starts() == ["name"]
 
 

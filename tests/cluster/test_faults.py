@@ -168,4 +168,6 @@ def test_a_providers_outage_holds_the_batch_on_every_node(cluster, alice, hermes
     runs = wait_for(held, "the breaker", timeout=600)
     assert [run["cause"] for run in runs if run["outcome"] != "queued"] in (["auth"] * 3, ["auth"] * 4)
     assert all("provider's side" in run["reason"] for run in runs if run["outcome"] == "queued")
+    assert alice.tag in alice.cli("resume").stdout
+    alice.until(next(run["id"] for run in reversed(runs) if run["outcome"] == "queued"), lambda run: run["started_at"])
     assert "stopped" in {run["outcome"] for run in alice.json("stop", "--batch", alice.tag)["runs"]}

@@ -35,28 +35,23 @@
   changed_when: false
   check_mode: false
 
-- name: Make sshd's folder for them
-  ansible.builtin.file:
-    path: /etc/ssh/hermes-units-store
-    state: directory
-    mode: "0755"
-  when: hermes_units_cluster_is_controller | bool
-
 - name: Let each key open its account's store
-  ansible.builtin.template:
-    src: authorized_keys.j2
-    dest: /etc/ssh/hermes-units-store/{{ item }}
-    mode: "0644"
+  ansible.builtin.blockinfile:
+    path: "{{ ansible_facts.getent_passwd[item][4] }}/.ssh/authorized_keys"
+    marker: "# {mark} hermes-units store"
+    block: "{{ lookup('template', 'authorized_keys.j2') }}"
+    create: true
+    owner: "{{ item }}"
+    mode: "0600"
   loop: "{{ hermes_units_accounts }}"
   loop_control:
     index_var: hermes_units_cluster_index
   when: hermes_units_cluster_is_controller | bool
 
-- name: Have sshd read those files, and take many nodes at once
+- name: Have sshd take many nodes at once, and let git list only the refs that are asked for
   ansible.builtin.copy:
     dest: /etc/ssh/sshd_config.d/hermes-units-store.conf
     content: |
-      AuthorizedKeysFile .ssh/authorized_keys .ssh/authorized_keys2 /etc/ssh/hermes-units-store/%u
       MaxStartups 100:30:300
       AcceptEnv GIT_PROTOCOL
     mode: "0644"
