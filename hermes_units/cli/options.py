@@ -58,6 +58,7 @@ def option_for(setting: Setting[Any]) -> click.Option:
         metavar=setting.metavar,
         multiple=isinstance(setting.default, list),
         help=setting.help,
+        shell_complete=complete_run if setting.metavar == "RUN" else None,
     )
 
 

@@ -100,7 +100,8 @@ class Store:
         stream = []
         for mark, draft in enumerate(drafts, 1):
             stream.append(b"reset refs/draft\ncommit refs/draft\nmark :%d\n" % mark)
-            stream.append(b"committer hermes-units <> %d +0000\n" % time.time())
+            # No two may be alike: git takes a push of what is there already for a success, whatever the lease.
+            stream.append(b"committer hermes-units <%b> %d +0000\n" % (os.urandom(8).hex().encode(), time.time()))
             stream.append(data(json.dumps(codec.dump(draft.document)).encode()))
             stream += (b"M 100644 inline %b\n%b" % (path.encode(), data(body)) for path, body in draft.files.items())
             stream.append(b"\nget-mark :%d\n" % mark)

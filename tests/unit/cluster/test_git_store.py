@@ -29,6 +29,12 @@ def test_just_one_of_many_hosts_makes_a_claim_and_can_repeat_it(hosts):
     assert hosts[0].fetch("claim/")["claim/a"].text == str(won.index(True))
 
 
+def test_of_two_equal_changes_in_one_second_the_later_is_refused(hosts):
+    first, second = hosts[0].commit([Draft({"failures": 1})] * 2)
+    assert not hosts[0].push({"pool/a": first}, {"pool/a": ""})
+    assert hosts[0].push({"pool/a": second}, {"pool/a": ""}) == {"pool/a": "[rejected] (stale info)"}
+
+
 def test_a_refused_claim_takes_the_rest_of_its_push_with_it(hosts):
     first, second = (host.commit([Draft(number)])[0] for number, host in enumerate(hosts[:2]))
     hosts[0].push({"claim/a": first}, {"claim/a": ""})
