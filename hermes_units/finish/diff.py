@@ -63,7 +63,8 @@ def _failed(launch: Launch, why: object) -> Saved:
 def _save(run: Run, launch: Launch, changes: Changes, succeeded: bool) -> Saved:
     target = run.dir / (diffs.OF_SUCCESS if succeeded else diffs.CHANGES)
     try:
-        text, omitted = make(launch, changes, run.dir / ".objects", thorough=not succeeded)
+        files.remove_tree(scratch := run.dir / ".objects")  # A watchdog that was killed here has left git's lock.
+        text, omitted = make(launch, changes, scratch, thorough=not succeeded)
         if text:
             files.write_atomic(target, text, durable=not succeeded)
     except OSError as error:

@@ -122,3 +122,9 @@ def test_a_diff_that_cannot_be_saved_is_reported(tmp_path):
     summary = Repo(tmp_path).run("echo work >n; cd $HOME/runs/job/*/; mkdir changes.diff")
     assert summary.diff is None
     assert summary.warnings[0].startswith("changes.diff could not be saved: [Errno 21]")
+
+
+def test_a_lock_that_a_killed_watchdog_has_left_is_no_obstacle(tmp_path):
+    repo = Repo(tmp_path)
+    summary = repo.run(f"echo work >n; cd {repo.home}/runs/job/job-*; mkdir .objects; touch .objects/index.lock")
+    assert "+work" in Path(summary.diff).read_text()
