@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 T = TypeVar("T")
 _PLAIN = {str, int, float, bool, NoneType}
+_DEEPEST = 32  # Python can read JSON that it then cannot write.
 
 
 def _is_record(kind: type) -> bool:
@@ -48,10 +49,17 @@ def load(record: type[T], data: object) -> T:
         raise ValueError(str(error)) from None
 
 
+def _is_deeper(value: Any, depth: int) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+    return items is not None and (not depth or any(_is_deeper(item, depth - 1) for item in items))
+
+
 def _convert(kind: Any, value: Any) -> Any:
     if type(value) is kind and (kind is not float or math.isfinite(value)):
         return value
     if kind is Any:
+        if _is_deeper(value, _DEEPEST):
+            raise ValueError("nested too deeply")
         return value
     if kind is float and type(value) is int:
         return value if abs(value) < 2**53 else float(value)

@@ -180,11 +180,9 @@ def _decode(text: object) -> Summary | None:
     if len(str(text)) > _LONGEST_SUMMARY:
         return None
     try:
-        summary = Summary.from_json(json.loads(str(text)))
-        summary.to_json()  # What is nested too deeply to print must not spoil a list of other runs.
+        return Summary.from_json(json.loads(str(text)))
     except (ValueError, RecursionError):
         return None
-    return summary
 
 
 def unfinished(

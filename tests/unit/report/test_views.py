@@ -1,5 +1,7 @@
 """Runs as text."""
 
+import json
+
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -33,3 +35,9 @@ def test_subagents_that_are_their_own_parents_do_not_multiply():
     children = [{"session_id": "a", "parent_session_id": parent} for parent in ("main", *"a" * 50)]
     summary = Summary.from_json({"id": "a", "name": "a", "outcome": "failed", "agent": {"children": children}})
     assert len(views.details(summary, False)) < 20
+
+
+def test_a_value_that_is_nested_too_deeply_to_print_is_left_out():
+    agent = {"model": json.loads("[" * 600 + "]" * 600)}
+    summary = Summary.from_json({"id": "a", "name": "a", "outcome": "failed", "agent": agent})
+    assert summary.to_json()["agent"] is None
