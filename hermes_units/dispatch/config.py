@@ -136,7 +136,8 @@ class TomlFile:
             raise Refusal(f"{self._where('task')}: task is not a list of tables", "start each task with [[task]]")
         starts = [found.start() for found in re.finditer(r"(?m)^[ \t]*\[\[[ \t]*task[ \t]*\]\]", self._text)]
         layers = []
-        for number, (table, start) in enumerate(zip(tables, chain(starts, repeat(0)), strict=False), 1):
+        nowhere = repeat(len(self._text))  # For an inline table, whose keys start no line.
+        for number, (table, start) in enumerate(zip(tables, chain(starts, nowhere), strict=False), 1):
             label = table.get("name") or Path(str(table.get("brief", ""))).stem
             layers.append(self._layer(table, list(DECLARED), start, f"{number} ({label})" if label else str(number)))
         return layers

@@ -40,10 +40,9 @@ def open_fifo(path: Path) -> int:
 
 def read_bytes(path: Path | str, limit: int = 16 * MIB) -> bytes:
     with open(open_regular(path), "rb") as file:
-        data = file.read(min(os.fstat(file.fileno()).st_size, limit) + 1)
-    if len(data) > limit:
-        raise OSError(errno.EFBIG, f"larger than {limit // 1024} KiB", str(path))
-    return data
+        if (size := os.fstat(file.fileno()).st_size) > limit:
+            raise OSError(errno.EFBIG, f"larger than {limit // 1024} KiB", str(path))
+        return file.read(size + 1)
 
 
 def decode_text(data: bytes) -> str:

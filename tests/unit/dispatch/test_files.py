@@ -54,3 +54,8 @@ def test_a_key_of_endless_parts_is_refused_before_it_is_parsed(tmp_path):
     (path := tmp_path / "job.toml").write_text("a." * 400_000 + "a = 1")
     with pytest.raises(Refusal, match="over 100 parts"):
         TomlFile(path, "job file")
+
+
+def test_a_file_full_of_inline_tasks_is_not_searched_again_for_each(tmp_path):
+    (path := tmp_path / "job.toml").write_text("task = [" + "{idle = 1},\n" * 40_000 + "]" + "\n" * 500_000)
+    assert len(TomlFile(path, "job file").task_layers()) == 40_000
