@@ -83,7 +83,7 @@ def _uncommitted(checkout: Checkout, left: Handover) -> list[str]:
         committed = Baseline(True, git.commit_of("HEAD"), {}, None, taken_at=_AT_ANY_TIME)
         paths = set(checkout.changed_since(committed, Path(scratch, "index")).paths).difference(left.by_products)
     if (unseen := left.unseen) is None:
-        unseen = split_paths(git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"))
+        unseen = git.ignored()
     return sorted(path for path in paths.union(unseen) if path in paths or _holds_work(tree / path))
 
 

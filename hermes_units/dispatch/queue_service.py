@@ -9,7 +9,6 @@ from pathlib import Path
 
 from hermes_units.backends import starter
 from hermes_units.core.errors import Refusal
-from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.records import Ticket
 from hermes_units.finish import queueing, recover
@@ -19,10 +18,9 @@ from hermes_units.store import dependencies, lifecycle, pools, sentinels, trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.pools import Pool
 from hermes_units.store.run import Run
-from hermes_units.store.run_log import announce
+from hermes_units.store.run_log import log_to_journal
 from hermes_units.store.workroot import WorkRoot
-from hermes_units.system import bus, files, journal, procs
-from hermes_units.system.log import send_to
+from hermes_units.system import bus, files, procs
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +32,7 @@ _MOST_LAUNCHES = 5
 
 def main(link: str) -> None:
     procs.set_name(procs.QUEUE_SERVICE)
-    send_to(lambda level, text: announce(text, journal.priority_of(level)), Masker({}), logging.INFO)
+    log_to_journal()
     root = Path(link).readlink()
     try:
         bell = files.open_fifo(pools.service_bell(root))

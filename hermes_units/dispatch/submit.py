@@ -145,9 +145,8 @@ def together(launches: list[Launch]) -> Iterator[None]:
                     held.enter_context(batches.being_filled(Path(root), tag))
             yield
     finally:
-        for result in (result for launch in by_batch.values() for result in batch_end.announce_if_over(launch)):
-            if not result.ok:
-                log.warning("the batch hook %s failed: %s", result.name, result.detail)
+        for launch in by_batch.values():
+            batch_end.announce_or_warn(launch)
 
 
 def await_start(run: Run) -> None:

@@ -32,6 +32,13 @@ def announce_if_over(launch: Launch) -> list[HookResult]:
     return fire_for(launch, "batch", body_of(tag, spec.place.host, list(tasks.values()))) if tasks else []
 
 
+def announce_or_warn(launch: Launch) -> None:
+    """The same for a command, which has no summary in which to record a failed hook."""
+    for result in announce_if_over(launch):
+        if not result.ok:
+            log.warning("the batch hook %s failed: %s", result.name, result.detail)
+
+
 def body_of(tag: str, host: str, tasks: Sequence[Sequence[Summary]]) -> dict[str, Any]:
     """The event's payload. Each task is its attempts."""
     last = [{key: codec.dump(getattr(task[-1], key)) for key in _OF_EACH_RUN} for task in tasks]

@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from hermes_units.system import patch
 from hermes_units.system.checkout import Baseline, Checkout
-from hermes_units.system.git import SUBMODULE, Git, split_paths
+from hermes_units.system.git import SUBMODULE, Git
 from hermes_units.system.pathset import PathSet
 
 IGNORED = "ignored by git"
@@ -31,7 +31,7 @@ def find(checkout: Checkout, paths: list[str], baseline: Baseline) -> dict[str, 
 
 
 def _written(checkout: Checkout, git: Git, shown: Iterable[str], since: float) -> Iterator[tuple[str, str]]:
-    ignored = set(split_paths(git.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")))
+    ignored = set(git.ignored())
     folders = {path.rstrip("/"): IGNORED for path in ignored if path.endswith("/")}
 
     def known_to_git() -> Iterator[str]:

@@ -34,6 +34,11 @@ def announce(message: str, priority: int, patience: float = 1, **fields: object)
     return journal.send(entry | fields, patience)
 
 
+def log_to_journal() -> None:
+    """For a service that belongs to no one run."""
+    send_to(lambda level, text: announce(text, journal.priority_of(level)), Masker({}), logging.INFO)
+
+
 class RunLog:
     """Says what happens to one run, with its secrets masked."""
 

@@ -140,6 +140,10 @@ class Git:
         """The entries below the directory, with paths from the top."""
         return map(_index_entry, each_path(self.run("ls-files", "-z", "-t", "--stage", "--full-name")))
 
+    def ignored(self) -> list[str]:
+        """The paths that git ignores. A folder ends in a slash, and stands for all within it."""
+        return split_paths(self.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"))
+
     def listing(self) -> Listing:
         options = "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all"
         return Listing(self.run("status", *options, "--ignore-submodules=none", "--", "."))

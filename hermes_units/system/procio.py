@@ -51,7 +51,7 @@ def member(pid: int, before: Member | None, paths: Paths) -> Member | None:
     return found._replace(own=own, holds=holds, uncounted_socket=_uses_unix_socket(pid, holds))
 
 
-def argv_of(pid: int) -> tuple[str, ...]:
+def short_argv_of(pid: int) -> tuple[str, ...]:
     """Both ends of a long command line, since either may name the item that it works on."""
     line = read_proc(f"/proc/{pid}/cmdline")
     return tuple(filter(None, (line if len(line) <= 2048 else line[:1024] + line[-1024:]).split("\0")))

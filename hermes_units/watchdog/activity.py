@@ -14,7 +14,7 @@ from hermes_units.core.exchanges import Exchanges
 from hermes_units.core.folders import Folders
 from hermes_units.core.phases import Source
 from hermes_units.core.traffic import Command, Member, Sample
-from hermes_units.system import places, procio
+from hermes_units.system import procio, searching
 from hermes_units.watchdog.connections import Connections
 from hermes_units.watchdog.contents import FLEETING, MOST_FILES, Contents
 from hermes_units.watchdog.trail import Trail
@@ -126,7 +126,7 @@ class Activity:
         uptime, wall = time.clock_gettime(time.CLOCK_BOOTTIME), time.time()
         newcomers = (member for member in interval.after.members if member.pid not in same)
         # These come first, since they can be dated.
-        commands = [Command(procio.argv_of(new.pid), procio.age_of(new, uptime)) for new in newcomers]
+        commands = [Command(procio.short_argv_of(new.pid), procio.age_of(new, uptime)) for new in newcomers]
         for command in (*commands, *_drain(self._trail.commands)):
             if (progress := self._commands.weigh(command, wall)) and self._is_news(progress):
                 yield progress
@@ -143,7 +143,8 @@ class Activity:
         """For the files behind writes that nothing explains, and for work that writes no bytes, such as renaming."""
         began, since, self._searched = time.thread_time(), self._searched, time.time()
         since = max(since, time.time() - (time.monotonic() - self._last_progress))
-        survey = places.survey(places.named_by(members, self._paths), since - 0.05, self._began, self._paths)
+        places = searching.named_by(members, self._paths)
+        survey = searching.survey(places, since - 0.05, self._began, self._paths)
         if self._writes.unexplained:
             unknown = set(survey.changed).difference(self._contents.known)
             changes = self._changes(sorted(unknown, key=survey.changed.__getitem__, reverse=True), 0)

@@ -80,7 +80,7 @@ class Trail:
                 burst_until = time.monotonic() + _BURST
 
     def _inspect(self, pid: int) -> None:
-        command = Command(procio.argv_of(pid))
+        command = Command(procio.short_argv_of(pid))
         if command not in self.commands:
             self.commands.append(command)
         holds = procio.holdings(pid, self._paths)
