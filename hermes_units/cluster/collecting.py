@@ -241,6 +241,4 @@ def _announce_batches(root: Path, ended: Sequence[Run]) -> None:
     specs = {run.spec.settings.batch: run.spec for run in ended if run.spec and run.spec.settings.batch}
     still_open = (run.spec for run, _ in away.awaited(root) if away.is_away(run)) if specs else ()
     for tag in specs.keys() - {spec.settings.batch for spec in still_open if spec}:
-        for result in batch_end.announce_if_over(Launch.after_reboot(specs[tag], procs.original_environment())):
-            if not result.ok:
-                log.warning("the batch hook %s failed: %s", result.name, result.detail)
+        batch_end.announce_or_warn(Launch.after_reboot(specs[tag], procs.original_environment()))

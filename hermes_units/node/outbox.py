@@ -18,7 +18,6 @@ from hermes_units.cluster.documents import Claim
 from hermes_units.cluster.git_store import SLOW, Draft, Store, borrow
 from hermes_units.core import codec
 from hermes_units.core.errors import Refusal
-from hermes_units.core.masking import Masker
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.secrets import find_secrets
 from hermes_units.dispatch import control, environment
@@ -26,10 +25,9 @@ from hermes_units.node import packing, places
 from hermes_units.store import code, lifecycle
 from hermes_units.store import places as account_places
 from hermes_units.store.run import Run
-from hermes_units.store.run_log import announce
+from hermes_units.store.run_log import log_to_journal
 from hermes_units.store.view import view
-from hermes_units.system import bus, files, journal, procs
-from hermes_units.system.log import send_to
+from hermes_units.system import bus, files, procs
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +137,7 @@ def _push(
 
 def main() -> None:
     """The service: it ends the runs whose jobs have died, and sends results until none is left."""
-    send_to(lambda level, text: announce(text, journal.priority_of(level)), Masker({}), logging.INFO)
+    log_to_journal()
     for root in places.known_roots():
         for entry in _deserted(root):
             _end_run(root, entry)

@@ -15,6 +15,7 @@ from hermes_units.core.quantities import byte_size, span
 from hermes_units.core.records import Process
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import plural, shorten
+from hermes_units.report.evidence import judged_at
 
 _PROMPT = re.compile(r"(?i)[\[(]y(es)?/no?\b[^\])]*[\])]\W*$|pass(word|phrase)[^:]*:\s*$|press (enter|any key)")
 _APPROVAL = re.compile(r"(?i)(waiting for|awaiting|pending|requires?|needs?) (\w+ )?approval|approval required")
@@ -111,7 +112,7 @@ def _hang(summary: Summary) -> Iterator[Diagnosis]:
 
 
 def _repeated_trouble(summary: Summary) -> str | None:
-    end = summary.snapshot.at_s if summary.snapshot else summary.duration_s or 0
+    end = judged_at(summary)
     words: dict[str, str] = {
         Discount.FAILURE: "it kept reporting the same failure",
         Discount.WAIT: "it kept reporting the same wait",

@@ -14,9 +14,14 @@ _MOST_SOURCES = 10
 _IN_A_FILE = (Discount.TIME, Discount.FAILURE, Discount.WAIT, Discount.METER, Discount.SHARE, Discount.SAME_BYTES)
 
 
+def judged_at(summary: Summary) -> float:
+    """Seconds from the start to the verdict or, where there was none, to the end or to now."""
+    return summary.snapshot.at_s if summary.snapshot else summary.duration_s or 0
+
+
 def by_source(summary: Summary) -> list[tuple[str, str]]:
     """A line for each source, and another for what it discounted. Times count back from now, or from the verdict."""
-    end = summary.snapshot.at_s if summary.snapshot else summary.duration_s or 0
+    end = judged_at(summary)
     ago = "ago" if summary.live and not summary.snapshot else "before the end"
     lines = []
     for each in summary.evidence[:_MOST_SOURCES]:
@@ -44,7 +49,7 @@ def remedies(summary: Summary) -> list[str]:
 
 
 def _remedies(summary: Summary) -> Iterator[str]:
-    end = summary.snapshot.at_s if summary.snapshot else summary.duration_s or 0
+    end = judged_at(summary)
     sources = [each.source for each in summary.evidence if each.counts]
 
     def adding(source: str) -> str:
