@@ -21,14 +21,15 @@ WORKS_THEN_HANGS = (
 
 
 def latency(make):
+    """The worker pauses first: the files that Python reads as it starts are progress, dated by the next sample."""
     host = make("root")
     host.init_git()
     worker = (
-        "import signal, time; signal.pthread_sigmask(signal.SIG_BLOCK, [15]); began = time.monotonic(); print('up');"
-        "signal.sigwait([15]); print(time.monotonic() - began - 2)"
+        "import signal, time; signal.pthread_sigmask(signal.SIG_BLOCK, [15]); time.sleep(1);"
+        "began = time.monotonic(); print('up'); signal.sigwait([15]); print(time.monotonic() - began - 2)"
     )
     command = ["run", "--name", "job", "--idle", 2, "--", sys.executable, "-c", worker]
-    late = [float(host.cli(*command).stdout.split()[1]) * 1000 for _ in range(15)]
+    late = [float(host.cli(*command).stdout.split()[1]) * 1000 for _ in range(9)]
     assert host.summary()["snapshot"]["processes"]
     print(f"  SIGTERM after the idle limit: median {statistics.median(late):.0f} ms, worst {max(late):.0f} ms")
 
