@@ -65,6 +65,7 @@ class Scopes:
     def worker_began(self, pid: int) -> None:
         # It may have ended already, and its session still have members.
         self._worker = procs.stat_of(pid) or procs.Stat(pid, "", "X", 0, pid, 0, 0, 0)
+        self._judged.clear()  # Under PAMName= it has moved before this, when nothing showed the scope to be ours.
 
     def look(self, *, now: bool = False) -> None:
         while now or time.monotonic() >= self._next_look:

@@ -225,8 +225,8 @@ def test_the_journals_canary_can_fail(root, undo):
     ("setting", "failing"),
     [
         ("RuntimeMaxSec=infinity", {"canary-deadline"}),
-        # pam_systemd moves the worker out of its unit's cgroup.
-        ("User=root\nPAMName=runuser-l", {"canary-tree"}),
+        # pam_systemd moves the worker out of its unit's cgroup, and the watchdog follows it.
+        ("User=root\nPAMName=runuser-l", set()),
         ("ExecStartPre=/bin/false", {"canary-deadline", "canary-stall", "canary-tree"}),
     ],
 )
