@@ -120,10 +120,10 @@ class Session(session.Session):
     def _cost(self, row: Row) -> None:
         """A resumed session counts on from where it stood at its last orderly exit."""
         began, earlier = self._earlier_cost
-        if row["startTime"] / 1000 >= self._since - 1:
+        if row["startTime"] != began:
+            if row["startTime"] / 1000 < self._since - 1:  # A fork counts on too, from a figure not in its file.
+                return
             earlier = 0
-        elif row["startTime"] != began:  # A fork counts on too, from a figure that is not in its file.
-            return
         self.cost_usd = figure(max(row["totalCostUSD"] - earlier, 0))
         # If that happens while it waits for a task, it stops the task and exits 0.
         self.budget_used_up = self.cost_usd >= self._budget

@@ -172,6 +172,13 @@ def test_an_earlier_runs_rows_and_cost_are_left_out(claude, began, expected):
     assert claude.observer.false_success(changed=False) is None
 
 
+def test_a_session_that_began_a_moment_ago_is_resumed_like_any_other(claude):
+    began = time.time() * 1000
+    claude.add(PROMPT | {"timestamp": YESTERDAY}, cost(2.0, began))
+    claude.add(PROMPT, says("b", "Done."), cost(2.5, began))
+    assert claude.figures("cost_usd") == (0.5,)
+
+
 @pytest.mark.parametrize(("spent", "reason"), [(0.9, None), (1.1, "Claude Code used up its budget")])
 def test_an_answer_does_not_hide_that_claudes_own_budget_stopped_it(claude, spent, reason):
     budget = {"type": "attachment", "attachment": {"type": "budget_usd", "used": 0.5, "total": 1}}
