@@ -173,9 +173,9 @@ def _bring_home(store: Store, ended: Sequence[tuple[Sent, Claim]]) -> None:
         paths = [
             f"{ref.commit}:{run_id}/{name}"
             for _, claim, ref in records
-            for run_id in (claim.attempts if ref else ())
-            for name in documents.RECORD
             if ref
+            for run_id in claim.attempts
+            for name in documents.RECORD
         ]
         contents = scratch.read(paths, documents.LARGEST_FILE)
         for sent, claim, ref in records:

@@ -135,6 +135,10 @@ def jobs(*, array: str | None = None, timeout: float = 30) -> dict[str, Job]:
     return parse_jobs(_call("squeue", *listing, timeout=timeout))
 
 
+def job_at(place: str, timeout: float = 30) -> Job | None:
+    return jobs(array=place.partition("/")[0], timeout=timeout).get(place)
+
+
 def partitions() -> dict[str, Partition]:
     rows = (line.split() for line in _call("sinfo", "--all", "--noheader", "--format=%P %l").splitlines())
     return {name.rstrip("*"): Partition(name.rstrip("*"), name[-1] == "*", seconds(limit)) for name, limit in rows}

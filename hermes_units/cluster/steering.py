@@ -44,7 +44,7 @@ class Glimpse(NamedTuple):
 
 def _ask(marker: Marker, *arguments: str, timeout: float = 30) -> Any:
     """Raises Refusal, which may be the node's own."""
-    job = slurm.jobs(array=marker.place.partition("/")[0]).get(marker.place)
+    job = slurm.job_at(marker.place)
     if not job or not job.is_active or job.node != marker.node:
         raise Unavailable(f"the job of {marker.task} is not running", f"see `hermes-units show {marker.task}`")
     try:
@@ -128,7 +128,7 @@ def extend(run: Run, seconds: float) -> Summary:
     summary = view(run)
     if not (marker := _running(run)):
         raise Refusal(f"{run.id} is not running on a node", "only then can a run on a cluster be extended")
-    job = slurm.jobs(array=marker.place.partition("/")[0]).get(marker.place)
+    job = slurm.job_at(marker.place)
     limits = sum(summary.limits.get(key) or 0 for key in ("timeout_s", "kill_after_s"))
     if job and job.time_left is not None and limits - (summary.duration_s or 0) + seconds + ENDING_TIME > job.time_left:
         fact = f"Slurm would end the job {job.id} in {span(job.time_left)}, before the new deadline"

@@ -198,7 +198,7 @@ class SlurmJob:
         if self._caught[0] not in (signal.SIGTERM, signal.SIGINT):
             return documents.STOP_ASKED
         try:
-            job = slurm.jobs(array=self._array, timeout=10).get(self._place)
+            job = slurm.job_at(self._place, timeout=10)
         except Unavailable as error:
             log.warning("cannot tell why the job %s is being ended: %s", self._id, error)
             return Verdict(Outcome.STOPPED, f"Slurm ended the job {self._id}, and could not be asked why", "stop")
