@@ -118,7 +118,8 @@ class Tracker:
             if pool.state().breaker.probe == self._reporter.run.id:
                 with suppress(OSError, Refusal):  # The run's end resets it too.
                     pool.reset_breaker()
-        if usage.api_calls and usage.cost_usd is None and (self._settings.max_cost or self._settings.daily_max_cost):
+        # A reply can be seen before its usage, so only tokens without a cost show that there is no price.
+        if usage.tokens and usage.cost_usd is None and (self._settings.max_cost or self._settings.daily_max_cost):
             limit = "--max-cost" if self._settings.max_cost else "daily_max_cost"
             self.warn(f"{limit} cannot be enforced, because the model has no known price; limit tokens instead")
 

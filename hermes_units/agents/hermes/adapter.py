@@ -63,8 +63,8 @@ class Hermes(base.Agent):
             allow_skipped_hooks=settings.allow_skipped_hooks,
             cache=task.cache,
         )
-        counts_tokens = bool(settings.max_tokens or settings.daily_max_tokens)
-        plan = ready.plan._replace(cwd=str(task.cwd), token_budget=counts_tokens)._asdict()
+        limits = (settings.max_tokens, settings.daily_max_tokens, settings.max_cost, settings.daily_max_cost)
+        plan = ready.plan._replace(cwd=str(task.cwd), token_budget=any(limits))._asdict()
         return base.Prepared(ready.argv, ready.env, plan, ready.warnings, ready.overrides)
 
     def own_directories(self, plan: base.Plan) -> list[str]:

@@ -103,7 +103,7 @@ class Observer(base.Observer):
         main = self._sessions.main
         # Hermes may store a reply a little before its usage.
         if main and self._sessions.plan.token_budget and main.replies > 1 and main.counters.input_tokens is None:
-            yield "the provider reports no usage, so a limit on tokens cannot be enforced; use --max-api-calls"
+            yield "the provider reports no usage, so tokens and cost cannot be limited; use --max-api-calls"
         if main and main.told_to_wrap_up:
             yield "Hermes told the model to stop verifying and wrap up, as time was short; check its work"
 

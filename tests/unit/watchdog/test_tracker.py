@@ -1,11 +1,11 @@
-"""The warning before the idle limit, on a fake clock."""
+"""The warnings of a live run, on a fake clock."""
 
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 
-from hermes_units.core.events import Discount, Heartbeat, Progress
+from hermes_units.core.events import Discount, Heartbeat, Progress, Usage
 from hermes_units.core.judge import Judge
 from hermes_units.core.phases import Source
 from hermes_units.core.records import State
@@ -50,3 +50,12 @@ def test_a_limit_that_cannot_be_reached_is_not_announced(monkeypatch, limits):
     run = Watched(monkeypatch, **limits)
     assert not run.at(85)
     assert run.journal == []
+
+
+def test_a_model_is_called_unpriced_only_once_its_usage_has_come(monkeypatch):
+    monkeypatch.setattr(tracker, "Pool", Mock())
+    run = Watched(monkeypatch, max_cost=1.0)
+    run.tracker.note(Usage(api_calls=1, tokens=0, cost_usd=None), run.now)
+    run.reporter.warn.assert_not_called()
+    run.tracker.note(Usage(api_calls=1, tokens=900, cost_usd=None), run.now)
+    assert "no known price" in run.reporter.warn.call_args.args[0]
