@@ -12,6 +12,7 @@ from typing import Any
 
 from hermes_units.api.helper import ERRORS
 from hermes_units.core.errors import Refusal, Unavailable
+from hermes_units.core.job import Spec
 from hermes_units.core.masking import Masker
 from hermes_units.core.secrets import find_secrets
 from hermes_units.core.settings import ALIASES, DECLARED
@@ -20,11 +21,11 @@ from hermes_units.dispatch import config, control, extending, settling
 from hermes_units.dispatch import submit as submission
 from hermes_units.dispatch.request import Request
 from hermes_units.report import selection
-from hermes_units.store import lookup
+from hermes_units.store import lookup, trees
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
 from hermes_units.store.workroot import WorkRoot, browsed_roots
-from hermes_units.system import inherited
+from hermes_units.system import inherited, memo
 from hermes_units.system.log import DEBUG_VARIABLE, send_to
 
 log = logging.getLogger(__name__)
@@ -54,14 +55,19 @@ def _on_cluster(requests: list[Request], replace: bool) -> list[Run]:
 
 
 def _here(requests: list[Request], replace: bool) -> list[Run]:
-    launches = [submission.prepare(request, replace=replace) for request in requests]
+    with memo.remembering():
+        launches = [submission.prepare(request, replace=replace) for request in requests]
     for warning in (warning for launch in launches for warning in launch.warnings):
         log.warning("%s", warning)
-    with submission.together(launches):
-        runs = [submission.accept(*each, replace=replace) for each in zip(requests, launches, strict=True)]
+    runs = submission.accept_all(requests, launches, _warn_of_sharing, replace=replace)
     for run in runs:
         submission.await_start(run)
     return runs
+
+
+def _warn_of_sharing(run: Run, spec: Spec) -> None:
+    if note := trees.sharing_note(run, spec):
+        log.warning("%s", note)
 
 
 def find(wanted: str, work_root: str | None) -> Address:

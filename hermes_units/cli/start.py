@@ -2,11 +2,13 @@
 
 import signal
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from hermes_units.cli.console import print_json, print_lines, screen
 from hermes_units.cli.foreground import Foreground
 from hermes_units.cli.waiting import await_batch
+from hermes_units.core.job import Spec
 from hermes_units.core.outcomes import AFTER, Outcome
 from hermes_units.core.summary import Summary
 from hermes_units.dispatch import admission, submit
@@ -17,9 +19,7 @@ from hermes_units.store import trees
 from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
-from hermes_units.system import files, memo, procs
-
-_SYNCED_ONE_BY_ONE = 50  # Beyond this many runs, it is quicker to sync the whole file system once.
+from hermes_units.system import memo, procs
 
 
 class ClientOptions(NamedTuple):
@@ -55,7 +55,7 @@ def start(requests: list[Request], client: ClientOptions) -> int:
         return _in_foreground(requests[0], launches[0], client)
     # From before the first is accepted, so that an early Ctrl-C does not leave some running.
     signals = None if client.detach else procs.signal_pipe(signal.SIGINT, signal.SIGTERM)
-    runs = _all_accepted(requests, launches, client)
+    runs = submit.accept_all(requests, launches, partial(_tell_of, client=client), replace=client.replace)
     if not client.detach:
         return await_batch(runs, client.as_json, signals)
     if client.as_json:
@@ -84,27 +84,12 @@ def _prepared(request: Request, client: ClientOptions) -> Launch:
     return launch
 
 
-def _all_accepted(requests: list[Request], launches: list[Launch], client: ClientOptions) -> list[Run]:
-    runs: list[Run] = []
-    are_few = len(launches) <= _SYNCED_ONE_BY_ONE
-    with submit.together(launches):
-        try:
-            for request, launch in zip(requests, launches, strict=True):
-                runs.append(started := _accepted(request, launch, client, sync=are_few))
-                if client.detach and not client.as_json:
-                    submit.await_start(started)
-                    print_lines([started.id])
-        finally:
-            for root in () if are_few else {run.root for run in runs}:
-                files.sync_file_system(root)
-    return runs
-
-
-def _accepted(request: Request, launch: Launch, client: ClientOptions, *, sync: bool = True) -> Run:
-    run = submit.accept(request, launch, replace=client.replace, sync=sync)
-    if note := trees.sharing_note(run, launch.spec):
+def _tell_of(run: Run, spec: Spec, client: ClientOptions) -> None:
+    if note := trees.sharing_note(run, spec):
         screen.say(f"warning: {note}")
-    return run
+    if client.detach and not client.as_json:
+        submit.await_start(run)
+        print_lines([run.id])
 
 
 def _in_foreground(request: Request, launch: Launch, client: ClientOptions) -> int:
@@ -112,7 +97,9 @@ def _in_foreground(request: Request, launch: Launch, client: ClientOptions) -> i
         admission.end_twin(launch.spec)  # While Ctrl-C still just ends this client.
     foreground = Foreground(launch.spec)
     try:
-        summary = foreground.follow(_accepted(request, launch, client))
+        run = submit.accept(request, launch, replace=client.replace)
+        _tell_of(run, launch.spec, client)
+        summary = foreground.follow(run)
     finally:
         foreground.close()
     return _report(summary, client)

@@ -117,6 +117,11 @@ class Summary:
         return value if isinstance(value, int | float) and 0 <= value < 1e18 else None
 
     @property
+    def got_a_reply(self) -> bool:
+        """Whether the run shows that the provider works. Of a plain command, only its success does."""
+        return bool(self.agent_number("api_calls")) if self.agent else self.exit_status == 0
+
+    @property
     def tokens(self) -> int | None:
         counts = [self.agent_number(key) for key in ("input_tokens", "output_tokens")]
         return None if counts == [None, None] else int(sum(count or 0 for count in counts))

@@ -28,6 +28,8 @@ from hermes_units.system.log import also_mask
 
 log = logging.getLogger(__name__)
 
+_SYNCED_ONE_BY_ONE = 50  # Beyond this many runs, it is quicker to sync the whole file system once.
+
 
 @memo.remembering()
 def requests(
@@ -133,13 +135,29 @@ def accept(request: Request, launch: Launch, *, replace: bool = False, sync: boo
         return admission.admit(launch, replace=replace, sync=sync)
 
 
+def accept_all(
+    requests: list[Request], launches: list[Launch], accepted: Callable[[Run, Spec], object], *, replace: bool = False
+) -> list[Run]:
+    """Accepts runs that were submitted together, and tells `accepted` of each at once."""
+    runs: list[Run] = []
+    are_few = len(launches) <= _SYNCED_ONE_BY_ONE
+    with _filling_batches(launches), memo.remembering():
+        try:
+            for request, launch in zip(requests, launches, strict=True):
+                runs.append(run := accept(request, launch, replace=replace, sync=are_few))
+                accepted(run, launch.spec)
+        finally:
+            for root in () if are_few else {run.root for run in runs}:
+                files.sync_file_system(root)
+    return runs
+
+
 @contextmanager
-def together(launches: list[Launch]) -> Iterator[None]:
-    """Accept them within this block, so that no batch is taken to be over while only its first runs are in."""
+def _filling_batches(launches: list[Launch]) -> Iterator[None]:
+    """Within the block, no batch is taken to be over while only its first runs are in."""
     by_batch = {(each.spec.place.work_root, each.spec.settings.batch): each for each in launches if launches[1:]}
     try:
         with ExitStack() as held:
-            held.enter_context(memo.remembering())
             for root, tag in by_batch:
                 if tag:
                     held.enter_context(batches.being_filled(Path(root), tag))

@@ -26,11 +26,8 @@ def account(spec: Spec, summary: Summary) -> str | None:
         return None
     try:
         with pool.state_lock():
-            before = pool.state()
-            replied = bool(summary.agent_number("api_calls")) or (
-                spec.job.agent == GENERIC and summary.exit_status == 0
-            )
-            breaker = before.breaker.after(spec.id, summary.cause, replied, time.time(), spec.settings.breaker_delay)
+            before, delay = pool.state(), spec.settings.breaker_delay
+            breaker = before.breaker.after(spec.id, summary.cause, summary.got_a_reply, time.time(), delay)
             spending = before.spending.plus(summary.agent_number("cost_usd"), summary.tokens or 0)
             pool.save(before._replace(breaker=breaker, spending=spending))
             if breaker.tripped and not before.breaker.tripped:

@@ -71,8 +71,7 @@ def count(store: Store, settings: Settings, place: str, runs: Sequence[Run]) -> 
             pool = documents.parse_or(Shared(), found)
             breaker = pool.breaker
             for summary in summaries:
-                replied = bool(summary.agent_number("api_calls")) if summary.agent else summary.exit_status == 0
-                breaker = breaker.after(place, summary.cause, replied, time.time(), settings.breaker_delay)
+                breaker = breaker.after(place, summary.cause, summary.got_a_reply, time.time(), settings.breaker_delay)
             if breaker == pool.breaker:
                 return
             (commit,) = store.commit([Draft(pool._replace(breaker=breaker))])

@@ -83,7 +83,8 @@ def hold(run: Run, *, alone: bool = False) -> int | None:
 @contextmanager
 def accept(run: Run, launch: Launch, *, sync: bool = True) -> Iterator[int]:
     """To STARTING: writes the record, makes it the name's latest, and holds the run for the length of the block."""
-    secrets, brief = launch.inputs.secrets, launch.inputs.brief
+    secrets, text = launch.inputs.secrets, launch.inputs.brief
+    brief = None if text is None else mask_request(text, secrets).encode(errors="surrogateescape")
     record = json.dumps(mask_request(formats.dump_spec(launch.spec), secrets)).encode() + b"\n"
     files.make_private_dirs(run.marker.parent)
     draft = run.marker.with_name(f".{run.id}")
@@ -94,15 +95,7 @@ def accept(run: Run, launch: Launch, *, sync: bool = True) -> Iterator[int]:
             files.write_all(fd, record)
             os.rename(draft, run.marker)
             run.runtime.save(launch)
-            recent.note(run.root, run.name, run.id)
-            files.make_private_dirs(run.dir)
-            os.close(os.open(run.log, os.O_WRONLY | os.O_CREAT, 0o600))
-            if brief is not None:
-                files.write_atomic(run.dir / "brief", mask_request(brief, secrets).encode(errors="surrogateescape"))
-            files.write_atomic(run.dir / "run.json", record)
-            run.link_as_latest()
-            if tag := launch.spec.settings.batch:
-                batches.join(run, tag)
+            _write_directory(run, record, brief, launch.spec.settings.batch)
         except BaseException:
             files.remove(draft)
             files.remove_tree(run.dir)
@@ -117,16 +110,21 @@ def accept(run: Run, launch: Launch, *, sync: bool = True) -> Iterator[int]:
 
 def record_away(run: Run, masked: Spec, brief: bytes | None, *, is_latest: bool = True) -> None:
     """Writes the record of a run on a cluster. `away.save` then makes it AWAY, and its summary OVER."""
+    record = json.dumps(formats.dump_spec(masked)).encode() + b"\n"
+    _write_directory(run, record, brief, masked.settings.batch, is_latest=is_latest)
+
+
+def _write_directory(run: Run, record: bytes, brief: bytes | None, batch: str | None, is_latest: bool = True) -> None:
     recent.note(run.root, run.name, run.id)
     files.make_private_dirs(run.dir)
     run.log.touch(0o600)
     if brief is not None:
         files.write_atomic(run.dir / "brief", brief)
-    files.write_json(run.dir / "run.json", formats.dump_spec(masked))
+    files.write_atomic(run.dir / "run.json", record)
     if is_latest:
         run.link_as_latest()
-    if tag := masked.settings.batch:
-        batches.join(run, tag)
+    if batch:
+        batches.join(run, batch)
 
 
 def enqueue(run: Run, ticket: Ticket) -> None:
