@@ -80,6 +80,11 @@ def outline(line: str, wall: float) -> tuple[str, list[Reading]]:
     return " ".join(re.sub(_MOVING, blank, re.sub(ELAPSED, _with_unit, " ".join(spaced.split()))).split()), readings
 
 
+def seconds_on(clock: str) -> float:
+    """Reads 1:02:03, 2:03 or 3."""
+    return sum(float(part) * 60.0**place for place, part in enumerate(reversed(clock.split(":"))))
+
+
 def _with_unit(match: re.Match[str]) -> str:
     label, number = match.groups()
     if len(number.partition(".")[0]) >= 10:  # An epoch.
@@ -99,8 +104,7 @@ def _reading(match: re.Match[str], wall: float) -> Reading | None:
         parts = re.findall(r"([\d.]+) ?(ms|[smh])", text)
         step = _SPAN_SECONDS[parts[-1][1]] / 10 ** min(len(parts[-1][0].partition(".")[2]), 9)
         return Reading(Kind.SPAN, text, sum(float(number) * _SPAN_SECONDS[unit] for number, unit in parts), step)
-    digits = reversed(match["clock"].replace(",", ".").split(":"))
-    seconds = sum(float(digit) * 60**place for place, digit in enumerate(digits))
+    seconds = seconds_on(match["clock"].replace(",", "."))
     is_stamp = match["clock"].count(":") == 2 and _is_now(match["date"] or "", seconds, wall)
     return Reading(Kind.STAMP if is_stamp else Kind.CLOCK, text, seconds)
 

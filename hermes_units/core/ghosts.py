@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from hermes_units.core.judge import stall_verdict
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.phases import Phase
 from hermes_units.core.quantities import seconds
@@ -84,10 +85,5 @@ class GhostFinder:
             reason = f"cache_loop: still at iteration 0 after {seconds(round(quiet))}: {whose} {how}{also}"
             return Verdict(Outcome.LOOPING, reason, "cache_loop")
         where = f"inside the tool {ghost.tool}" if ghost.phase is Phase.TOOL else "waiting for the model"
-        facts: dict[str, float | str] = {
-            "stalled_after_quiet_seconds": round(quiet, 3),
-            "stall_threshold_seconds": limit,
-            "stall_phase": "in_tool" if ghost.phase is Phase.TOOL else "idle",
-            "stall_grace_seconds": self._limits.kill_after,
-        }
-        return Verdict(Outcome.STALLED, f"idle {seconds(limit)} ({whose} was {where}){also}", "stall", facts)
+        reason = f"idle {seconds(limit)} ({whose} was {where}){also}"
+        return stall_verdict(reason, quiet, limit, ghost.phase, self._limits.kill_after)

@@ -164,13 +164,8 @@ class Judge:
             reason = f"cache_loop: still at iteration 0 after {seconds(round(quiet))}: {self._ghosts[-1].line}"
             return Verdict(Outcome.LOOPING, reason, "cache_loop")
         plain = "no log growth" if self._settings.progress == [Source.LOG] else "no progress"
-        facts: dict[str, float | str] = {
-            "stalled_after_quiet_seconds": quiet,
-            "stall_threshold_seconds": self.idle_limit,
-            "stall_phase": "in_tool" if self.doing.phase is Phase.TOOL else "idle",
-            "stall_grace_seconds": self._settings.kill_after,
-        }
-        return Verdict(Outcome.STALLED, f"idle {seconds(self.idle_limit)} ({self._where() or plain})", "stall", facts)
+        reason = f"idle {seconds(self.idle_limit)} ({self._where() or plain})"
+        return stall_verdict(reason, quiet, self.idle_limit, self.doing.phase, self._settings.kill_after)
 
     def deadline_verdict(self, now: float) -> Verdict:
         phase = self.doing.phase
@@ -192,6 +187,16 @@ class Judge:
         if self.doing.phase is Phase.ANSWERED and not self.doing.subagents:
             return None
         return budget_spent(self._settings, self._usage)
+
+
+def stall_verdict(reason: str, quiet: float, limit: float, phase: Phase, kill_after: float) -> Verdict:
+    facts: dict[str, float | str] = {
+        "stalled_after_quiet_seconds": round(quiet, 3),
+        "stall_threshold_seconds": limit,
+        "stall_phase": "in_tool" if phase is Phase.TOOL else "idle",
+        "stall_grace_seconds": kill_after,
+    }
+    return Verdict(Outcome.STALLED, reason, "stall", facts)
 
 
 def budget_spent(settings: Settings, usage: Usage) -> str | None:

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from hermes_units.core.clocks import seconds_on
 from hermes_units.core.recent import Recent
 
 _FIGURE = (
@@ -79,7 +80,7 @@ def _figure(match: re.Match[str]) -> _Figure:
         value, rate = _scaled(match["number"], match["prefix"]), match["rate"] or ""
         return _Figure(1 / value if value and rate.startswith("s/") else value, False, bool(rate))
     if ":" in text:
-        seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
+        seconds = seconds_on(text)
     else:
         seconds = sum(float(part) * 60 ** "smh".index(unit) for part, unit in re.findall(r"(\d+)([hms])", text))
     return _Figure(seconds, True, False)

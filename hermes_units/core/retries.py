@@ -3,6 +3,7 @@
 import re
 
 from hermes_units.core import wording
+from hermes_units.core.clocks import seconds_on
 from hermes_units.core.recent import Recent
 from hermes_units.core.wording import Trouble
 
@@ -35,7 +36,7 @@ class Retries:
         if not trouble:
             return None if before is None else self._cycle_around(line, before, same=same)
         plain = wording.without_attempts(wording.without_ids(line.lower()))
-        numbers = [_value(number) for number in re.findall(_SPAN_OR_NUMBER, plain)]
+        numbers = [seconds_on(number) for number in re.findall(_SPAN_OR_NUMBER, plain)]
         words = re.sub(r"[\W\d]+", "", gist)
         last_gist, last_numbers, last_at = self._last.note(words, (gist, numbers, wall)) or ("", [], wall)
         if (left := _countdown(last_numbers, numbers, wall - last_at)) is not None:
@@ -61,10 +62,6 @@ def _gist(line: str, wall: float, trouble: Trouble | None) -> str:
     if trouble:
         gist = re.sub(r"[\u2801-\u28ff◐-◓]|(?<!\S)[|/\\-](?!\S)", "", gist).rstrip(". ")
     return " ".join(gist.split())
-
-
-def _value(number: str) -> float:
-    return sum(float(part) * 60.0**place for place, part in enumerate(reversed(number.split(":"))))
 
 
 def _countdown(before: list[float], now: list[float], waited: float) -> float | None:

@@ -6,12 +6,15 @@ import socket
 import struct
 import sys
 
+from hermes_units.system import sock_diag
 from hermes_units.system.procs import read_proc
 
 log = logging.getLogger(__name__)
 
 # The flag that asks for an attribute, and its number in the reply.
 _NAME, _PEER = (1, 0), (4, 2)
+_FIXED_PART = 16  # The size of struct unix_diag_msg.
+_ANY = 0xFFFFFFFF
 
 
 def describe(pid: int, inode: str) -> tuple[str, str]:
@@ -43,18 +46,12 @@ def unix_path(inode: int) -> str:
 
 
 def _unix_attribute(inode: int, flag: int, wanted: int) -> bytes:
-    """From sock_diag(7), if the kernel has it."""
-    netlink_sock_diag, by_family, any_value = 4, 20, 0xFFFFFFFF
-    request = struct.pack("BBxxIIIII", socket.AF_UNIX, 0, any_value, inode, flag, any_value, any_value)
+    request = struct.pack("=BBxxIIIII", socket.AF_UNIX, 0, _ANY, inode, flag, _ANY, _ANY)
     try:
-        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink_sock_diag) as diag:
-            diag.settimeout(0.05)
-            diag.send(struct.pack("IHHII", 16 + len(request), by_family, 1, 0, 0) + request)
-            kind, size, attribute = struct.unpack_from("4xH26xHH", reply := diag.recv(4096))
-            return reply[36 : 32 + size] if (kind, attribute) == (by_family, wanted) else b""
-    except (OSError, struct.error) as error:
+        return sock_diag.attribute(next(sock_diag.ask(request, timeout=0.05), b""), _FIXED_PART, wanted)
+    except OSError as error:
         log.debug("the kernel does not describe a Unix socket: %s", error)
-    return b""
+        return b""
 
 
 def _address(field: str) -> str:

@@ -1,4 +1,4 @@
-"""The byte counts of TCP connections, from sock_diag(7). Reading them needs no privilege."""
+"""The byte counts of TCP connections."""
 
 import errno
 import socket
@@ -6,9 +6,8 @@ import struct
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-_NETLINK_SOCK_DIAG, _BY_FAMILY = 4, 20
-_REQUEST, _DUMP = 0x1, 0x300
-_ERROR, _DONE = 2, 3
+from hermes_units.system import sock_diag
+
 _INFO = 2
 _LISTEN = 10
 _ALL_BUT_TIME_WAIT = 0xFFF & ~(1 << 6)
@@ -55,56 +54,30 @@ class Socket(NamedTuple):
         return self._replace(address=old[2:4] + old[:2] + old[20:36] + old[4:20] + old[36:40] + _NO_COOKIE)
 
 
-def _netlink() -> socket.socket:
-    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
-
-
 def find(inodes: Collection[int]) -> list[Socket]:
     """Reads the host's whole table. Raises OSError."""
     families = socket.AF_INET, socket.AF_INET6
-    return [each for family in families for each in _ask(family, bytes(48), _DUMP) if each.inode in inodes]
+    return [each for family in families for each in _ask(family, bytes(48), every=True) if each.inode in inodes]
 
 
 def refresh(known: Socket) -> Socket | None:
     """None if there is no such connection any more. Raises OSError."""
-    found = next(_ask(known.family, known.address, 0), None)
+    found = next(_ask(known.family, known.address), None)
     return found if found and found.listens == known.listens else None
 
 
-def _ask(family: int, address: bytes, flags: int) -> Iterator[Socket]:
+def _ask(family: int, address: bytes, *, every: bool = False) -> Iterator[Socket]:
     request = struct.pack("=BBBxI", family, socket.IPPROTO_TCP, 1 << (_INFO - 1), _ALL_BUT_TIME_WAIT) + address
-    with _netlink() as diag:
-        diag.settimeout(1)
-        diag.send(struct.pack("=IHHII", 16 + len(request), _BY_FAMILY, _REQUEST | flags, 0, 0) + request)
-        while True:
-            for kind, body in _messages(diag.recv(32768)):
-                code = -struct.unpack_from("=i", body)[0] if kind in (_ERROR, _DONE) else None
-                if code is None:
-                    yield _socket(body)
-                elif code and (flags or code not in (errno.ENOENT, errno.ESTALE)):
-                    raise OSError(code, "the kernel does not list TCP sockets")
-                if code is not None or not flags:
-                    return
+    return map(_socket, sock_diag.ask(request, every=every))
 
 
-def _messages(data: bytes) -> Iterator[tuple[int, bytes]]:
-    offset = 0
-    while offset + 16 <= len(data):
-        size, kind = struct.unpack_from("=IH", data, offset)
-        yield kind, data[offset + 16 : offset + size]
-        offset += (max(size, 16) + 3) & ~3
-
-
-def _socket(body: bytes) -> Socket:
-    family, state, address, unread, inode = _MESSAGE.unpack_from(body)
-    found, offset = Socket(family, address, inode, state == _LISTEN, unread), _MESSAGE.size
-    while offset + 4 <= len(body):
-        size, kind = struct.unpack_from("=HH", body, offset)
-        if kind == _INFO and size >= 4 + _TCP_INFO.size:
-            sent_ms, received_ms, acked, received, came, went = _TCP_INFO.unpack_from(body, offset + 4)
-            return Socket(*found[:5], acked, received, went, came, min(sent_ms, received_ms) / 1000)
-        offset += (max(size, 4) + 3) & ~3
-    return found
+def _socket(description: bytes) -> Socket:
+    family, state, address, unread, inode = _MESSAGE.unpack_from(description)
+    found = Socket(family, address, inode, state == _LISTEN, unread)
+    if len(info := sock_diag.attribute(description, _MESSAGE.size, _INFO)) < _TCP_INFO.size:
+        return found
+    sent_ms, received_ms, acked, received, came, went = _TCP_INFO.unpack_from(info)
+    return Socket(*found[:5], acked, received, went, came, min(sent_ms, received_ms) / 1000)
 
 
 class Closings:
@@ -112,7 +85,7 @@ class Closings:
 
     def __init__(self) -> None:
         """Raises OSError."""
-        self._diag = _netlink()
+        self._diag = sock_diag.connect()
         self._diag.setblocking(False)
         try:
             self._diag.bind((0, _CLOSED_IPV4 | _CLOSED_IPV6))
@@ -130,7 +103,7 @@ class Closings:
                 if error.errno != errno.ENOBUFS:  # More closed than we could hold; the rest are still good.
                     raise
             else:
-                yield from (_socket(body) for kind, body in _messages(data) if kind == _BY_FAMILY)
+                yield from map(_socket, sock_diag.descriptions(data))
 
     def close(self) -> None:
         self._diag.close()

@@ -1,0 +1,58 @@
+"""Asks the kernel about sockets, over sock_diag(7). That needs no privilege."""
+
+import errno
+import socket
+import struct
+from collections.abc import Iterator
+
+_NETLINK_SOCK_DIAG, _BY_FAMILY = 4, 20
+_REQUEST, _DUMP = 0x1, 0x300
+_ERROR, _DONE = 2, 3
+
+
+def connect() -> socket.socket:
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
+
+
+def ask(request: bytes, *, every: bool = False, timeout: float = 1) -> Iterator[bytes]:
+    """The description of one socket, if it exists, or of `every` one that matches. Raises OSError."""
+    flags = _REQUEST | (_DUMP if every else 0)
+    with connect() as diag:
+        diag.settimeout(timeout)
+        diag.send(struct.pack("=IHHII", 16 + len(request), _BY_FAMILY, flags, 0, 0) + request)
+        while True:
+            for kind, body in _messages(diag.recv(32768)):
+                code = -struct.unpack_from("=i", body)[0] if kind in (_ERROR, _DONE) else None
+                if code is None:
+                    yield body
+                elif code and (every or code not in (errno.ENOENT, errno.ESTALE)):
+                    raise OSError(code, "the kernel does not list sockets")
+                if code is not None or not every:
+                    return
+
+
+def descriptions(data: bytes) -> Iterator[bytes]:
+    """Those in what the kernel has sent unasked."""
+    return (body for kind, body in _messages(data) if kind == _BY_FAMILY)
+
+
+def attribute(description: bytes, offset: int, wanted: int) -> bytes:
+    """Attributes follow a fixed part, which ends at `offset`. Empty if that one is not among them."""
+    while offset + 4 <= len(description):
+        size, kind = struct.unpack_from("=HH", description, offset)
+        if kind == wanted:
+            return description[offset + 4 : offset + size]
+        offset += _aligned(max(size, 4))
+    return b""
+
+
+def _messages(data: bytes) -> Iterator[tuple[int, bytes]]:
+    offset = 0
+    while offset + 16 <= len(data):
+        size, kind = struct.unpack_from("=IH", data, offset)
+        yield kind, data[offset + 16 : offset + size]
+        offset += _aligned(max(size, 16))
+
+
+def _aligned(size: int) -> int:
+    return (size + 3) & ~3
