@@ -26,6 +26,8 @@ _SHORT = {
     "-V": "--version",
 }
 GRAMMAR = Grammar(_SHORT, _SWITCHES.split(), _SINGLE.split(), many=["--image"])
+# After `resume` or `fork`, each --image takes one word, so the session and the prompt may follow it.
+_AFTER_ACTION = GRAMMAR._replace(single=[*GRAMMAR.single, "--image"], many=())
 _ACTIONS = ("resume", "fork", "review", "help")
 
 
@@ -53,6 +55,9 @@ def parse(argv: Sequence[str], prompts: int = 1) -> Command | None:
     action = next((word for word in options.plain_words(rest)[:2] if word in _ACTIONS), None)
     if options.plain_words(before) or action == "help":
         return None
+    if action:
+        end = rest.index(Argument("", (action,), action)) + 1
+        rest = [*rest[:end], *options.split(options.joined(rest[end:]), _AFTER_ACTION)]
     names_one = action in ("resume", "fork") and not options.last(rest, "--last")
     rest = options.settle(rest, bool(action) + names_one + prompts)
     words = iter(options.plain_words(rest)[bool(action) :])

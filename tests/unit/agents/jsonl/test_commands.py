@@ -92,6 +92,9 @@ def test_an_agent_in_a_shell_line_is_suspected(line, names):
         ("codex exec -mx -s workspace-write go", "go"),
         (f"codex exec --newer value resume {ID} go", "go"),
         ("codex exec resume --last go", "go"),
+        ("codex exec resume --last -i a.png go", "go"),
+        (f"codex exec fork {ID} --image a.png,b.png go", "go"),
+        ("codex exec -i a.png b.png --json go", "go"),
     ],
 )
 def test_the_prompt_is_found_so_that_it_can_be_masked(line, prompt, env, tmp_path):
@@ -113,6 +116,7 @@ def test_claude_gets_an_id_that_is_the_runs_own(prepare):
         (f"claude -p go -r {ID} --fork-session", None),
         ("claude -p go --continue", None),
         (f"codex exec resume {ID} go", ID),
+        (f"codex exec resume -i a.png {ID} go", ID),
         (f"codex exec fork {ID} go", None),
         ("codex exec resume a-name go", None),
         ("codex exec go", None),
