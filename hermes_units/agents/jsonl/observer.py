@@ -50,7 +50,7 @@ class Observer(base.Observer):
         self._sessions: dict[str, Session] = {}
         self._main: Session | None = None
         self._broken: str | None = None if plan.stored else "it was told to store no session"
-        self._complained = False
+        self._complained = self._said_no_usage = False
         self._phase, self._usage = PhaseChange(Phase.STARTING), Usage(0, 0, None)
         self._ending = weigh(self.title, None, [], readable=False)
 
@@ -103,11 +103,17 @@ class Observer(base.Observer):
         usage = usage_of(sessions)
         if usage.api_calls and usage.cost_usd is None and self.tells_cost_at_exit:
             usage = usage._replace(cost_usd=0.0)  # None would say that the model has no price.
-        if usage.api_calls and not usage.tokens and not self._usage.api_calls:
+        if not self._said_no_usage and self._lacks_usage(usage):
+            self._said_no_usage = True
             events.append(Notice(f"{self.title}'s provider reports no usage, so tokens and cost cannot be limited"))
         changed: list[Event] = [now for now, before in ((phase, self._phase), (usage, self._usage)) if now != before]
         self._phase, self._usage = phase, usage
         return changed + events
+
+    def _lacks_usage(self, usage: Usage) -> bool:
+        """A reply may take several rows, of which only the last has its usage. So the latest proves nothing yet."""
+        unfinished = sum(session.working and bool(session.replies) for session in self._sessions.values())
+        return not usage.tokens and usage.api_calls > unfinished
 
     def _look_for_sessions(self) -> None:
         named = [(self._announced.popleft(), self._plan.home) for _ in range(len(self._announced))]

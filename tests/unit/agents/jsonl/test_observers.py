@@ -112,6 +112,21 @@ def test_a_claude_turn_goes_through_its_phases_into_the_transcript(claude):
     assert claude.observer.transcript() == entries
 
 
+def unmeasured(row):
+    return row | {"message": row["message"] | {"usage": {"input_tokens": 0, "output_tokens": 0}}}
+
+
+def test_the_first_row_of_a_reply_does_not_show_that_there_is_no_usage(claude):
+    events = claude.add(PROMPT, unmeasured(says("a", "Looking.", None))) + claude.add(bash("a"))
+    assert (only(Notice, events), claude.figures("input_tokens")) == ([], (100,))
+
+
+@pytest.mark.parametrize("rows", [[bash("a"), bash("b")], [says("a", "Done.")]], ids=["a second reply", "the end"])
+def test_a_provider_that_reports_no_usage_is_warned_of_once(claude, rows):
+    [notice] = only(Notice, claude.add(PROMPT, *map(unmeasured, rows)) + claude.observer.sample())
+    assert "reports no usage" in notice.text
+
+
 def test_a_result_may_be_stored_before_its_call(claude):
     assert only(PhaseChange, claude.add(PROMPT, result("a"), bash("a"))) == [PhaseChange(Phase.MODEL)]
 
