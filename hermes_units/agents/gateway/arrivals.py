@@ -29,7 +29,9 @@ class Arrivals:
         self.unanswered.clear()
         self.unstarted.clear()
 
-    def update(self) -> None:
+    def update(self) -> bool:
+        """Whether a message has arrived since the last call."""
+        before = self._count
         for match in filter(None, (_LINE.match(line) for tail in self._tails.values() for line in tail.lines())):
             chat = match["platform"].decode(errors="replace"), match["chat"].decode(errors="replace")
             if match["arrived"]:
@@ -39,3 +41,4 @@ class Arrivals:
             else:
                 self.unanswered.discard(chat)
                 self.unstarted.pop(chat, None)
+        return self._count > before

@@ -23,6 +23,8 @@ from hermes_units.system.files import read_json, write_json
 log = logging.getLogger(__name__)
 
 _UNMEASURED = ("api_calls", "tool_calls", "input_tokens", "output_tokens", "cost_usd", "answered", "answer")
+# Hermes 0.22 writes its count of turns from a thread of its own, so a message may be logged before it is counted.
+_COUNT_FOLLOWS_WITHIN_S = 5
 
 
 class Plan(NamedTuple):
@@ -43,7 +45,8 @@ class Observer(base.Observer):
         self._arrivals = Arrivals()
         self._homes: dict[Path, Sessions] = {}
         self._clock, self._sampled_at = 0.0, time.monotonic()
-        self._serving = self._was_idle = self._complained = False
+        self._busy_at = 0.0  # By `_clock`: when a turn was last counted, or a message last arrived.
+        self._serving = self._complained = False
         self._failing_since: float | None = None
         self._ghost: Ghost | None = None
         self._follow(self._home)
@@ -92,9 +95,10 @@ class Observer(base.Observer):
         if status is None or not status.serving:
             return []
         events: list[Event] = [Progress(Source.AGENT), *[PhaseChange(Phase.RUNNING)] * (not self._serving)]
+        self._tick()
         self._read(status)
         self._serving = True
-        before, ghost = self._ghost, self._finder.weigh(list(self._open_turns()), status.active, self._tick())
+        before, ghost = self._ghost, self._finder.weigh(list(self._open_turns()), status.active, self._clock)
         self._ghost = ghost
         if ghost and ghost.verdict:
             if ghost.turn.phase in (Phase.MODEL, Phase.TOOL):  # The post-mortem goes by the phase.
@@ -108,20 +112,18 @@ class Observer(base.Observer):
         root = above_profiles(self._home)
         for name in status.profiles:
             self._follow(root if name == "default" else root / "profiles" / name)
-        # Only after two samples, since the log may be a little ahead of the count.
-        if self._was_idle and not status.active:
+        if self._arrivals.update() or status.active:
+            self._busy_at = self._clock
+        elif self._clock >= self._busy_at + _COUNT_FOLLOWS_WITHIN_S:
             self._arrivals.forget()
-        self._was_idle = not status.active
-        self._arrivals.update()
         for sessions in self._homes.values():
             for chat in sessions.update(status.pid, status.platforms):
                 self._arrivals.unstarted.pop(chat, None)
 
-    def _tick(self) -> float:
-        """Our own clock, which leaves out a freeze: the gateway was most likely frozen too."""
+    def _tick(self) -> None:
+        """Advances our own clock, which leaves out a freeze: the gateway was most likely frozen too."""
         before, self._sampled_at = self._sampled_at, time.monotonic()
         self._clock += min(self._sampled_at - before, 2 * self._plan.poll + 1)
-        return self._clock
 
     def _open_turns(self) -> Iterator[OpenTurn]:
         for chat, arrival in self._arrivals.unstarted.items():

@@ -86,6 +86,21 @@ def test_a_turn_that_stores_nothing_is_a_cache_loop(gateway):
     assert [gateway.observer.report()[key] for key in ("model", "iteration")] == ["usual", 0]
 
 
+def test_a_ghost_is_found_although_its_turn_was_counted_a_few_samples_late(gateway):
+    gateway.passes(IDLE)
+    gateway.receives("ghost")
+    gateway.passes(3)
+    gateway.says(1)
+    assert gateway.passes(IDLE).rule == "cache_loop"
+
+
+def test_a_turn_that_failed_unlogged_is_forgotten_once_the_gateway_has_been_idle(gateway):
+    gateway.receives("crashed")
+    gateway.passes(IDLE)
+    gateway.says(1)
+    assert gateway.passes(2 * IDLE) is None
+
+
 def test_the_end_of_a_chats_last_turn_does_not_hide_a_ghost_that_follows_at_once(gateway):
     gateway.says(1)
     gateway.begins("a")
