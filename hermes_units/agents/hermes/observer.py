@@ -30,6 +30,7 @@ from hermes_units.system.files import names_in, read_json, write_json
 log = logging.getLogger(__name__)
 
 _SESSION_OPENS_WITHIN_S = 60
+_REPLY_FOLLOWS_WITHIN_S = 5
 
 
 class _Sampled(NamedTuple):
@@ -60,6 +61,7 @@ class Observer(base.Observer):
         self._seeking = plan.wrapper
         self._phase = PhaseChange(Phase.STARTING)
         self._usage: Usage | None = None
+        self._usage_held_until: float | None = None
         self._failing_since: float | None = None
         self._complained = False
         self._said: list[str] = []
@@ -74,7 +76,7 @@ class Observer(base.Observer):
         try:
             if self._read(results):
                 events.append(Progress(Source.AGENT))
-            phase, usage = self._current_phase(), self._current_usage()
+            phase, usage = self._current_phase(), self._usage_to_tell()
             self._sampled = self._summarise(readable=True)
             self._failing_since = None
         except Exception as error:  # Hermes's formats are private, and no surprise in them may end a run.
@@ -119,6 +121,11 @@ class Observer(base.Observer):
     def false_success(self, changed: bool) -> str | None:
         ending = self._sampled.ending
         return ending.unfinished or (None if changed else ending.setback)
+
+    def doubt(self) -> str | None:
+        if self._failing_since is None or self._complained or self._sampled.ending.answered:
+            return None
+        return "Hermes's database was busy at the end, so its exit status is all that says that the work was done"
 
     def failure(self) -> str | None:
         return self._sampled.ending.failure
@@ -168,6 +175,17 @@ class Observer(base.Observer):
         if not total.api_calls:
             return None
         return Usage(total.api_calls, (total.input_tokens or 0) + (total.output_tokens or 0), total.cost_usd)
+
+    def _usage_to_tell(self) -> Usage | None:
+        """Hermes may count a reply before it stores it. That may be the answer, which a budget must not cut off."""
+        main, usage, now = self._sessions.main, self._current_usage(), time.monotonic()
+        is_ahead = main and main.phase is Phase.MODEL and (main.counters.api_calls or 0) > main.replies
+        if usage == self._usage or not is_ahead:
+            self._usage_held_until = None
+            return usage
+        if self._usage_held_until is None:
+            self._usage_held_until = now + _REPLY_FOLLOWS_WITHIN_S
+        return self._usage if now < self._usage_held_until else usage
 
     def _summarise(self, *, readable: bool) -> _Sampled:
         main = self._sessions.main

@@ -16,7 +16,9 @@ Stamp = tuple[object, ...]
 LATEST_SCHEMA = 31  # That of Hermes 0.22.2.
 BUSY_AT_MOST_S = 30  # For longer than this, a busy database is an unreadable one.
 _LOCKED, _CHANGING = "database is locked", "database keeps changing"
-_PATIENCE_S = 1.0
+_RETRY_ERROR_S = 1.0
+# A commit can take seconds on a loaded disk, and a run's last sample has no successor.
+_RETRY_BUSY_S = 5.0
 _LONGEST_READ_S = 1.0
 # Two writes in one tick of the file system's clock leave the same times behind.
 _SETTLED_NS = 2_000_000_000
@@ -46,15 +48,19 @@ class StateDb:
 
     def read(self, reader: Callable[["Snapshot"], T]) -> T | None:
         """What `reader`, which may be run again, makes of one consistent view. None if there is no database yet."""
-        give_up = time.monotonic() + _PATIENCE_S
+        give_up: dict[bool, float] = {}  # By whether the database was busy.
         while True:
+            began = time.monotonic()
             try:
                 return self._read_once(reader)
             except (FileNotFoundError, NotADirectoryError):
                 return None
             except (sqlite3.Error, OSError) as error:
-                if time.monotonic() > give_up or "no such" in str(error):
-                    kind = Busy if str(error) in (_LOCKED, _CHANGING) else Unreadable
+                busy = str(error) in (_LOCKED, _CHANGING)
+                give_up.setdefault(busy, time.monotonic() + (_RETRY_BUSY_S if busy else _RETRY_ERROR_S))
+                # Only a try that began late is the last, since we may have been starved during an earlier one.
+                if began >= give_up[busy] or "no such" in str(error):
+                    kind = Busy if busy else Unreadable
                     raise kind(f"{self.path}: {getattr(error, 'strerror', None) or error}") from None
                 time.sleep(0.05)
 

@@ -6,9 +6,12 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
+from hermes_units.agents.hermes import observer as observer_module
+from hermes_units.agents.hermes import state_db
 from hermes_units.agents.hermes.observer import Observer
 from hermes_units.agents.hermes.plan import LATEST, Plan, checksum
 from hermes_units.core.events import Notice, PhaseChange, Progress, ToolResult, Usage
@@ -40,6 +43,22 @@ def observer(state):
 
 def only(kind, events):
     return [event for event in events if isinstance(event, kind)]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """It moves only when a test or a sleep moves it."""
+    fake = SimpleNamespace(now=1000, time=time.time, time_ns=time.time_ns, monotonic=lambda: fake.now)
+    fake.sleep = lambda seconds: setattr(fake, "now", fake.now + max(seconds, 0.5))
+    for module in (observer_module, state_db):
+        monkeypatch.setattr(module, "time", fake)
+    return fake
+
+
+@pytest.fixture
+def usage_at_once(monkeypatch):
+    """For a test that counts replies without storing them."""
+    monkeypatch.setattr(observer_module, "_REPLY_FOLLOWS_WITHIN_S", 0)
 
 
 @pytest.fixture
@@ -77,6 +96,7 @@ def test_neighbours_and_log_growth_are_not_progress(state, observer):
     assert observer.sample() == []
 
 
+@pytest.mark.usefixtures("usage_at_once")
 def test_it_neither_creates_nor_writes_hermess_files(state, observer, writer):
     def files():
         return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in state.path.parent.iterdir()}
@@ -122,6 +142,7 @@ def test_a_quiet_database_is_not_opened_again(state, observer, monkeypatch):
     ],
     ids=["mid-write", "locked", "new-column", "new-table"],
 )
+@pytest.mark.usefixtures("clock")
 def test_unreadable_state_is_said_once_and_recovered_from(state, observer, writer, spoil, mend, monkeypatch):
     monkeypatch.setattr("hermes_units.agents.hermes.observer.BUSY_AT_MOST_S", 0)
     state.step("main", "a")
@@ -136,13 +157,56 @@ def test_unreadable_state_is_said_once_and_recovered_from(state, observer, write
     assert [type(event) for event in observer.sample()] == [Progress, PhaseChange, ToolResult, Usage]
 
 
+@pytest.mark.usefixtures("clock")
 def test_a_write_in_progress_is_no_news_and_gives_no_verdict(state, observer, writer):
     writer("pragma journal_mode = delete", "pragma synchronous = off", "begin", "update sessions set title = 'x'")
     assert observer.sample() == []
     assert observer.false_success(changed=False) is None
+    assert "busy at the end" in observer.doubt()
     writer("commit")
     observer.sample()
+    assert (observer.false_success(changed=False), observer.doubt()) == ("Hermes ended without an answer", None)
+
+
+def test_a_neighbours_slow_commit_does_not_cost_the_last_sample_its_verdict(state, observer, writer, clock):
+    writer("pragma journal_mode = delete", "pragma synchronous = off", "begin", "update sessions set title = 'x'")
+    done_at = clock.now + 3
+
+    def sleep(_):
+        clock.now += 1
+        if clock.now == done_at:
+            writer("commit")
+
+    clock.sleep = sleep
+    observer.sample()
     assert observer.false_success(changed=False) == "Hermes ended without an answer"
+
+
+def test_a_read_during_which_we_were_starved_is_tried_again(state, observer, clock):
+    stalls = [60]
+
+    def reader(db):
+        clock.now += stalls.pop() if stalls else 0
+        numbers = "with recursive n(i) as (select 1 union all select i + 1 from n where i < 9999)"
+        return db.execute(f"{numbers} select max(i) from n").fetchone()
+
+    assert state_db.StateDb(state.path.parent).read(reader) == (9999,)
+
+
+def test_a_reply_that_is_counted_first_spends_no_budget_until_it_shows_as_the_answer(state, observer, clock):
+    state.count("main")
+    assert only(Usage, observer.sample()) == []
+    state.message("main", "assistant", "Done.", finish_reason="stop")
+    assert observer.sample() == [PROGRESS, PhaseChange(Phase.ANSWERED), Usage(1, 110, None)]
+
+
+def test_replies_that_are_never_stored_spend_the_budget_all_the_same(state, observer, clock):
+    told = []
+    for _ in range(3):
+        state.count("main")
+        told += only(Usage, observer.sample())
+        clock.now += 3
+    assert told == [Usage(3, 330, None)]
 
 
 def test_a_database_that_is_still_being_made_is_not_unreadable(state, writer):
@@ -152,6 +216,7 @@ def test_a_database_that_is_still_being_made_is_not_unreadable(state, writer):
         assert observer.sample() == []
 
 
+@pytest.mark.usefixtures("clock")
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: path.write_bytes(b"junk" * 500)])
 def test_a_database_that_is_none_is_unreadable(state, make):
     make(state.path)
@@ -301,6 +366,7 @@ def test_a_backlog_of_large_calls_is_read_in_order_in_little_memory(state, obser
     assert peak < 3 << 20
 
 
+@pytest.mark.usefixtures("usage_at_once")
 def test_subagents_add_to_the_totals_and_lend_their_phase(state, observer):
     state.count("main", cost=0.5)
     state.open("child", TAG, parent_session_id="main")
