@@ -27,12 +27,13 @@ def test_claudes_retries_are_no_progress(equipped, model):
 
 
 def test_codex_does_not_wait_for_a_network_for_ever(equipped, model):
-    with socket.create_server(("127.0.0.1", 0)) as closed:
-        port = closed.getsockname()[1]
     config = equipped.home / ".codex/config.toml"
-    equipped.write(config, config.read_text().replace(model.url, f"http://127.0.0.1:{port}"))
     codex = Program(equipped, model, "codex", "json")
-    summary = codex.run([], "--idle", IDLE)
+    with socket.socket() as refusing:  # It never listens, and keeps the port from another test's model.
+        refusing.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{refusing.getsockname()[1]}"
+        equipped.write(config, config.read_text().replace(model.url, url))
+        summary = codex.run([], "--idle", IDLE)
     assert (summary["outcome"], summary["cause"]) == ("stalled", "provider")
     assert "Reconnecting" in codex.result.stdout
 

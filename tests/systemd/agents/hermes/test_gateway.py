@@ -1,11 +1,11 @@
 """The real gateway, reached through its webhook and API platforms."""
 
+import itertools
 import json
-import socket
+import os
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -24,17 +24,14 @@ async def handle(event, context):
     if context["message"] == "ghost":
         await asyncio.Event().wait()
 """
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+# Below those that the kernel hands out, one of which another test could take while the gateway starts.
+PORTS = itertools.count(10_000 + os.getpid() % 1000 * 20)
 
 
 class Gateway:
     def __init__(self, host, equip):
         self.home = host.home / ".hermes"
-        self.port, self.api_port = free_ports(2)
+        self.port, self.api_port = next(PORTS), next(PORTS)
         route = {"secret": "INSECURE_NO_AUTH", "prompt": "{text}", "deliver": "log"}
         platforms = {
             "webhook": {"enabled": True, "extra": {"host": "127.0.0.1", "port": self.port, "routes": {"chat": route}}},
