@@ -58,7 +58,7 @@ class Gateway(base.Agent):
             check_profile(home)
         inside = loaded_environment(home, env)
         config = load_config(home, inside, features)
-        warnings = [f"{error}; Hermes may run without any of its settings" for error in config.broken]
+        warnings = config.warnings()
         if str(config.get("logging", "level") or "INFO").upper() not in ("DEBUG", "INFO"):
             warnings.append("Hermes's logging.level hides the arrival of a message, so a ghost turn may go unseen")
         limits = settings.idle, settings.tool_idle, settings.kill_after, settings.poll

@@ -33,6 +33,9 @@ class Config(NamedTuple):
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
+    def warnings(self) -> list[str]:
+        return [f"{error}; Hermes may run without any of its settings" for error in self.broken]
+
 
 def load_config(home: Home, env: Mapping[str, str], features: Features | None) -> Config:
     """The user's config.yaml under the administrator's. Hermes ignores the whole of a file that it cannot parse."""

@@ -12,7 +12,9 @@ from hermes_units.agents.observing import CAUSE_OF_STATUS, provider_failed, quot
 from hermes_units.core.outcomes import Cause
 
 _NO_REPLY = "Hermes got no reply from the model"
-_PROVIDERS_ERROR = r"(HTTP|code:) [45]\d\d|API call failed|Connection error"
+_OUT_OF_TURNS = "Hermes used up its turns"
+_HTTP_ERROR = r"(HTTP|code:) [45]\d\d"
+_PROVIDERS_ERROR = rf"{_HTTP_ERROR}|API call failed|Connection error"
 # Reasons for the end of a turn, in agent.log, that leave a real answer behind.
 _GOOD_ENDS = ("text_response", "partial_stream_recovery", "fallback_prior_turn_content")
 
@@ -68,7 +70,7 @@ def _from_rows(sessions: Sessions, main: Turn, logged: Logged, output: Output) -
         fault = None
     elif out_of_turns:
         limit = main.row.max_iterations
-        fault = f"Hermes used up its turns ({limit} of {limit})" if limit else "Hermes used up its turns"
+        fault = f"{_OUT_OF_TURNS} ({limit} of {limit})" if limit else _OUT_OF_TURNS
     elif main.no_reply:
         fault, cause = _NO_REPLY, Cause.PROVIDER
     elif error and not main.pending:
@@ -77,7 +79,7 @@ def _from_rows(sessions: Sessions, main: Turn, logged: Logged, output: Output) -
         fault = f"Hermes gave up its turn: {_quote(logged.reason)}"
     else:
         fault = _quote(output.result.get("error") or output.complaint or apology)
-        cause = cause_of(fault) if fault and output.result and re.search(r"(HTTP|code:) [45]\d\d", fault) else None
+        cause = cause_of(fault) if fault and output.result and re.search(_HTTP_ERROR, fault) else None
     calls = output.tool_calls + sum(agent.tool_calls for agent in sessions.agents)
     # A reply that is counted but not stored may have called a tool.
     accounted_for = not logged.unsaved and (main.closing is not None or (main.counters.api_calls == 0 and not answered))
@@ -95,7 +97,7 @@ def _from_rows(sessions: Sessions, main: Turn, logged: Logged, output: Output) -
 def _from_output(output: Output, plan: Plan, *, never_opened: bool) -> Ending:
     error = output.result.get("error") or output.provider_error
     if "out_of_turns" in output.notices:
-        return Ending(False, "Hermes used up its turns", failure="Hermes used up its turns", turns_used_up=True)
+        return Ending(False, _OUT_OF_TURNS, failure=_OUT_OF_TURNS, turns_used_up=True)
     if "no_reply" in output.notices:
         return Ending(False, _NO_REPLY, failure=_NO_REPLY, cause=Cause.PROVIDER)
     answered = output.result["exit_code"] == 0 if "exit_code" in output.result else None

@@ -66,7 +66,7 @@ def prepare(
     def given(flag: str) -> bool:
         return invocation is not None and invocation.has(flag)
 
-    warnings = [f"{error}; Hermes may run without any of its settings" for error in config.broken]
+    warnings = config.warnings()
     overrides: list[str] = []
     hooks = review(config, home, inside, cwd, features, accept=given("--accept-hooks"))
     if not (given("--safe-mode") or is_on(inside.get("HERMES_SAFE_MODE"))):
