@@ -19,13 +19,13 @@ def every() -> list[Agent]:
 
 
 def mentioned_in(argv: Sequence[str]) -> list[Agent]:
-    """Those that the command may start, which spares a plain one the loading of them all."""
+    """The adapters whose agents the command may start. A plain command so loads none."""
     line = " ".join(argv)
     return [load(name) for name in AGENTS if name in line or (name == DEFAULT_AGENT and " chat " in line)]
 
 
 def choose(settings: Settings) -> Agent:
-    """The one that --worker names, or else the first that recognises the command."""
+    """The adapter that --worker names, or else the first that recognises the command."""
     if settings.worker != "auto":
         return load(settings.worker)
     if settings.chat:

@@ -32,7 +32,7 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(summary: Summary) -> list[Diagnosis]:
-    """At least one, the likeliest first."""
+    """The possible causes, the likeliest first. There is always one."""
     hung = summary.outcome in (Outcome.STALLED, Outcome.TIMED_OUT)
     found = list(_hang(summary) if hung else _ending(summary))
     if summary.oom_kills and summary.outcome is not Outcome.OOM_KILLED:
@@ -62,7 +62,7 @@ def title_of(summary: Summary) -> str:
 
 
 def _subject(summary: Summary) -> str:
-    """The title, to begin a sentence."""
+    """The agent's title, with a capital to begin a sentence."""
     title = title_of(summary)
     return title[0].upper() + title[1:]
 
@@ -229,7 +229,7 @@ def _out_of_memory(summary: Summary) -> Diagnosis:
 
 
 def _failure(summary: Summary) -> Diagnosis:
-    """The worker ended by itself."""
+    """The cause for a worker that ended by itself, and did not succeed."""
     causes: dict[str | None, str] = {
         Cause.AUTH: f"The provider refused {title_of(summary)}'s credentials.",
         Cause.RATE_LIMIT: "The provider's rate limit or credit ran out. Try later, or lower --max-concurrent.",

@@ -10,7 +10,7 @@ Labels = dict[str, str]
 
 
 def user_labels(given: Mapping[str, str]) -> Labels:
-    """The prefix keeps `--label` from meeting one of our labels or Prometheus's own."""
+    """A run's `--label` values under valid names, with a prefix that keeps them apart from other labels."""
     labels: Labels = {}
     plain = {key: "label_" + re.sub(r"[^a-z0-9_]", "_", key.lower())[:100] for key in given}
     # Of keys that come to one name, such as a.b and a_b, the one that needed no change keeps it.

@@ -116,7 +116,7 @@ class Journal:
         return f"{accounts.name_of(claim.uid) if here else f'uid {claim.uid}'} on {claim.host}"
 
     def summaries(self, claims: Iterable[Claim]) -> Iterator[Summary]:
-        """Summaries are large, so they are read only as they are asked for."""
+        """The summary of each claim. They are large, so they are read only as they are asked for."""
         pending = iter(claims)
         while some := list(islice(pending, _AT_ONCE)):
             entries: dict[object, list[Entry]] = {}
@@ -151,7 +151,7 @@ class Journal:
 
 
 def _check_directory(directory: str) -> None:
-    """journalctl takes a directory that it cannot read for an empty journal."""
+    """Refuses a directory that journalctl cannot read, and would take for an empty journal."""
     directory = os.path.normpath(directory)
     remedy = "name a directory of .journal files, such as /var/log/journal/remote"
     try:
@@ -170,7 +170,10 @@ def _check_directory(directory: str) -> None:
 
 
 def _rightful(claims: list[Claim]) -> Claim:
-    """An id cannot be guessed, so the first to log it made it. Root comes first: unit names show an id earlier."""
+    """Chooses the true claim to an id: root's on that machine, or else the first.
+
+    An id cannot be guessed, but another account can read it in a unit's name before root has logged it.
+    """
     owner = next((claim for claim in claims if claim.uid == 0 and claim.machine == claims[0].machine), claims[0])
     owner.rivals = [claim for claim in claims if claim is not owner][:5]
     return owner

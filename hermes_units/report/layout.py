@@ -48,7 +48,7 @@ def _width(text: str) -> int:
 
 
 def cut(text: str, width: int) -> str:
-    """The start of it that fits into so many columns."""
+    """The start of the text that fits into so many columns."""
     return text[: sum(1 for _ in takewhile(width.__ge__, accumulate(map(_width, text))))]
 
 
@@ -59,7 +59,7 @@ def _wrap(text: str, width: int) -> list[str]:
 
 
 def _wrap_last(text: str, width: int) -> list[str]:
-    """A path there is left to the terminal, from which it can be copied whole."""
+    """Wraps a row's last cell, unless it is a path, which can then be copied whole."""
     return [text] if text.startswith("/") and " " not in text else _wrap(text, width)
 
 

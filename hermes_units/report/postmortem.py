@@ -65,7 +65,7 @@ class Postmortem(NamedTuple):
     @property
     def remedies(self) -> list[str]:
         """The settings that would have spared a run that stalled."""
-        return list(evidence.remedies(self.summary)) if self.summary.outcome is Outcome.STALLED else []
+        return evidence.remedies(self.summary) if self.summary.outcome is Outcome.STALLED else []
 
     def sections(self) -> list[Section]:
         summary, snapshot = self.summary, self.summary.snapshot

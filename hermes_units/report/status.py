@@ -87,7 +87,7 @@ def _pools(root: WorkRoot, live: list[Run]) -> list[PoolStatus]:
 
 
 def _pause_of(pool: Pool, queued: list[Run]) -> str | None:
-    """By the tickets, since a queued run keeps the sentinels of the shell that it came from."""
+    """The pause that holds a queue. Each ticket names the sentinels of the shell that its run came from."""
     paths = {path for run in queued if (ticket := pool.ticket(run.id)) for path in ticket.sentinels}
     found = sentinels.engaged(map(Path, sorted(paths)))
     return f"paused by {' and '.join(str(each.path) for each in found)}" if found else None

@@ -57,7 +57,7 @@ def holding(found: list[Candidate]) -> list[Candidate]:
 
 
 def _places(caller: Caller) -> Iterator[tuple[Path, str, str]]:
-    """Those of the gate come first."""
+    """Each sentinel's path and scope, and whom it holds. Those that the next run would check come first."""
     for path in sentinels.ours():
         if path == sentinels.HOST:
             yield path, "host", "every run on this host"
@@ -85,7 +85,7 @@ def _of_other_accounts() -> Iterator[Candidate]:
 
 
 def strays(caller: Caller, known: list[Candidate]) -> list[Stray]:
-    """Where somebody may have meant to pause."""
+    """Files that look like an attempt to pause, but pause nothing."""
     honoured = {place_of(each.path) for each in known}
     found = {
         each.path: "it is a link that leads nowhere" for each in known if not each.engaged and os.path.islink(each.path)

@@ -18,7 +18,7 @@ from hermes_units.system.git import Git, split_paths
 
 
 def patch_of(run: Run) -> bytes:
-    """Raises Refusal or OSError."""
+    """The patch of a run, live or over. Raises Refusal or OSError."""
     summary = view(run)
     if summary.live and run.uid != os.geteuid():
         owner = accounts.name_of(run.uid)

@@ -93,7 +93,7 @@ class Claude(adapter.Agent):
         return Step("claude doctor", "check Claude Code"), Step("claude auth status", "check the credentials")
 
     def _settings_files(self, env: Mapping[str, str], cwd: Path) -> list[Path]:
-        """Each overrides those before it."""
+        """Claude Code's settings files. Each overrides those before it."""
         project = [cwd / ".claude" / name for name in ("settings.json", "settings.local.json")]
         return [self.home(env, cwd) / "settings.json", *project, _MANAGED_SETTINGS]
 
@@ -114,7 +114,7 @@ def _check(command: Command, task: base.Task) -> None:
 
 
 def _session_of(command: Command, task: base.Task) -> tuple[str | None, list[str]]:
-    """Its id, where that can be known now, and the options to add for it."""
+    """The session's id, if it is known before the start, and the options that make Claude Code use it."""
     if task.session:
         return task.session, ["--resume", task.session]
     if chosen := command.value("--session-id"):

@@ -47,7 +47,7 @@ class Command(NamedTuple):
 
 
 def parse(argv: Sequence[str], prompts: int = 1) -> Command | None:
-    """None unless it runs a turn. That needs no -p, since its output is never a terminal."""
+    """None unless the command runs a turn. It needs no -p for that, since a run's output is never a terminal."""
     if not (found := launcher.find(argv, _PROGRAM)):
         return None
     command = Command(found, options.settle(options.split(argv[len(found.words) :], GRAMMAR), prompts))

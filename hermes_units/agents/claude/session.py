@@ -118,7 +118,7 @@ class Session(session.Session):
                 self._background[task] = call.tool
 
     def _cost(self, row: Row) -> None:
-        """A resumed session counts on from where it stood at its last orderly exit."""
+        """Takes this run's share of the cost. A resumed session's total includes that of its last orderly exit."""
         began, earlier = self._earlier_cost
         if row["startTime"] != began:
             if row["startTime"] / 1000 < self._since - 1:  # A fork counts on too, from a figure not in its file.

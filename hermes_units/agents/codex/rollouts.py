@@ -23,7 +23,7 @@ class Header(NamedTuple):
 
 
 def _days(folder: Path, depth: int = 3) -> Iterator[Path]:
-    """The latest first."""
+    """The folder of each day, the latest first."""
     for name in sorted(filter(str.isdigit, names_in(folder)), reverse=True):
         yield from _days(folder / name, depth - 1) if depth > 1 else [folder / name]
 
@@ -36,7 +36,7 @@ def find(home: Path, thread: str) -> Path | None:
 
 
 def begun_since(home: Path, since: float) -> Iterator[Path]:
-    """And some earlier ones, since the folders are named in a time zone that may not be ours."""
+    """The files begun since that time, and some earlier ones: a folder's date may be of another time zone."""
     earliest = time.strftime("%Y/%m/%d", time.gmtime(since - _DAY))
     for day in _days(home / "sessions"):
         if "/".join(day.parts[-3:]) < earliest:

@@ -118,7 +118,7 @@ class Session(session.Session):
                 self.mentioned.add(thread)
 
     def _failed(self, output: str) -> None:
-        """No row says that the sandbox has denied something, but its mounts give it away."""
+        """Looks for the sandbox's errors in a failed command's output, since no row records a denial."""
         if failure := session.sandbox_failure(output):
             self.broken_sandbox = failure
         elif "Read-only file system" in output:

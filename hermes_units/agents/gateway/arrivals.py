@@ -25,7 +25,7 @@ class Arrivals:
             self._tails[home] = LogTail(home / "logs" / "gateway.log")
 
     def forget(self) -> None:
-        """For when the gateway says that it is idle: a turn that fails may log no answer."""
+        """Drops all waiting chats once the gateway is idle, since a turn that fails may log no answer."""
         self.unanswered.clear()
         self.unstarted.clear()
 

@@ -66,11 +66,11 @@ class Sessions:
         }
 
     def skip_the_past(self) -> None:
-        """Raises Unreadable."""
+        """Leaves out the messages that are stored by now. Raises Unreadable."""
         self._cursor = self._db.read(_last_id) or 0
 
     def latest_in(self, chat: Chat) -> SessionRow | None:
-        """Raises Unreadable."""
+        """The newest session of a chat. Raises Unreadable."""
         found = self._db.read(lambda db: rows.session_rows(db, "source = ? and chat_id = ?", *chat))
         return found[-1] if found else None
 
@@ -119,7 +119,7 @@ def _leased_by(db: Snapshot, pid: int) -> set[str]:
 
 
 def _chat_of(db: Snapshot, row: SessionRow) -> Chat:
-    """A subagent belongs to its parent's platform, and has no chat."""
+    """A session's platform and chat. A subagent has its parent's platform, and no chat."""
     query = "select source, chat_id from sessions where id = ?"
     source, chat = db.execute(query, (row.id,)).fetchone()
     if row.delegated and (parents := rows.session_rows(db, "id = ?", row.parent)):

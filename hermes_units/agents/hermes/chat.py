@@ -27,7 +27,7 @@ def chat_command(
 
 
 def query_option(brief: str, brief_file: Path, features: Features | None) -> list[str]:
-    """By file where Hermes can read one, since `ps` shows an argument to everyone."""
+    """The option that gives the brief. It names a file if it can, since `ps` shows an argument to everyone."""
     if features and "--query-file" in features.chat_flags:
         return ["--query-file", str(brief_file)]
     # Joined with `=`, a brief may start with a dash.

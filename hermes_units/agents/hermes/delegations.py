@@ -65,7 +65,7 @@ class Delegations:
         return next((name for status, name in _LOST_TO.items() if status in statuses), None)
 
     def cut_short(self, answered_at: float) -> bool:
-        """Whether one was still running when the main agent finished."""
+        """Whether a background subagent was still running when the main agent finished."""
         return any(
             entry.ended_at is None or ("interrupted" in entry.statuses and entry.ended_at >= answered_at)
             for entry in self.background

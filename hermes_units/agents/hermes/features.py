@@ -8,7 +8,7 @@ LATEST_TESTED = (0, 22)
 
 
 class Features(NamedTuple):
-    """None means that it could not be found out."""
+    """A field is None where the answer could not be found out."""
 
     executable: str
     problem: str = ""  # Why Hermes gave no help text.

@@ -63,7 +63,7 @@ def _prompt(db: Snapshot) -> str:
 
 
 def _by_brief(db: Snapshot, plan: Plan, since: float, candidates: list[SessionRow]) -> list[SessionRow]:
-    """The last resort, where no label could be attached."""
+    """The session whose first message is the brief. This is the last resort, where no label could be attached."""
     query = "select content from messages where session_id = ? and timestamp >= ? and role = 'user' order by id limit 1"
     possible, matching = 0, []
     for row in candidates:

@@ -141,7 +141,7 @@ def loaded_environment(home: Home, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _assignments(path: Path) -> dict[str, str]:
-    """Read by the library that Hermes reads it with."""
+    """The variables of a .env file, parsed by the library that Hermes uses."""
     if not (text := _text(path)):
         return {}
     from dotenv.parser import parse_stream  # Most requests meet no such file.

@@ -25,7 +25,7 @@ class Problem(NamedTuple):
 
 
 def _words(command: str, env: Mapping[str, str]) -> list[str]:
-    """There is no shell, and only a `~` at the very start is expanded. Raises ValueError."""
+    """Splits a command as Hermes does: with no shell, and expanding only a leading `~`. Raises ValueError."""
     command = expand(command, env).strip()
     if re.match("~(/|$)", command):
         return shlex.split(str(account_home(env)) + command[1:])

@@ -42,7 +42,7 @@ class _Sampled(NamedTuple):
 
 
 def _runs_a_command(session: str) -> bool:
-    """Hermes hands its session's id to every command that a tool starts."""
+    """Whether a tool's command is alive. Hermes puts its session's id in the environment of each."""
     return any(procs.environment_of(pid).get("HERMES_SESSION_ID") == session for pid in procs.all_pids())
 
 

@@ -102,7 +102,7 @@ def _session(*row: Any) -> SessionRow:
 
 
 def messages(db: Snapshot, session: str, after: int, since: float) -> Iterator[Message]:
-    """The ids come first so that SQLite does not sort whole rows in our memory."""
+    """A session's new messages. The ids are read first, so that SQLite does not sort whole rows in our memory."""
     ids = "select id from messages where session_id = ? and id > ? and timestamp >= ? order by id"
     optional = db.optional("messages", "tool_name", "finish_reason", "active", "display_kind", "display_metadata")
     one = (
@@ -177,7 +177,7 @@ def _unwrapped(function: dict[str, Any]) -> tuple[str, str]:
 
 
 def _abridged(arguments: str) -> str:
-    """Still JSON, and still equal only for equal calls, but without the body of a file that is being written."""
+    """Shortens long arguments, such as a file's body. They stay JSON, and equal only for equal calls."""
     if len(arguments) <= _LONGEST_ARGUMENTS:
         return arguments
     fields = list(json_object(arguments).items())[:8]
@@ -186,7 +186,7 @@ def _abridged(arguments: str) -> str:
 
 
 def _is_denial(result: str) -> bool:
-    """Only Hermes's own fields count: a command may print anything."""
+    """Whether a tool was denied an approval. Only Hermes's own fields count: a command may print anything."""
     if "BLOCKED" not in result and "approval" not in result:
         return False
     fields = json_object(result)

@@ -87,7 +87,7 @@ def review(
 
 
 def _lost_with(error: BadFile) -> list[Hook]:
-    """A file that does not parse takes its guards with it."""
+    """A skipped guard, if a config file that does not parse seems to declare one."""
     try:
         text = read_bytes(error.path).replace(b"\0", b"")
     except OSError:

@@ -45,7 +45,10 @@ class Turn:
         return next(reversed(self.rows.values()))
 
     def take(self, message: Message, *, maybe_copy: bool) -> ToolResult | None:
-        """Compaction writes the calls that it keeps a second time, so after one `maybe_copy` is true."""
+        """Handles the next message, and returns the call that it finishes, if any.
+
+        `maybe_copy` is true just after a compaction, which writes the calls that it keeps a second time.
+        """
         known = {*self._finished, *(call.id for call in self.pending)} if maybe_copy else set()
         if message.role == "tool":
             call = next((call for call in self.pending if call.id == message.call_id), None)
@@ -120,7 +123,7 @@ class Turn:
 
     @property
     def counters(self) -> Counters:
-        """This run's share."""
+        """The usage of this run alone, without what a resumed session had used before."""
         total = add(row.counters for row in self.rows.values())
         calls, given, taken, cost = total
         old_calls, old_given, old_taken, old_cost = self._before
@@ -134,7 +137,7 @@ class Turn:
 
 
 def add(counters: Iterable[Counters]) -> Counters:
-    """Each sum is None if none of its terms was measured."""
+    """Adds counters up. A sum is None if none of its terms was measured."""
     sums: list[Any] = [None] * len(Counters._fields)
     for one in counters:
         sums = [total if term is None else term + (total or 0) for total, term in zip(sums, one, strict=True)]

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def behind_wrapper(plan: Plan) -> Plan | None:
-    """The plan put right, once the wrapper has started a Hermes: it may have chosen a home, a source or a session."""
+    """The plan with the home, source and session that the wrapper chose. None until its Hermes runs."""
     for pid in sorted(procs.all_pids()):
         invocation = parse_turn(argv := procs.argv_of(pid))
         if invocation is None:

@@ -22,7 +22,7 @@ _VERSION_TIMEOUT = 30
 
 
 class Agent(base.Agent):
-    """Its `name` is also that of its program."""
+    """An agent whose sessions are files of JSON lines. Its `name` is also that of its program."""
 
     home_variable: str
     tested_version: str
@@ -51,7 +51,7 @@ class Agent(base.Agent):
         return shutil.which(self.name, path=env.get("PATH", os.defpath))
 
     def _plan(self, task: base.Task, launcher: Launcher | None, **known: Any) -> base.Plan:
-        """With no launcher, the command is a wrapper."""
+        """The plan for the observer. `launcher` is None for a command that only wraps the agent."""
         env = launcher.environment(task.env) if launcher else task.env
         program = launcher.words[-1] if launcher else self.name
         return Plan(
@@ -83,7 +83,7 @@ class Agent(base.Agent):
         return self._prepared(task, task.settings.command, self._plan(task, None))
 
     def _fed_the_brief(self, task: base.Task, argv: list[str]) -> list[str]:
-        """On stdin, a brief may have any size and any first character, and does not show in ps."""
+        """The command with the brief on its stdin, where it may have any size and does not show in ps."""
         if task.settings.chat and not self._installed(task.env):
             raise Refusal(f"there is no `{self.name}` on PATH", f"install {self.title}, or add it to PATH")
         return ["/bin/sh", "-c", 'exec "$@" <"$0"', str(task.brief_file), *argv]

@@ -22,7 +22,7 @@ def usage_of(sessions: Sequence[Session]) -> Usage:
 
 
 def _tokens_of(sessions: Sequence[Session]) -> Tokens | None:
-    """None if there were replies, and none of them was measured."""
+    """The sum of all replies' tokens. None if there were replies, and none of them was measured."""
     replies = [tokens for session in sessions for tokens in session.replies.values()]
     if replies and not any(replies):
         return None
@@ -30,7 +30,7 @@ def _tokens_of(sessions: Sequence[Session]) -> Tokens | None:
 
 
 def weigh(title: str, main: Session | None, sessions: Sequence[Session], *, readable: bool) -> Ending:
-    """With no main session, or with state that we could not read, there is no verdict."""
+    """Judges the main session's turn. With no such session, or unreadable state, it gives only the figures."""
     report = _figures(main, sessions)
     if main is None or not readable:
         return Ending(report)

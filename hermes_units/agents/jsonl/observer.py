@@ -68,11 +68,11 @@ class Observer(base.Observer):
 
     @abstractmethod
     def _open(self, session_id: str, home: Path) -> Session | None:
-        """None until its file exists."""
+        """The main session of this id, or None until its file exists."""
 
     @abstractmethod
     def _new_subagents(self, main: Session, home: Path) -> Iterable[Session]:
-        """Those, at any depth, that are not yet among `_sessions`."""
+        """The subagents of `main`, at any depth, that are not yet among `_sessions`."""
 
     def feed(self, data: bytes, stderr: bool) -> list[Event]:
         lines = [line for line in self._lines[stderr].feed(data) if line.strip()]
@@ -134,7 +134,7 @@ class Observer(base.Observer):
                 yield from self._sessions_of(pid, env)
 
     def _remember(self) -> None:
-        """For the observer of a restarted watchdog."""
+        """Saves what the observer of a restarted watchdog will need."""
         write_json(self._memo, {"since": self._since, "homes": self._homes})
 
     def _read(self) -> list[Event]:

@@ -49,7 +49,7 @@ class Tail:
         self._lines = Lines(_LONGEST_ROW)
 
     def rows(self) -> Iterator[Row]:
-        """Raises OSError and Unreadable."""
+        """The rows that have been completed since the last call. Raises OSError and Unreadable."""
         if (size := os.stat(self.path).st_size) < self._offset:
             raise Unreadable(f"{self.path} has become shorter")
         if size == self._offset:

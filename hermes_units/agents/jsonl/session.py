@@ -49,7 +49,7 @@ def provider_fault(message: str, status: int | None, cause: Cause | None = Cause
 
 
 def sandbox_failure(output: str) -> str | None:
-    """Both agents confine a command with bubblewrap, which says why it cannot in place of the command's output."""
+    """The error of bubblewrap, which both agents use, if a command's output is that error."""
     said = re.match(r"(?:Exit code \d+\n)?(bwrap: .*)", output)
     return quoted(said[1]) if said else None
 
@@ -82,10 +82,10 @@ class Session(ABC):
 
     @abstractmethod
     def take(self, row: Row) -> None:
-        """A row of this run."""
+        """Handles a row of this run."""
 
     def recall(self, row: Row) -> None:  # noqa: B027
-        """A row of an earlier run."""
+        """Handles a row that an earlier run has left in the session."""
 
     def read(self, on_backlog: Callable[[], None] | None = None) -> list[Event]:
         """What has happened since the last call. It raises whatever a row of an unknown shape leads to."""
@@ -147,7 +147,10 @@ class Session(ABC):
             self._events.append(Progress(Source.AGENT))
 
     def _result(self, call_id: str, text: str, essence: str) -> Call | None:
-        """`essence` is the text without what differs each time. A wait that leaves none has brought no news."""
+        """Ends a pending call, and returns it.
+
+        `essence` is the text without what differs each time. If a wait has none, it has brought no news.
+        """
         if not (call := self.pending.pop(call_id, None)):
             self._stray_results += self.begun
             if self._stray_results >= _MOST_STRAY_RESULTS and not self._called:
