@@ -14,11 +14,14 @@ from typing import NamedTuple
 
 from hermes_units.core import codec
 from hermes_units.system import accounts, files, procs
-from hermes_units.system.git import Git
+from hermes_units.system.git import Git, join_lines
 
 QUICK = 30.0
 SLOW = 3600.0  # For a repository's history, or a run's work.
-_SETTINGS = ("gc.auto=0", "maintenance.auto=false", "core.hooksPath=/dev/null", "push.negotiate=false")
+_SETTINGS = (
+    *("gc.auto=0", "maintenance.auto=false", "core.hooksPath=/dev/null"),
+    *("push.negotiate=false", "push.pushOption=", "push.recurseSubmodules=no"),
+)
 _READ_AT_ONCE = 128 * files.MIB
 
 
@@ -51,8 +54,9 @@ def git_in(directory: Path, timeout: float = QUICK) -> Git:
 
 
 def fetch_into(git: Git, url: str, refspecs: Iterable[str], *options: str) -> None:
-    plain = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"
-    git.run("fetch", *plain, *options, "--stdin", "--", url, stdin="".join(f"{each}\n" for each in refspecs).encode())
+    # Despite --no-tags, fetch.pruneTags would replace the repository's tags by those at the URL.
+    plain = "--quiet", "--no-tags", "--no-prune-tags", "--no-write-fetch-head", "--no-recurse-submodules"
+    git.run("fetch", *plain, *options, "--stdin", "--", url, stdin=join_lines(refspecs))
 
 
 def borrow(git_dir: Path, object_folders: Iterable[Path]) -> None:
@@ -139,8 +143,9 @@ class Store:
     def read(self, paths: Sequence[str], limit: int) -> Iterator[bytes | None]:
         """The content of each COMMIT:PATH, or None where there is no file of at most `limit` bytes."""
         self.git.timeout = SLOW
-        asked = "".join(f"{path}\n" for path in paths).encode()
-        rows = [line.split() for line in self.git.run("cat-file", "--batch-check", stdin=asked).splitlines()]
+        rows = [
+            line.split() for line in self.git.run("cat-file", "--batch-check", stdin=join_lines(paths)).splitlines()
+        ]
         chunk: list[tuple[bytes, int] | None] = []
         room = _READ_AT_ONCE
         for row in rows:

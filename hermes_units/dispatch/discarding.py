@@ -3,7 +3,6 @@
 import logging
 import os
 import tempfile
-from itertools import pairwise
 from pathlib import Path
 
 from hermes_units.cluster.branches import unfinished_ref
@@ -17,7 +16,7 @@ from hermes_units.store import attempts, away, handover
 from hermes_units.store.handover import Handover
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
-from hermes_units.system import files, procs
+from hermes_units.system import files, history, procs
 from hermes_units.system.checkout import Baseline, Checkout
 from hermes_units.system.git import Git, GitError, find_top, split_paths
 
@@ -67,7 +66,9 @@ def _unsaved(git: Git, spec: Spec, summary: Summary, left: Handover) -> str | No
             return f"{tree} is no longer a git checkout"
         if paths := _uncommitted(checkout, left):
             return f"{some(paths)} in {tree}"
-        tips += [checkout.git.commit_of("HEAD"), *_left_behind(checkout.git)]
+        if unpushed := some(history.unpushed_submodules(checkout.git, summary.base)):
+            return f"the commits in {unpushed} in {tree}"
+        tips += [checkout.git.commit_of("HEAD"), *history.left_behind(checkout.git)]
     safe = filter(None, [summary.base, summary.commit if summary.pushed_to else None])
     others = [f"--exclude={branch}", "--branches", "--tags", "--remotes", "--ignore-missing", *safe]
     for tip in dict.fromkeys(filter(None, tips)):
@@ -92,16 +93,13 @@ def _holds_work(path: Path) -> bool:
     return os.path.lexists(path) and not is_cache and not (path.is_dir() and not files.names_in(path))
 
 
-def _left_behind(git: Git) -> list[str]:
-    """The commits from which the worktree has moved to another branch or commit."""
-    entries = [line.split(" ", 1) for line in git.text("log", "--walk-reflogs", "--format=%H %gs", "HEAD").splitlines()]
-    return [before[0] for entry, before in pairwise(entries) if entry[-1].startswith("checkout:")]
-
-
 def _is_squashed_in(git: Git, commit: str) -> bool:
     """Whether merging it into what the repo has checked out would change nothing."""
+    # A merge driver may drop one side's changes, so each is made to report a conflict.
+    drivers = split_paths(git.run("config", "-z", "--name-only", "--get-regexp", r"^merge\..*\.driver$", nothing=1))
+    config = (word for driver in drivers for word in ("-c", f"{driver}=false"))
     try:
-        return git.text("merge-tree", "--write-tree", "HEAD", commit) == git.text("rev-parse", "HEAD^{tree}")
+        return git.text(*config, "merge-tree", "--write-tree", "HEAD", commit) == git.text("rev-parse", "HEAD^{tree}")
     except GitError as error:
         log.debug("%s does not merge cleanly: %s", commit, error)
         return False

@@ -11,8 +11,9 @@ from hermes_units.core.text import printable, shorten, some
 from hermes_units.finish.changes import Changes
 from hermes_units.gates import worktree
 from hermes_units.store.launch import Launch
+from hermes_units.system import history
 from hermes_units.system.contained import Ended
-from hermes_units.system.git import SUBMODULE, Git, GitError, find_top, join_paths, split_paths
+from hermes_units.system.git import SUBMODULE, WITH_SUBMODULES, Git, GitError, find_top
 
 log = logging.getLogger(__name__)
 
@@ -75,32 +76,30 @@ class Delivery:
     def _commit(self, work: set[str]) -> None:
         git = self._git
         submodules = {entry.path for entry in git.index() if entry.mode == SUBMODULE}
-        # Of a repository that the worker has made, git would commit only a pointer that leads nowhere.
-        paths = [
-            path
-            for path in git.status().paths
-            if path in work and (path in submodules or not os.path.lexists(git.directory / path / ".git"))
-        ]
         git.timeout = self._settings.git_timeout  # A clean filter, such as that of LFS, may be slow.
-        git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=join_paths(paths))
-        if git.run("diff-index", "--cached", "--name-only", "HEAD", "--"):
+        # Of a repository that the worker has made, git would commit only a pointer that leads nowhere.
+        git.stage(
+            lambda path: path in work and (path in submodules or not os.path.lexists(git.directory / path / ".git"))
+        )
+        if git.run("diff-index", "--cached", "--name-only", WITH_SUBMODULES, "HEAD", "--"):
             name, run_id = self._spec.name, self._spec.id
             self._with_hooks(
                 "committing", "commit", "-m", f"{name}: the work of {run_id}", "-m", f"Hermes-Run: {run_id}"
             )
 
     def _warn_of_leftovers(self, work: set[str]) -> None:
-        git = self._git
-        listing = git.run("diff-tree", "-r", "-z", "--name-only", git.tree_of(self._changes.base), "HEAD", "--")
-        if left := work - set(split_paths(listing)) | work.intersection(git.status().paths):
+        git, base = self._git, self._changes.base
+        if left := work.difference(git.changed_between(base, "HEAD")) | work.intersection(git.status().paths):
             hint = "" if self._settings.commit else "; --commit would have added them"
             log.warning("the branch lacks the run's changes to %s%s", some(sorted(left)), hint)
+        if unpushed := some(history.unpushed_submodules(git, base)):
+            log.warning("the commits in %s are not pushed, and are only in the worktree", unpushed)
 
     def _push(self) -> None:
         remote, ref = self._settings.push, f"refs/heads/{self._branch}"
         url = self._git.run("remote", "get-url", "--push", remote, nothing=2).decode().strip() or remote
         config = []
-        if ":" not in url and not os.path.isabs(url):  # The user means it from the repo, not from the worktree.
+        if ":" not in url and not url.startswith(("/", "~")):  # The user means it from the repo, not from the worktree.
             repo = Path(self._settings.repo)
             config = ["-c", f"url.{os.path.abspath((find_top(repo) or repo) / url)}.insteadOf={url}"]
         only_this = "--no-follow-tags", "--recurse-submodules=no"

@@ -11,7 +11,7 @@ from pathlib import Path
 from hermes_units.core.text import nearest
 from hermes_units.system.checkout import Checkout
 from hermes_units.system.files import open_regular
-from hermes_units.system.git import GitError, split_paths
+from hermes_units.system.git import GitError, join_lines, split_paths
 
 log = logging.getLogger(__name__)
 
@@ -41,20 +41,21 @@ class Sources:
         globs = (variant for glob in self._globs for variant in (glob, glob.replace("**/", "")))
         return not self._globs or any(fnmatch.fnmatchcase(each, glob) for glob in globs for each in (path, name))
 
+    def _grep(self, texts: Sequence[str], *more: str) -> list[str]:
+        plain = "--no-full-name", "--no-color", "--no-recurse-submodules", "-lzIF"
+        patterns = (part for text in texts for part in ("-e", text))
+        return split_paths(self._checkout.git.run("grep", *plain, *patterns, *more, "--", nothing=1))
+
     def _containing(self, texts: Sequence[str], *options: str) -> list[str]:
         """Source files that may have one of these texts. git narrows them down far faster than we could."""
-        if self._checkout.top:
-            git, patterns = self._checkout.git, [part for text in texts for part in ("-e", text)]
-            try:
-                if not git.ignores_itself() or self._checkout.top == self._repo:
-                    found: list[str] = []
-                    for reach in ("--untracked", "--recurse-submodules"):
-                        if reach == "--untracked" or (self._checkout.top / ".gitmodules").exists():
-                            listing = git.run("grep", "--no-full-name", "-lzIF", reach, *options, *patterns, nothing=1)
-                            found += split_paths(listing)
-                    return list(filter(self._is_source, found))
-            except (GitError, FileNotFoundError) as error:
-                log.info("git cannot search %s, so every file is read: %s", self._repo, error)
+        try:
+            if self._checkout.top and not self._checkout.is_ignored():
+                found = self._grep(texts, *options, "--untracked")
+                if (self._checkout.top / ".gitmodules").exists():
+                    found += self._grep(texts, *options, "--recurse-submodules")
+                return list(filter(self._is_source, found))
+        except (GitError, FileNotFoundError) as error:
+            log.info("git cannot search %s, so every file is read: %s", self._repo, error)
         if self._all is None:
             paths = (os.path.relpath(path, self._repo) for path, info in self._checkout.walk() if info.st_size)
             self._all = list(filter(self._is_source, paths))
@@ -105,10 +106,8 @@ class CommittedSources(Sources):
         self._git, self._commit = self._checkout.git, commit
 
     def _containing(self, texts: Sequence[str], *options: str) -> list[str]:
-        patterns = [part for text in texts for part in ("-e", text)]
-        options = "--no-full-name", "--no-recurse-submodules", "-lzIF", *options
-        listing = self._git.run("grep", *options, *patterns, self._commit, "--", nothing=1)
-        return list(filter(self._is_source, (path.removeprefix(f"{self._commit}:") for path in split_paths(listing))))
+        found = self._grep(texts, *options, self._commit)
+        return list(filter(self._is_source, (path.removeprefix(f"{self._commit}:") for path in found)))
 
     def _contents(self, paths: Sequence[str]) -> Iterator[bytes]:
         wanted, batch, size = set(paths), [], 0
@@ -125,4 +124,4 @@ class CommittedSources(Sources):
 
     def _joined(self, blobs: list[str]) -> bytes:
         """With an empty format, only line ends come between the contents."""
-        return self._git.run("cat-file", "--batch=", stdin="".join(f"{blob}\n" for blob in blobs).encode())
+        return self._git.run("cat-file", "--batch=", stdin=join_lines(blobs))

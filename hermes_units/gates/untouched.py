@@ -15,7 +15,7 @@ from hermes_units.core.text import some
 from hermes_units.store.launch import Launch
 from hermes_units.store.runtime import Runtime
 from hermes_units.system import files
-from hermes_units.system.git import Git
+from hermes_units.system.git import Git, join_lines
 from hermes_units.system.inventory import Inventory, new_digest
 
 _READING_TIME = 30.0
@@ -100,7 +100,7 @@ def _on_branch(git: Git, fresh: Fresh, branch: str) -> str | None:
 
 
 def _only_here(git: Git, fresh: Fresh, ids: Iterable[str]) -> str | None:
-    listing = "".join(f"{each}\n" for each in ids if each.strip("0")).encode()
+    listing = join_lines(each for each in ids if each.strip("0"))
     shared = "--branches", "--tags", "--remotes", fresh.head
     lone = git.run("rev-list", "--max-count=1", "--stdin", "--not", *shared, "--", stdin=listing).decode()
     return f"the commit {lone[:12]} is on no branch or tag" if lone else None

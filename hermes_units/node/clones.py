@@ -61,6 +61,13 @@ def make(root: Path, url: str, task: Task, *, with_files: bool) -> None:
     (clone / task.subdirectory).mkdir(parents=True, exist_ok=True)
 
 
+def _holds_work(clone: Path) -> bool:
+    if not (clone / ".git").exists():  # Its job died before `git init`.
+        return False
+    unsent = "rev-list", "--max-count=1", "--all", "--not", "--remotes=store"
+    return bool(files.names_in(clone / ".git/worktrees") or git_in(clone).run(*unsent))
+
+
 def clean(root: WorkRoot, sweep: Sweep) -> None:
     """Removes the clones that no run needs and that hold nothing unsent, and then the caches."""
     folder = root.path / _CLONES
@@ -68,12 +75,7 @@ def clean(root: WorkRoot, sweep: Sweep) -> None:
     in_use = {Path(repo).relative_to(folder).parts[0] for repo in stored if Path(repo).is_relative_to(folder)}
     for clone in (folder / name for name in files.names_in(folder) if names.is_id(name) and name not in in_use):
         with sweep.trying(clone):
-            unsent = git_in(clone).run("rev-list", "--max-count=1", "--all", "--not", "--remotes=store")
-            if (
-                not unsent
-                and sweep.now - clone.stat().st_mtime > _SETTLED_AFTER
-                and not files.names_in(clone / ".git/worktrees")
-            ):
+            if sweep.now - clone.stat().st_mtime > _SETTLED_AFTER and not _holds_work(clone):
                 sweep.remove("leftover", clone)
     for cache in (root.path / _CACHES / name for name in files.names_in(root.path / _CACHES)):
         with sweep.trying(cache), files.mutex(cache):

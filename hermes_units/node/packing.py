@@ -19,7 +19,7 @@ from hermes_units.store import diffs, handover
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
 from hermes_units.system import files
-from hermes_units.system.git import Git, find_top, join_paths
+from hermes_units.system.git import Git, GitError, find_top
 
 log = logging.getLogger(__name__)
 
@@ -46,16 +46,25 @@ def work_of(run: Run, summary: Summary) -> str | None:
 
 def _snapshot(run: Run, tree: Path, summary: Summary) -> str | None:
     """Commits the worktree's files beside its branch, and leaves it as `continue` must find it."""
+    own = git_in(tree, _GIT_TIME)
+    not_work = {*handover.load(run).by_products, *_not_checked_out(own)}
     with tempfile.TemporaryDirectory() as scratch:
-        git = git_in(tree, _GIT_TIME).exact(Path(scratch, "index"))
+        git = own.exact(Path(scratch, "index"))
         git.run("read-tree", "HEAD")
-        paths = set(git.status().paths).difference(handover.load(run).by_products)
-        listing = join_paths(path for path in paths if not os.path.lexists(tree / path / ".git"))
-        git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listing)
+        git.stage(lambda path: path not in not_work and not os.path.lexists(tree / path / ".git"))
         if (written := git.text("write-tree")) == git.text("rev-parse", "HEAD^{tree}"):
             return git.commit_of("HEAD")
         message = f"{run.name}: the unfinished work of {run.id} ({summary.outcome})"
         return git.text("commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", message, written)
+
+
+def _not_checked_out(git: Git) -> list[str]:
+    """A sparse checkout lacks these without their having been deleted."""
+    try:
+        return [entry.path for entry in git.index() if entry.sparse and not os.path.lexists(git.directory / entry.path)]
+    except GitError as error:  # A power cut may have torn the index.
+        log.warning("cannot tell whether %s is a sparse checkout: %s", git.directory, error)
+        return []
 
 
 def record_of(run: Run, summary: Summary, secrets: Iterable[str]) -> dict[str, bytes]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from hermes_units.system import hidden, history
 from hermes_units.system.files import MIB, read_bytes
-from hermes_units.system.git import Git, GitError, Listing, find_top, split_paths
+from hermes_units.system.git import UNTRACKED, Git, GitError, Listing, find_top
 from hermes_units.system.pathset import PathSet
 
 log = logging.getLogger(__name__)
@@ -98,11 +98,15 @@ class Checkout:
     def _ours(self, path: str | Path) -> bool:
         return f"{path}/".startswith(self._excluded)
 
+    def is_ignored(self) -> bool:
+        """Whether the directory is one that the checkout around it ignores."""
+        return self.top != self.directory and self.git.ignores_itself()
+
     def baseline(self, *, exact: bool) -> Baseline:
         """Outside git, only `exact` pays for a walk before the worker starts."""
         git_said = None
         try:
-            if self.top and (self.top == self.directory or not self.git.ignores_itself()):
+            if self.top and not self.is_ignored():
                 head, stamps = self.unclean()
                 entries = self._with_contents(self.top, stamps)
                 dirty = {path: marks for path, *marks in islice(entries, _IN_ONE_PACK)}
@@ -145,10 +149,10 @@ class Checkout:
         return status.head, self._stamps(top, status)
 
     def _stamps(self, top: Path, status: Listing) -> Iterator[tuple[str, str]]:
-        for path, is_tracked in chain(status.entries(), zip(self._in_empty_submodules(top), repeat(False))):
+        for path, how in chain(status.entries(), zip(self._in_empty_submodules(top), repeat(UNTRACKED))):
             if not self._ours(file := f"{top}/{path}"):
                 its_stamp = self._stamp(file)
-                if its_stamp != "absent" or is_tracked:  # Otherwise it came and went.
+                if its_stamp != "absent" or how != UNTRACKED:  # Otherwise it came and went.
                     yield path, its_stamp
 
     def _in_empty_submodules(self, top: Path) -> Iterator[str]:
@@ -233,8 +237,7 @@ class Checkout:
 
         add(now.paths())
         if now.head != before.head:
-            trees = self.git.tree_of(before.head), self.git.tree_of(now.head)
-            add(split_paths(self.git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", *trees, "--", ".")))
+            add(self.git.changed_between(before.head, now.head))
         if before.taken_at:
             add(self._hidden_edits(self.top, changed, before.taken_at, scratch_index))
         aside = self._set_aside(before, now)

@@ -1,8 +1,8 @@
-"""Questions to git that leave the user's index and tree alone."""
+"""Runs git so that the user's settings do not change its answers, and a question writes nothing."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +17,9 @@ _EXACT = (
     *("core.splitIndex=false", "core.hooksPath=/dev/null"),
 )
 SUBMODULE = "160000"
+UNTRACKED, _DELETED, _AS_STAGED = "?", "D", "."
+# Even git's plumbing obeys submodule.NAME.ignore.
+WITH_SUBMODULES = "--ignore-submodules=none"
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
 
 
@@ -43,11 +46,11 @@ class Listing:
             elif header.startswith("# branch.head ") and not header.endswith(" (detached)"):
                 self.branch = header.split(" ", 2)[2]
 
-    def entries(self) -> Iterator[tuple[str, bool]]:
-        """Each path, and whether git knows it."""
+    def entries(self) -> Iterator[tuple[str, str]]:
+        """Each path, and git's letter for how the disk differs from the index."""
         for entry in each_path(self._output):
             if fields := _FIELDS_BEFORE_PATH.get(entry[0]):
-                yield entry.split(" ", fields)[-1].rstrip("/"), entry[0] != "?"
+                yield entry.split(" ", fields)[-1].rstrip("/"), UNTRACKED if entry[0] == "?" else entry[3]
 
     def paths(self) -> Iterator[str]:
         return (path for path, _ in self.entries())
@@ -80,6 +83,10 @@ def each_path(output: bytes) -> Iterator[str]:
 
 def join_paths(paths: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+def join_lines(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
 
 
 def index_info(entries: Iterable[IndexEntry]) -> bytes:
@@ -146,11 +153,25 @@ class Git:
 
     def listing(self) -> Listing:
         options = "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=all"
-        return Listing(self.run("status", *options, "--ignore-submodules=none", "--", "."))
+        return Listing(self.run("status", *options, WITH_SUBMODULES, "--", "."))
 
     def status(self) -> Status:
         listing = self.listing()
         return Status(listing.head, list(listing.paths()), listing.branch)
+
+    def stage(self, is_wanted: Callable[[str], bool]) -> None:
+        """Does what `git add --all` would, for the wanted paths. Call it at the top."""
+        found = [(path, how) for path, how in self.listing().entries() if how != _AS_STAGED and is_wanted(path)]
+        # Deletions go first, since git refuses a path whose place a directory or a link has taken.
+        gone = join_paths(path for path, how in found if how == _DELETED)
+        self.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone)
+        present = join_paths(path for path, how in found if how != _DELETED)
+        self.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=present)
+
+    def changed_between(self, old: str | None, new: str | None) -> list[str]:
+        """The paths below the directory in which two heads differ."""
+        options = "-r", "-z", "--name-only", "--no-renames", WITH_SUBMODULES
+        return split_paths(self.run("diff-tree", *options, self.tree_of(old), self.tree_of(new), "--", "."))
 
     def tree_of(self, head: str | None) -> str:
         """What to compare with: the head or, before the first commit, the empty tree."""

@@ -3,11 +3,13 @@
 Branches and stashes are shared by all of a repository's worktrees. Only HEAD's reflog tells what was done in this one.
 """
 
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from hermes_units.system.git import Git, split_paths
+from hermes_units.system.git import SUBMODULE, WITH_SUBMODULES, Git, join_lines, split_paths
 
 # Entries of the reflog that move HEAD to a commit that was there already.
 _ONLY_MOVES = re.compile(r"(checkout|reset|clone|Branch):.*|[^:]*\((start|abort)\):.*|(merge|pull).*: Fast-forward|")
@@ -65,12 +67,25 @@ def _since(entries: list[_Entry], before: Position) -> list[_Entry]:
     return entries[: keys.index(before.last_entry)] if before.last_entry in keys else entries
 
 
-def _lines(words: Iterable[str]) -> bytes:
-    return "".join(f"{word}\n" for word in words).encode()
+def left_behind(git: Git) -> list[str]:
+    """The commits from which the checkout has moved to another branch or commit."""
+    return [before.commit for entry, before in pairwise(_reflog(git, "HEAD")) if entry.subject.startswith("checkout:")]
+
+
+def unpushed_submodules(git: Git, base: str | None) -> Iterator[str]:
+    """Those with commits that neither their remotes nor `base` lead to. In a worktree, these go when it does."""
+    for path in (entry.path for entry in git.index() if entry.mode == SUBMODULE):
+        if os.path.lexists(git.directory / path / ".git"):
+            pinned = git.run("rev-parse", "--quiet", "--verify", f"{git.tree_of(base)}:{path}", nothing=1).decode()
+            inner, known = Git(git.directory / path, git.env, git.timeout), pinned.split()
+            if _commits(inner, ["HEAD", "refs/stash"], known, "--max-count=1", "--branches", "--not", "--remotes"):
+                yield path
+            else:
+                yield from (f"{path}/{each}" for each in unpushed_submodules(inner, inner.commit_of(pinned.strip())))
 
 
 def _commits(git: Git, tips: Iterable[str], but: Sequence[str], *more: str) -> list[str]:
-    listing = _lines([*tips, *(f"^{each}" for each in but)])
+    listing = join_lines([*tips, *(f"^{each}" for each in but)])
     return git.run("rev-list", "--ignore-missing", "--stdin", *more, "--", stdin=listing).decode().split()
 
 
@@ -97,8 +112,8 @@ def set_aside(git: Git, before: Position, base: str | None, head: str | None, br
             comparisons += [f"{stash.commit} {parents[0]}", *parents[1:]]  # Then the index and the untracked files.
     if not comparisons:
         return SetAside([], [])
-    options = "--stdin", "-r", "--root", "-z", "--name-only", "--no-commit-id", "--no-renames"
-    paths = split_paths(git.run("diff-tree", *options, "--", ".", stdin=_lines(comparisons)))
+    options = "--stdin", "-r", "--root", "-z", "--name-only", "--no-commit-id", "--no-renames", WITH_SUBMODULES
+    paths = split_paths(git.run("diff-tree", *options, "--", ".", stdin=join_lines(comparisons)))
     return SetAside(places, paths)
 
 
@@ -115,7 +130,5 @@ def _places_of(git: Git, commits: list[str], left: list[str]) -> tuple[list[str]
     places = [re.sub("^refs/heads/", "the branch ", ref) for ref in places if ref != "refs/stash"]
     abandoned = [each for each in dict.fromkeys(left) if each in loose]
     places += [f"the commit {each[:12]}, which is on no branch" for each in abandoned]
-    return places, [
-        *held,
-        *(loose.intersection(_commits(git, abandoned, [], "--not", "--glob=refs/*")) if abandoned else []),
-    ]
+    behind = _commits(git, abandoned, [], "--not", "--glob=refs/*") if abandoned else []
+    return places, [*held, *loose.intersection(behind)]

@@ -13,7 +13,17 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from hermes_units.system.files import MIB, make_private_dirs, read_bytes, remove_tree
-from hermes_units.system.git import SUBMODULE, Git, GitError, IndexEntry, index_info, join_paths, quoted, split_paths
+from hermes_units.system.git import (
+    SUBMODULE,
+    Git,
+    GitError,
+    IndexEntry,
+    index_info,
+    join_lines,
+    join_paths,
+    quoted,
+    split_paths,
+)
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +43,7 @@ class Patch(NamedTuple):
     omitted: dict[str, str]  # Why, for each path.
 
 
-class _Blob(NamedTuple):
-    mode: str
-    id: str
-    size: int
-
-
-_NO_BLOB = _Blob("", "", 0)
+_NO_ENTRY = IndexEntry("", "", "")
 
 
 def make(git: Git, base: str, paths: Sequence[str], scratch: Path) -> Patch:
@@ -58,16 +62,16 @@ class _Draft:
         self._top, self._base, self._scratch = git.directory, base, scratch
         self._git = git.exact(scratch / "index", objects=scratch)
         self._index = {entry.path: entry for entry in git.index()}
-        self._old: dict[str, _Blob] = {}
-        for line in split_paths(git.run("ls-tree", "-r", "-l", "-z", base)):
+        self._old: dict[str, IndexEntry] = {}
+        for line in split_paths(git.run("ls-tree", "-r", "-z", base)):
             details, path = line.split("\t", 1)
-            mode, _, blob, size = details.split()
-            self._old[path] = _Blob(mode, blob, int(size) if size.isdigit() else 0)
+            mode, _, blob = details.split()
+            self._old[path] = IndexEntry(mode, blob, path)
         self._omitted: dict[str, str] = {}
 
     def of(self, paths: Sequence[str]) -> Patch:
         found = self._fitting(paths)
-        self._git.run("read-tree", self._base)
+        self._stage(self._old.values())  # read-tree would have a partial clone fetch every file.
         absent = [path for path, info in found.items() if not info]
         self._git.run("update-index", "--force-remove", "-z", "--stdin", stdin=join_paths(absent))
         # A sparse checkout lacks these without their having been deleted.
@@ -80,7 +84,7 @@ class _Draft:
         """A change that was staged or committed, and then undone on the disk."""
         drafted = {entry.path: entry.blob for entry in self._git.index()}
         for path in paths:
-            old = self._old.get(path, _NO_BLOB).id
+            old = self._old.get(path, _NO_ENTRY).blob
             if path in self._index and drafted.get(path, "") == old != self._index[path].blob:
                 self._omitted.setdefault(path, "changed in git's index, but not on the disk")
 
@@ -94,16 +98,22 @@ class _Draft:
             return None
         return None if stat.S_ISDIR(info.st_mode) else info
 
+    def _old_sizes(self, paths: Sequence[str]) -> dict[str, int]:
+        """Only of these paths, since a partial clone fetches each file that is asked about."""
+        blobs = {path: old.blob for path in paths if (old := self._old.get(path)) and old.mode != SUBMODULE}
+        sizes = self._git.run("cat-file", "--batch-check=%(objectsize)", stdin=join_lines(blobs.values()))
+        return {path: int(size) for path, size in zip(blobs, sizes.splitlines(), strict=True) if size.isdigit()}
+
     def _fitting(self, paths: Sequence[str]) -> dict[str, os.stat_result | None]:
-        found, sizes = {}, {}
+        found, sizes, old_sizes = {}, {}, self._old_sizes(paths)
         for path in paths:
-            file, old = self._top / path, self._old.get(path, _NO_BLOB)
+            file, old = self._top / path, self._old.get(path, _NO_ENTRY)
             try:
                 info = self._look_at(path)
             except OSError:
                 self._omitted[path] = UNREADABLE
                 continue
-            size = max(old.size, info.st_size if info else 0)
+            size = max(old_sizes.get(path, 0), info.st_size if info else 0)
             if old.mode == SUBMODULE or (not info and os.path.lexists(file / ".git")):
                 self._omitted[path] = NESTED
             elif info and not (stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)):
@@ -138,7 +148,7 @@ class _Draft:
         """Stage each file as git would store it or, where that does not give the same bytes back, as it is."""
         self._try_each(["update-index", "--add", "--replace"], list(present))
         regular = [path for path, info in present.items() if stat.S_ISREG(info.st_mode)]
-        listing = "".join(f"{quoted(path)}\n" for path in regular).encode()
+        listing = join_lines(map(quoted, regular))
         ids = self._git.run("hash-object", "-w", "--no-filters", "--stdin-paths", stdin=listing).decode().split()
         raw, staged = dict(zip(regular, ids, strict=True)), {entry.path: entry for entry in self._git.index()}
         converted = [path for path in regular if path in staged and staged[path].blob != raw[path]]

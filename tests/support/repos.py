@@ -76,14 +76,19 @@ class Repo:
             folder.mkdir(parents=True)
         return checks.run(spec, replace(inputs, brief=brief), [])
 
-    def run(self, script, **given):
-        """The summary of a run that failed after this script."""
+    def work(self, script, **given):
+        """The launch of a run whose worker has done this."""
         launch = self.submit(**given)
         if launch.spec.settings.worktree:
             worktree.create(launch)
             worktree.record(launch)
         changes.record_baseline(launch)
         self.sh(script, launch.spec.place.cwd)
+        return launch
+
+    def run(self, script, **given):
+        """The summary of a run that failed after this script."""
+        launch = self.work(script, **given)
         found, summary = changes.measure(launch, None), summarise(launch.spec, State(), None)
         summary.changed_files, summary.base = found.paths, found.base
         summary.diff, lacking, summary.changed_lines = diff.save(Run.of(launch.spec), launch, found)

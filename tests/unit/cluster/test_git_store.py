@@ -4,8 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hermes_units.cluster import documents
-from hermes_units.cluster.git_store import Draft, Ref, Store
+from hermes_units.cluster import branches, documents
+from hermes_units.cluster.git_store import Draft, Ref, Store, borrow, full_name
+from hermes_units.system import procs
+from tests.support.repos import SUBMODULE, Repo
 
 TASK = "job-1mavm01g1gh7s3"
 
@@ -59,3 +61,27 @@ def test_files_come_back_exactly_unless_they_are_too_large(hosts):
 def test_a_damaged_claim_is_still_a_claim_and_names_nothing(damage):
     assert documents.parse_claim(TASK, Ref("c", json.dumps({"mark": "m", "attempts": [TASK]}))).attempts == [TASK]
     assert documents.parse_claim(TASK, Ref("c", json.dumps({"mark": "m"} | damage))) == documents.Claim(mark="")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["fetch.prune true", "fetch.pruneTags true"],
+        ["fetch.pruneTags true"],
+        ["submodule.recurse true"],
+        ["push.recurseSubmodules only"],
+        ["push.pushOption ci.skip"],
+    ],
+    ids=" ".join,
+)
+def test_work_travels_and_the_users_tags_stay_whatever_their_settings(tmp_path, monkeypatch, settings):
+    repo, url = Repo(tmp_path, SUBMODULE), str(tmp_path / "store")
+    monkeypatch.setattr(procs, "original_environment", lambda: repo.env)
+    repo.sh(f"git tag mine; git init -q --bare {url}; git push -q {url} HEAD:refs/tags/theirs")
+    repo.sh("; ".join(f"git config --global {each}" for each in settings))
+    store, commit = Store(url, tmp_path / "host"), repo.sh("git rev-parse HEAD")
+    borrow(store.local, [repo.path / ".git/objects"])
+    assert store.push({f"work/{TASK}": commit}, {}) == {}
+    assert repo.sh(f"git -C {url} rev-parse {full_name(f'work/{TASK}')}") == commit
+    assert branches.bring_home(repo.path, url, [branches.Work(TASK, commit, f"hermes/{TASK}")]) == {}
+    assert repo.sh(f"git tag; git rev-parse hermes/{TASK}").split() == ["mine", commit]

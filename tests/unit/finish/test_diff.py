@@ -95,6 +95,14 @@ def test_a_file_outside_a_sparse_checkout_is_not_taken_for_deleted(tmp_path):
     assert repo.replayed(repo.run("git merge -q next"))["src/b"] == (False, b"work\n")
 
 
+def test_a_partial_clone_needs_nothing_from_its_remote(tmp_path):
+    repo = Repo(tmp_path, "git config uploadpack.allowFilter true")
+    repo.sh("mv repo up; git clone -q --filter=blob:none --sparse file://$HOME/up repo; mv up away", tmp_path)
+    summary = repo.run("echo work >a")
+    assert summary.warnings == []
+    assert "-one\n+work\n" in Path(summary.diff).read_text()
+
+
 def test_a_repository_without_a_commit(tmp_path):
     repo = Repo(tmp_path)
     repo.sh("rm -rf .git .gitignore a src; git init -q")

@@ -49,6 +49,11 @@ CHANGES = {
         f"{INIT_SUBMODULES}; cd lib; {COMMIT}",
         ["lib"],
     ),
+    "committed pointer of an ignored submodule": (
+        f"{SUBMODULE}; git config submodule.lib.ignore all",
+        f"{INIT_SUBMODULES}; (cd lib; {COMMIT}); git update-index lib; git commit -qm pointer",
+        ["lib"],
+    ),
     "staged only": (":", "echo work >n; git add n; rm n", ["n"]),
     "stash": (":", "echo work >a; echo work >n; git stash -qu", ["a", "n"]),
     "side branch": (":", f"git checkout -qb side; {COMMIT}; git checkout -q -", ["n"]),
@@ -185,6 +190,14 @@ def test_symbols_are_looked_for_in_the_base(tmp_path):
             repo.submit(worktree=True, **given)
     [warning] = repo.submit("Fix `in_commit` and `in_checkout`.", worktree=True).warnings
     assert warning.startswith("the brief names in_checkout, which no source file in the commit")
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+@pytest.mark.parametrize("setting", ["color.ui always", "submodule.recurse true"])
+def test_the_users_settings_do_not_change_which_symbols_are_found(tmp_path, setting, worktree):
+    repo = Repo(tmp_path, f"git config {setting}; echo in_source >c.py; mkdir out; echo in_build >out/c.py")
+    [warning] = repo.submit("Fix `in_source` and `in_build`.", worktree=worktree).warnings
+    assert warning.startswith("the brief names in_build, which")
 
 
 def test_the_callers_git_variables_do_not_lead_the_worker_out_of_its_worktree(tmp_path):
