@@ -63,7 +63,8 @@ def is_called_off(spec: Spec) -> bool:
     """systemd does not start a unit again that it has been asked to stop."""
     assert spec.place.manager
     try:
-        return bool(bus.Manager(spec.place.manager, 10).read(names.watchdog_unit(spec.id), ["Unit.Job"])["Job"][0])
+        # A watchdog that has died before its READY=1 still has its start job.
+        return bus.Manager(spec.place.manager, 10).job_type(names.watchdog_unit(spec.id)) not in ("", "start")
     except bus.BusError as error:
         log.info("cannot ask systemd whether the watchdog will start again: %s", error)
         return False

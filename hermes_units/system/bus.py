@@ -124,6 +124,11 @@ class Manager:
         rows = self.call("ListUnitsByPatterns", library().apply_signature(b"asas", [[], [pattern.encode()]]))
         return {_decode(row[0]): _decode(row[3]) for row in rows or []}
 
+    def job_type(self, unit: str) -> str:
+        """What the manager has been asked to do with a unit, such as `start` or `stop`. Empty if nothing."""
+        (row,) = self.call("ListUnitsByNames", library().apply_signature(b"as", [[unit.encode()]]))
+        return str(_decode(row[8]))
+
     def call(self, method: str, args: list[tuple[int, Any]]) -> Any:
         interface = _SERVICE + b".Manager"
         return self._connected(lambda bus: bus.call_method(_SERVICE, _PATH, interface, method.encode(), args).body)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.harness import is_alive, journal, wait_for
+from tests.harness import altered_build, is_alive, journal, wait_for
 
 HOLD = "echo up; until [ -e go ]; do sleep 0.05; done"
 FINISH = "MESSAGE_ID=2c8e5f41a9b3476f9d60e2b8f1a47c53"
@@ -94,6 +94,18 @@ def test_a_watchdog_that_keeps_dying_ends_the_run_as_unknown(systemd):
     assert systemd.cli("wait", run_id).returncode == 125
     assert "had been restarted 4 times" in systemd.summary()["reason"]
     assert systemd.log() == "up\nbye\n"
+
+
+def test_a_new_watchdog_that_dies_before_it_is_ready_is_started_again_too(systemd):
+    once = f"if os.path.exists(mark := '{systemd.repo}/die'): os.unlink(mark), os._exit(1)"
+    build = altered_build(systemd.base / "build", "watchdog/main.py", once)
+    run_id = systemd.detach(HOLD, env={"PATH": f"{build}:{systemd.env['PATH']}"})
+    first = watching(systemd, 0)
+    mark = systemd.write("die", "")
+    os.kill(first, signal.SIGKILL)
+    wait_for(lambda: (now := systemd.json("show", run_id))["watchdog_restarts"] or now["outcome"] != "running")
+    systemd.write("go", "")
+    assert (systemd.cli("wait", run_id).returncode, mark.exists()) == (0, False)
 
 
 def test_a_stop_reaches_the_new_watchdog(systemd):
