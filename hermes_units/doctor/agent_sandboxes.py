@@ -14,8 +14,8 @@ from hermes_units.system import accounts, bus, files
 
 log = logging.getLogger(__name__)
 
-# Those that apply to every worker, the most general first.
-_DROP_IN_FOLDERS = ("service.d", "hermes-.service.d", "hermes-run-.service.d")
+# Those that apply to every worker, the weakest first. One for all services loses wherever on the unit path it lies.
+_DROP_IN_FOLDERS = (("service.d",), ("hermes-.service.d", "hermes-run-.service.d"))
 
 
 def check(caller: Caller) -> Iterator[Finding]:
@@ -38,7 +38,8 @@ def _drop_ins() -> list[Path]:
     except bus.BusError as error:  # That is a finding of its own.
         log.info("drop-ins are not examined: %s", error)
         return []
-    folders = (Path(os.fsdecode(top), name) for top in reversed(unit_path) for name in _DROP_IN_FOLDERS)
+    tops = [os.fsdecode(top) for top in reversed(unit_path)]
+    folders = (Path(top, name) for group in _DROP_IN_FOLDERS for top in tops for name in group)
     by_name = {name: folder / name for folder in folders for name in files.names_in(folder) if name.endswith(".conf")}
     return [by_name[name] for name in sorted(by_name) if by_name[name].is_file()]
 

@@ -3,13 +3,14 @@
 import json
 import os
 import pwd
+import re
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.harness import wait_for
+from tests.harness import altered_build, is_alive, wait_for
 
 CANARIES = ("canary-deadline", "canary-stall", "canary-tree", "canary-journal")
 
@@ -68,6 +69,20 @@ def test_a_sound_host_has_no_error_and_its_canaries_leave_nothing(host):
     assert "no `hermes`" in report.said("warning", "hermes")
     assert (host.root.exists(), list(host.repo.iterdir())) == (False, [])
     assert "doctor-" not in str([os.readlink(link) for link in host.home.glob(".local/state/hermes-units/.roots/*")])
+
+
+def test_the_trees_canary_fails_where_a_child_survives(make_host):
+    host = make_host("process")
+    blind = """
+def descendants(root, _all=descendants):
+    '''Overlooks those that ignore SIGTERM.'''
+    ignored = {pid: read_proc(f"/proc/{pid}/status").partition("SigIgn:")[2][:17] or "0" for pid in _all(root)}
+    return [pid for pid, mask in ignored.items() if not int(mask, 16) & 1 << signal.SIGTERM - 1]"""
+    build = altered_build(host.base / "build", "system/procs.py", blind)
+    report = Report(host, "--deep", env={"PATH": f"{build}:{host.env['PATH']}"})
+    survivor = re.match(r"pid (\d+) outlived", report.said("error", "canary-tree"))
+    assert survivor, report.findings
+    wait_for(lambda: not is_alive(int(survivor[1])), "the doctor's kill")
 
 
 def test_the_text_form_gives_severity_evidence_and_remedy(root):
@@ -249,3 +264,12 @@ def test_a_drop_in_that_would_break_an_agents_sandbox(systemd, undo):
     assert f"RestrictNamespaces= in {folder}/a.conf" in Report(systemd, env=env).said("warning", "codex-sandbox")
     drop_in(undo, folder, "b.conf", "[Service]\nRestrictNamespaces=no\n")
     assert [each for each in Report(systemd, env=env).findings if each["check"].endswith("-sandbox")] == []
+
+
+@pytest.mark.exclusive
+def test_a_drop_in_for_workers_hides_one_of_its_name_for_all_services(root, undo):
+    root.write("bin/codex", "#!/bin/sh\necho codex-cli 0.177.3\n").chmod(0o755)
+    env = {"PATH": f"{root.repo}/bin:{root.env['PATH']}"}
+    drop_in(undo, "/etc/systemd/system/service.d", "a.conf", "[Service]\n")
+    drop_in(undo, "/run/systemd/system/hermes-run-.service.d", "a.conf", "[Service]\nRestrictNamespaces=yes\n")
+    assert "RestrictNamespaces= in /run/" in Report(root, env=env).said("warning", "codex-sandbox")
