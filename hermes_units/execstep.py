@@ -69,9 +69,12 @@ def load(path: str) -> "dict[str, Any]":
 
 def unconfined(namespaces: dict[str, str]) -> list[str]:
     """Which of the watchdog's namespaces we share, and `seccomp` if we have no filter."""
-    with open("/proc/self/status", "rb") as status:
-        filters = [] if b"\nSeccomp:\t2" in status.read() else ["seccomp"]
-    return [kind for kind, theirs in namespaces.items() if os.readlink(f"/proc/self/ns/{kind}") == theirs] + filters
+    try:
+        with open("/proc/self/status", "rb") as status:
+            filters = [] if b"\nSeccomp:\t2" in status.read() else ["seccomp"]
+        return [kind for kind, theirs in namespaces.items() if os.readlink(f"/proc/self/ns/{kind}") == theirs] + filters
+    except OSError:  # The sandbox hides /proc, so nothing shows it to be lacking.
+        return []
 
 
 def inherit(caller: "dict[str, Any]", defaults: dict[str, list[int]]) -> list[str]:
@@ -80,14 +83,16 @@ def inherit(caller: "dict[str, Any]", defaults: dict[str, list[int]]) -> list[st
     for name, (soft, hard) in caller["resources"].items():
         kind = getattr(resource, name)
         own = resource.getrlimit(kind)
-        if list(own) == defaults[name]:
+        if list(own) == defaults.get(name):
             try:
                 resource.setrlimit(kind, (soft, hard))
             except ValueError:  # Only root can raise a hard limit.
                 fits = 0 <= soft <= own[1]
                 resource.setrlimit(kind, (soft if fits else own[1], own[1]))
                 short += [] if fits else [f"{name} is {own[1]}, not {soft if soft >= 0 else 'unlimited'}"]
-    if cpus := os.sched_getaffinity(0) & set(caller["cpus"]):
+    allowed = os.sched_getaffinity(0)
+    # Only to change something: SystemCallFilter=~@resources kills for this call.
+    if (cpus := allowed & set(caller["cpus"])) and cpus != allowed:
         os.sched_setaffinity(0, cpus)
     return short
 
@@ -134,7 +139,7 @@ def main(directory: str, step: str) -> None:
         caller = launch.get("limits")
         if launch["nice"] is not None:
             os.setpriority(os.PRIO_PROCESS, 0, launch["nice"])
-        elif caller and caller["nice"] > os.nice(0):
+        elif caller and caller["nice"] > os.getpriority(os.PRIO_PROCESS, 0):  # nice(0) would also set it.
             os.setpriority(os.PRIO_PROCESS, 0, caller["nice"])
         if caller and (short := inherit(caller, defaults["limits"])):
             os.write(control, f"warning the manager allows less than the caller has: {'; '.join(short)}\n".encode())

@@ -15,7 +15,8 @@ _BY_MEANS = {
     "user": "PrivateUsers",
     "mnt": "PrivateTmp PrivateDevices PrivateMounts ProtectSystem ProtectHome ProtectProc ProtectControlGroups "
     "ProtectKernelLogs ProtectKernelModules ProtectKernelTunables ReadOnlyPaths InaccessiblePaths",
-    "seccomp": "MemoryDenyWriteExecute RestrictRealtime RestrictSUIDSGID LockPersonality",
+    # Not MemoryDenyWriteExecute: a newer systemd has Linux 6.3 enforce it without a filter, and /proc shows nothing.
+    "seccomp": "RestrictRealtime RestrictSUIDSGID LockPersonality",
 }
 # What each setting needs: a namespace of that kind, or a seccomp filter.
 MEANS = {name: means for means, names in _BY_MEANS.items() for name in names.split()}
@@ -25,8 +26,10 @@ def save_defaults(spec: Spec) -> None:
     """Tells the exec step what a process has without the unit's own settings: the watchdog's limits and namespaces."""
     links = {kind: files.link_of(f"/proc/self/ns/{kind}") for kind in _BY_MEANS}
     given = {each.name: each.value for text in spec.settings.property for each in parse_property(text)}
+    # A --property may repeat the default, which the exec step could not tell from having none.
+    fixed = {f"RLIMIT_{name.removeprefix('Limit')}" for name in given}
     defaults = {
-        "limits": inherited.resource_limits(),
+        "limits": {name: pair for name, pair in inherited.resource_limits().items() if name not in fixed},
         "namespaces": {kind: link for kind, link in links.items() if link},
         "needed": {MEANS[name]: name for name, value in given.items() if name in MEANS and is_on(value)},
     }

@@ -79,9 +79,12 @@ class Scopes:
     @cached_property
     def _first_inode(self) -> int:
         """The kernel numbers cgroups in the order in which they are made."""
+        watchdogs = self._unit_cgroup.with_name(names.watchdog_unit(self._spec.id))
+        # A restart gives the watchdog a new cgroup.
+        oldest = self._unit_cgroup if Runtime.of(self._spec).deaths.exists() else watchdogs
         try:
-            return self._unit_cgroup.with_name(names.watchdog_unit(self._spec.id)).stat().st_ino
-        except FileNotFoundError:  # The watchdog's unit has gone, so the first process alone decides.
+            return oldest.stat().st_ino
+        except FileNotFoundError:  # That unit has gone, so the first process alone decides.
             return 0
 
     def _judge(self, scope: Path, inode: int) -> None:

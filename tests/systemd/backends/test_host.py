@@ -1,6 +1,7 @@
 """Hosts and callers that differ from the usual."""
 
 import os
+import signal
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,6 +47,11 @@ def test_a_property_wins_over_the_callers_limit(systemd):
     assert result.stdout.split() == ["500", "500", "4096", "7", "1"]
 
 
+def test_a_property_wins_even_where_it_repeats_the_managers_default(root):
+    run = ["hermes-units", "run", "--property", "LimitFSIZE=infinity", "--", "sh", "-c", "ulimit -f"]
+    assert root.call("prlimit", f"--fsize={2**30}:", *run).stdout == "unlimited\n"
+
+
 @pytest.mark.exclusive
 def test_a_drop_in_wins_over_the_callers_limit(root):
     with drop_in("limited", "LimitNOFILE=600"):
@@ -76,6 +82,19 @@ def test_a_worker_that_moves_itself_into_a_scope_keeps_its_status_and_its_childr
     systemd.write("job", f"{SLEEPER} & until [ -e pid ]; do sleep 0.05; done; echo done; exit 7")
     result = systemd.run(f"exec env {scope_command(systemd)} sh job")
     assert (result.returncode, result.stdout) == (7, "done\n")
+    assert not is_alive(int((systemd.repo / "pid").read_text()))
+
+
+def test_a_scope_that_is_made_just_before_the_watchdog_dies_ends_with_the_run(systemd):
+    script = f"echo up; until [ -e go ]; do sleep 0.05; done; {scope_command(systemd)} {SLEEPER} & wait"
+    run_id = systemd.detach(script)
+    wait_for(lambda: systemd.json("show", run_id)["pid"])
+    os.kill(watchdog := systemd.watchdog_pid(run_id), signal.SIGSTOP)
+    systemd.write("go", "")
+    wait_for((systemd.repo / "pid").exists)
+    os.kill(watchdog, signal.SIGKILL)
+    wait_for(lambda: systemd.json("show", run_id)["watchdog_restarts"])
+    systemd.cli("stop", run_id)
     assert not is_alive(int((systemd.repo / "pid").read_text()))
 
 
@@ -138,3 +157,14 @@ def test_a_locale_that_is_not_utf8_passes_text_on_unchanged(root):
     root.write("Voë/file", "")
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert root.cli("run", "--job", "job.toml", env=env).stdout == f"Voë\n{root.repo}/Voë\nC\n"
+
+
+@pytest.mark.exclusive
+def test_a_worker_starts_under_a_filter_that_forbids_changing_its_resources(root):
+    with drop_in("filtered", "SystemCallFilter=~@resources"):
+        assert root.run("echo ran", name="filtered").stdout == "ran\n"
+
+
+def test_a_worker_starts_without_proc(root):
+    result = root.run("test -e /proc/self || echo hidden", "--property", "InaccessiblePaths=/proc")
+    assert (result.returncode, result.stdout) == (0, "hidden\n")
