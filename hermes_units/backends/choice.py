@@ -66,7 +66,7 @@ def _unseen(manager: str, paths: Sequence[str]) -> tuple[str, str] | None:
 
 def choose(settings: Settings, paths: Sequence[str] = ()) -> Choice:
     """Picks the backend and the manager. `paths` are the directories that the run's units must find."""
-    manager = "system" if accounts.can_be_root() else "user"
+    manager = bus.own_manager()
     problem = memo.recall(("obstacle", manager), lambda: obstacle(manager))
     if not problem and settings.backend != "process":
         problem = too_old(_version(manager)) or memo.recall(

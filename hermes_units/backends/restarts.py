@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import os
 import time
 
 from hermes_units.core import names
@@ -72,7 +71,7 @@ def is_called_off(spec: Spec) -> bool:
 
 def stop_worker(run_id: str, patience: float = 10) -> bool:
     """What BindsTo= does for a watchdog that is not restarted. False if systemd did not take the request."""
-    manager = bus.Manager("user" if os.geteuid() else "system", patience)
+    manager = bus.Manager(bus.own_manager(), patience)
     for unit in (names.worker_unit(run_id), names.verify_unit(run_id)):
         try:
             manager.stop(unit)

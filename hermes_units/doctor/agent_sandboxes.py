@@ -10,7 +10,7 @@ from hermes_units.core.findings import Finding, Severity
 from hermes_units.core.hardening import against_sandbox
 from hermes_units.dispatch.pausing import Caller
 from hermes_units.doctor.host_systemd import PATIENCE
-from hermes_units.system import accounts, bus, files
+from hermes_units.system import bus, files
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def check(caller: Caller) -> Iterator[Finding]:
 def _drop_ins() -> list[Path]:
     """In the order in which the manager applies them. Of those with one name, only one counts."""
     try:
-        manager = bus.Manager("system" if accounts.can_be_root() else "user", PATIENCE)
+        manager = bus.Manager(bus.own_manager(), PATIENCE)
         unit_path = manager.read(None, ["Manager.UnitPath"])["UnitPath"]
     except bus.BusError as error:  # That is a finding of its own.
         log.info("drop-ins are not examined: %s", error)

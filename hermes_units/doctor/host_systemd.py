@@ -22,7 +22,7 @@ _RUN_UNIT = re.compile(r"hermes-(?:run|watchdog)-(.+)\.(?:service|scope)")
 
 
 def manager(settings: Settings) -> Iterator[Finding]:
-    kind, uid = "system" if accounts.can_be_root() else "user", os.geteuid()
+    kind, uid = bus.own_manager(), os.geteuid()
     # What would stop a run under systemd is only a warning for somebody who has chosen to do without it.
     grave = Severity.WARNING if settings.backend == "process" else Severity.ERROR
     if settings.backend == "process":

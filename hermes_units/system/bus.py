@@ -68,6 +68,11 @@ def is_booted() -> bool:
     return os.path.isdir("/run/systemd/system")
 
 
+def own_manager() -> str:
+    """The kind of manager that runs this account's units."""
+    return "system" if accounts.can_be_root() else "user"
+
+
 def user_runtime(uid: int) -> Path:
     """An account's runtime directory. Not $XDG_RUNTIME_DIR: cron leaves that unset, and su leaves another account's."""
     return Path(f"/run/user/{uid}")
