@@ -71,7 +71,9 @@ def guard(folder: Path, manager: str) -> None:
     files.point_link(link, str(folder))
     takeover = " ".join(code.command(str(code.snapshot(runtime)), "boot", "outbox"))
     # A job that has reported has removed its entry, which saves starting Python again.
-    script = f"test ! -d {link} || flock -s {link}/ true; test ! -d {link} || {takeover} || exit; rm -f {link}"
+    # No semicolon: systemd 252 reads one back with a backslash before it, after any reload.
+    reported = f"test ! -d {link}"
+    script = f"({reported} || flock -s {link}/ true || true) && ({reported} || {takeover}) && rm -f {link}"
     properties = units.helper_service("outbox", ["/bin/sh", "-c", script])
     bus.Manager(manager).start_transient(f"hermes-outbox-{folder.name}.service", properties, {})
 
