@@ -205,9 +205,21 @@ def _node_of(spec: Spec) -> str | None:
 def _base_of(top: Path, env: Mapping[str, str], ref: str) -> str:
     if not (commit := base.resolve(top, env, ref)):
         raise Refusal(f"{top} has no commit {ref!r} for the node to start from", "commit first, or check --base")
-    if Git(top, env).text("rev-parse", "--is-shallow-repository") == "true":
-        raise Refusal(f"{top} is a shallow clone, which git cannot push from", "run `git fetch --unshallow`")
+    check_pushable(Git(top, env), commit)
     return commit
+
+
+def check_pushable(git: Git, commit: str) -> None:
+    """Raises Refusal unless the store can be given the commit with all its history."""
+    top = git.directory
+    if git.text("rev-parse", "--show-object-format") != "sha1":
+        raise Refusal(f"{top} is a SHA-256 repo, and the store holds only SHA-1", "run it without --cluster")
+    if git.text("rev-parse", "--is-shallow-repository") == "true":
+        raise Refusal(f"{top} is a shallow clone, which git cannot push from", "run `git fetch --unshallow`")
+    is_partial = git.run("config", "--get-regexp", r"^(remote\..*\.promisor|extensions\.partialclone)$", nothing=1)
+    if is_partial and git.run("rev-list", "--objects", "--quiet", "--missing=print", commit):
+        remedy = "run `git fetch --refetch --no-filter`, or clone it without --filter"
+        raise Refusal(f"{top} is a partial clone, and lacks files of its history", remedy)
 
 
 def _git_config(top: Path, env: dict[str, str], push: str) -> dict[str, str]:

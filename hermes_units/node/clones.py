@@ -61,11 +61,16 @@ def make(root: Path, url: str, task: Task, *, with_files: bool) -> None:
     (clone / task.subdirectory).mkdir(parents=True, exist_ok=True)
 
 
+def has_lfs_files(clone: Path) -> bool:
+    """The store carries only their pointers, so the clone may have the only copy."""
+    return any(path.is_file() for path in clone.glob(".git/lfs/objects/*/*/*"))
+
+
 def _holds_work(clone: Path) -> bool:
     if not (clone / ".git").exists():  # Its job died before `git init`.
         return False
     unsent = "rev-list", "--max-count=1", "--all", "--not", "--remotes=store"
-    return bool(files.names_in(clone / ".git/worktrees") or git_in(clone).run(*unsent))
+    return bool(files.names_in(clone / ".git/worktrees") or has_lfs_files(clone) or git_in(clone).run(*unsent))
 
 
 def clean(root: WorkRoot, sweep: Sweep) -> None:

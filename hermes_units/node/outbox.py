@@ -21,7 +21,7 @@ from hermes_units.core.errors import Refusal
 from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.core.secrets import find_secrets
 from hermes_units.dispatch import control, environment
-from hermes_units.node import packing, places
+from hermes_units.node import clones, packing, places
 from hermes_units.store import code, lifecycle
 from hermes_units.store import places as account_places
 from hermes_units.store.run import Run
@@ -93,6 +93,8 @@ def deliver(root: Path, entry: Entry, store: Store, secrets: set[str], timeout: 
         work = packing.work_of(last, view(last))
     except OSError as error:
         work, warnings = None, [f"its work could not be committed, and is only on {entry.claim.node}: {error}"]
+    if work and last.spec and clones.has_lfs_files(clone := packing.clone_of(last.spec).directory):
+        warnings.append(f"the store carries no LFS files, so any that it made are only in {clone} on the node")
     if not (refused := _push(store, entry, runs, work, warnings, secrets, timeout)):
         if work and last.spec:  # For `discard` and `gc` on this node.
             packing.clone_of(last.spec).run("update-ref", f"refs/remotes/store/{entry.task}", work)

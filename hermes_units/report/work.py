@@ -14,7 +14,7 @@ from hermes_units.store.launch import Launch
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
 from hermes_units.system import accounts, files, patch, procs
-from hermes_units.system.git import Git, split_paths
+from hermes_units.system.git import WITH_SUBMODULES, Git
 
 
 def patch_of(run: Run) -> bytes:
@@ -55,7 +55,7 @@ def _of_finished_run(run: Run, summary: Summary) -> bytes:
         return b""
     if run.uid == os.geteuid() and summary.base and (commit := (summary.cluster or {}).get("work")):
         git = Git(Path(summary.repo), procs.original_environment())
-        return git.run("diff-tree", "--patch", "--binary", "--full-index", summary.base, commit, "--")
+        return git.run("diff-tree", "--patch", "--binary", "--full-index", WITH_SUBMODULES, summary.base, commit, "--")
     tree = Path((summary.worktree or {}).get("path", "/nonexistent"))
     if run.uid == os.geteuid() and (tree / ".git").exists():
         return _of_worktree(tree, summary)
@@ -73,7 +73,7 @@ def _of_worktree(tree: Path, summary: Summary) -> bytes:
     """
     git, branch = Git(tree, procs.original_environment()), (summary.worktree or {}).get("branch")
     base = summary.base or ["HEAD", *git.text("rev-list", "--walk-reflogs", f"refs/heads/{branch}", "--").split()][-1]
-    committed = split_paths(git.run("diff-tree", "-r", "-z", "--name-only", base, "HEAD", "--"))
+    committed = git.changed_between(base, "HEAD")
     with tempfile.TemporaryDirectory() as scratch:
         return patch.make(git, base, sorted({*committed, *git.status().paths}), Path(scratch, "objects")).text
 

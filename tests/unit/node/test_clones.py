@@ -14,6 +14,7 @@ from tests.support.repos import Repo
 
 TWO_DAYS = 2 * 86400
 COMMIT = "git switch -qc side; git commit -q --allow-empty -m work"
+LFS_FILE = "mkdir -p .git/lfs/objects/4d/7a; echo work >.git/lfs/objects/4d/7a/4d7a21"
 
 
 class Node:
@@ -52,7 +53,9 @@ def test_a_clone_with_nothing_unsent_goes_and_then_its_cache(node, script):
     assert node.left_after_gc() == []
 
 
-@pytest.mark.parametrize("script", [COMMIT, "echo work >a; git stash -q", "git worktree add -q --detach ../../tree"])
+@pytest.mark.parametrize(
+    "script", [COMMIT, "echo work >a; git stash -q", "git worktree add -q --detach ../../tree", LFS_FILE]
+)
 def test_a_clone_with_unsent_work_or_a_worktree_stays_with_its_cache(node, script):
     node.repo.sh(script, node.clone)
     assert node.left_after_gc() == [node.clone, node.cache]
