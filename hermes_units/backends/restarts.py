@@ -59,7 +59,10 @@ def last_death(runtime: Runtime) -> str:
 
 
 def is_called_off(spec: Spec) -> bool:
-    """systemd does not start a unit again that it has been asked to stop."""
+    """Whether the watchdog's unit is being stopped.
+
+    systemd does not start a unit again that it has been asked to stop.
+    """
     assert spec.place.manager
     try:
         # A watchdog that has died before its READY=1 still has its start job.

@@ -78,7 +78,10 @@ class Scopes:
 
     @cached_property
     def _first_inode(self) -> int:
-        """The kernel numbers cgroups in the order in which they are made."""
+        """The inode from which a scope is younger than the run.
+
+        The kernel numbers cgroups in the order in which they are made.
+        """
         watchdogs = self._unit_cgroup.with_name(names.watchdog_unit(self._spec.id))
         # A restart gives the watchdog a new cgroup.
         oldest = self._unit_cgroup if Runtime.of(self._spec).deaths.exists() else watchdogs

@@ -107,7 +107,10 @@ class SystemdWorker(Worker):
         return self._failure or None
 
     def _logged_error(self) -> str:
-        """The status names only the step. Which path or setting failed is in the journal."""
+        """systemd's own words on why the worker did not start.
+
+        The status names only the step. Which path or setting failed is in the journal.
+        """
         errors: list[dict[str, Any]] = []
 
         def has_logged() -> bool:
@@ -267,7 +270,10 @@ class SystemdWorker(Worker):
             return False
 
     def _missed_oom_kill(self) -> bool:
-        """systemd can remove the cgroup before we have read its last count."""
+        """Whether the journal tells of an OOM kill.
+
+        systemd can remove the cgroup before we have read its last count.
+        """
         if (cgroups.counter(self._slice, "memory.events", "oom_kill") or 0) <= (self._slice_oom_kills or 0):
             return False
         # The slice's count includes other runs. The manager logs this unit's kill, if any, ahead of its exit.

@@ -48,7 +48,7 @@ class Worker(ABC):
 
     @abstractmethod
     def ping(self, status: str, allowance: float | None = None) -> None:
-        """The watchdog is well. With `allowance`, its next sign of life may take that long."""
+        """Says that the watchdog is well. With `allowance`, its next sign of life may take that long."""
 
     @abstractmethod
     def members(self) -> list[int]: ...

@@ -31,7 +31,10 @@ def standing(run: Run) -> str:
 
 
 class Foreground:
-    """Make it before the run is accepted, so that no output and no signal is missed."""
+    """The client of a run that is not detached.
+
+    Make it before the run is accepted, so that no output and no signal is missed.
+    """
 
     def __init__(self, spec: Spec) -> None:
         self._signals = procs.signal_pipe(signal.SIGINT, signal.SIGTERM)

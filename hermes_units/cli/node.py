@@ -41,7 +41,7 @@ def send() -> None:
 
 
 def _answering(function: Callable[..., object]) -> Callable[..., None]:
-    """The submitting host reads one line of JSON."""
+    """Makes a command print its result or its refusal. The submitting host reads one line of JSON."""
 
     @wraps(function)
     def answer(**arguments: Any) -> None:
@@ -55,7 +55,7 @@ def _answering(function: Callable[..., object]) -> Callable[..., None]:
 
 
 def _attempts(run_id: str) -> list[Run]:
-    """None while the job is still getting ready."""
+    """A task's attempts on this node. There are none while the job is still getting ready."""
     run = places.work_root().by_id(run_id)
     return places.chain(run) if run else []
 

@@ -65,7 +65,7 @@ def _find_hermes(env: Mapping[str, str]) -> str | None:
 
 
 def _is_unattended_turn(argv: list[str]) -> bool:
-    """With no query, Hermes opens its prompt for a person."""
+    """Whether the command is a turn to supervise. With no query, Hermes opens its prompt for a person."""
     turn = parse_turn(argv)
     return turn is not None and (turn.is_cron_run or any(map(turn.has, ("--query", "--query-file", "-z"))))
 
@@ -92,7 +92,10 @@ def _supervise(argv: list[str], env: Mapping[str, str]) -> int:
 
 
 def _run(flags: dict[str, Any], *, replace: bool) -> Summary:
-    """`replace` ends an earlier worker of the same card, which the board has given up on."""
+    """Runs the turn under supervision.
+
+    `replace` ends an earlier worker of the same card, which the board has given up on.
+    """
     (request,) = submit.requests([flags], None, detach=False)
     launch = submit.prepare(request, replace=replace, echo=lambda data: screen.pass_on(2, data))
     for warning in launch.warnings:
@@ -107,6 +110,6 @@ def _run(flags: dict[str, Any], *, replace: bool) -> Summary:
 
 
 def _exit_status(summary: Summary) -> int:
-    """Hermes's own, even for a run that we call incomplete, unless it was we who ended it."""
+    """The status for the caller: Hermes's own, even for a run that we call incomplete, unless we ended it."""
     ended_by_itself = summary.outcome in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.INCOMPLETE)
     return summary.rc if ended_by_itself and summary.rc is not None else summary.exit_status or 0

@@ -34,7 +34,10 @@ class ClientOptions(NamedTuple):
 
 
 def start(requests: list[Request], client: ClientOptions) -> int:
-    """Every request is checked before any starts, so that one bad brief does not leave half a batch."""
+    """Starts the runs, and gives the exit status.
+
+    Every request is checked before any starts, so that one bad brief does not leave half a batch.
+    """
     requests = submit.arrange(requests, dry_run=client.dry_run)
     if any(request.settings.cluster for request in requests):
         from hermes_units.cli import start_cluster

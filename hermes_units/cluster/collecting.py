@@ -50,19 +50,25 @@ class Sent(NamedTuple):
 
 @cache
 def warn_once(message: str) -> None:
-    """A command that waits would otherwise repeat it for as long as an outage lasts."""
+    """Logs a warning the first time only.
+
+    A command that waits would otherwise repeat it for as long as an outage lasts.
+    """
     log.warning("%s", message)
 
 
 @contextmanager
 def locked(root: Path, timeout: float = SLOW) -> Iterator[None]:
-    """Held by whoever changes markers, and throughout a submission, whose jobs would otherwise seem lost."""
+    """Locks the markers of the runs that are away.
+
+    A submission holds the lock throughout, since its jobs would otherwise seem lost.
+    """
     with files.mutex(root / away.FOLDER, timeout):
         yield
 
 
 def store_of(root: Path, url: str) -> Store:
-    """Use it under the lock."""
+    """The store, through the work root's own cache of it. Use it under the lock."""
     return Store(url, root / away.FOLDER / f".{files.key_of(url)}.git")
 
 
@@ -93,7 +99,7 @@ def look_again(root: Path) -> None:
 
 
 def look(root: Path) -> list[Run]:
-    """Call it under the lock. Gives the runs that it has found over."""
+    """Asks Slurm and the stores, and gives the runs that it has found over. Call it under the lock."""
     tasks = awaited(root)
     live = [run for sent in tasks.values() for run, _ in sent.live]
     jobs = None

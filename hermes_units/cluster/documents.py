@@ -90,7 +90,10 @@ class Names(NamedTuple):
 
 
 def pool_ref(pool: str) -> str:
-    """In hex, since git forbids some of a pool's characters. The suffix keeps one from being another's prefix."""
+    """The name of a pool's ref.
+
+    It is in hex, since git forbids some of a pool's characters. The suffix keeps one from being another's prefix.
+    """
     return f"pool/{pool.encode().hex()}-state"
 
 
@@ -113,7 +116,7 @@ def parse_or(default: T, ref: Ref | None) -> T:
 
 
 def parse_claim(task: str, ref: Ref) -> Claim:
-    """A damaged claim still counts as one, so that the task does not run again."""
+    """Reads a claim. A damaged claim still counts as one, so that the task does not run again."""
     claim = parse_or(Claim(mark=""), ref)
     attempts = claim.attempts
     is_sound = (

@@ -38,7 +38,10 @@ class Draft(NamedTuple):
 
 
 def full_name(name: str) -> str:
-    """Each account has refs of its own. Slurm makes sure that its number is the same on all hosts."""
+    """A ref's name within this account's part of the store.
+
+    Slurm makes sure that an account's number is the same on all hosts.
+    """
     return f"refs/hermes/{os.geteuid()}/{name}"
 
 
@@ -78,7 +81,7 @@ class Store:
     @staticmethod
     @contextmanager
     def scratch(url: str, within: Path) -> Iterator["Store"]:
-        """One that keeps nothing. `within` is on a disk, since records can be large."""
+        """The store through a temporary repository. `within` is on a disk, since records can be large."""
         files.make_private_dirs(within)
         with tempfile.TemporaryDirectory(prefix=".scratch-", dir=within, ignore_cleanup_errors=True) as folder:
             yield Store(url, Path(folder))
@@ -91,7 +94,7 @@ class Store:
         return self.known(*prefixes)
 
     def known(self, *prefixes: str) -> dict[str, Ref]:
-        """The same as of the last fetch."""
+        """The refs whose names start so, as of the last fetch."""
         listing = self.git.run("for-each-ref", "--format=%(refname) %(objectname) %(contents:subject)", full_name(""))
         rows = (line.split(" ", 2) for line in listing.decode(errors="replace").split("\n") if line)
         found = ((name.removeprefix(full_name("")), Ref(commit, text)) for name, commit, text in rows)

@@ -23,12 +23,12 @@ def origin_of(root: Path) -> str:
 
 
 def remember_store(root: Path, url: str) -> None:
-    """So that gc finds a store that only a flag has named."""
+    """Notes a store's URL, so that gc finds one that only a flag has named."""
     files.point_link(root / away.FOLDER / f".{files.key_of(url)}.url", url)
 
 
 def prune(root: Path, settings: Settings, sweep: Sweep) -> None:
-    """Call it after the work root has been cleaned."""
+    """Deletes expired refs from every store. Call it after the work root has been cleaned."""
     folder = root / away.FOLDER
     for scratch in (path for parent in (root, folder) for path in parent.glob(".scratch-*")):
         with sweep.trying(scratch):

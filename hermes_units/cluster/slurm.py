@@ -94,7 +94,10 @@ def place_of(array: str, index: int | str) -> str:
 
 
 def _call(*argv: str, stdin: str = "", timeout: float = 30) -> str:
-    """Raises Unavailable. None of the caller's other variables reach Slurm, which would store or obey them."""
+    """Runs one of Slurm's commands, and gives its output.
+
+    Raises Unavailable. None of the caller's other variables reach Slurm, which would store or obey them.
+    """
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     try:
         reply = capture(argv, timeout=timeout, env=env, cwd="/", stdin=stdin.encode())
@@ -145,7 +148,7 @@ def partitions() -> dict[str, Partition]:
 
 
 def partition(known: Mapping[str, Partition], name: str) -> Partition:
-    """The one of that name, or the default one. Raises Refusal."""
+    """The partition of that name, or the default one. Raises Refusal."""
     if not (found := known.get(name) if name else next((each for each in known.values() if each.is_default), None)):
         fact = f"Slurm has no partition {name}" if name else "Slurm has no default partition"
         raise Refusal(fact, f"choose from {', '.join(known)} with --partition")
@@ -206,7 +209,7 @@ def in_job(job: Job, *arguments: str, timeout: float = 30) -> str:
 
 
 def on_node(node: str, partition: str, *arguments: str) -> str:
-    """The same in a new job, if the node has a free slot."""
+    """Calls `hermes-units node ARGUMENTS` in a new job, if the node has a free slot."""
     return _step([f"--nodelist={node}", f"--partition={partition}", "--immediate=10", "--time=2"], arguments, 90)
 
 

@@ -43,7 +43,7 @@ class Glimpse(NamedTuple):
 
 
 def _ask(marker: Marker, *arguments: str, timeout: float = 30) -> Any:
-    """Raises Refusal, which may be the node's own."""
+    """Runs a `node` command in the task's job, and gives its result. Raises Refusal, which may be the node's own."""
     job = slurm.job_at(marker.place)
     if not job or not job.is_active or job.node != marker.node:
         raise Unavailable(f"the job of {marker.task} is not running", f"see `hermes-units show {marker.task}`")
@@ -117,13 +117,13 @@ def _apply(run: Run, marker: Marker, glimpses: Sequence[Glimpse]) -> None:
 
 
 def live_diff(run: Run) -> bytes:
-    """Raises Refusal."""
+    """The patch of a live run, from its node. Raises Refusal."""
     marker = _running(run)
     return base64.b64decode(_ask(marker, "diff", run.id, timeout=180)) if marker else b""
 
 
 def extend(run: Run, seconds: float) -> Summary:
-    """Raises Refusal."""
+    """Moves a live run's deadline on its node, within the job's time. Raises Refusal."""
     peek(run)
     summary = view(run)
     if not (marker := _running(run)):

@@ -61,7 +61,10 @@ def next_attempt(earlier: Run, ended: Summary, run_id: str, is_continued: bool) 
 
 
 def write_files(run: Run, contents: Mapping[str, bytes | None], offsets: Mapping[str, int] | None = None) -> None:
-    """With `offsets`, the contents are the ends of growing files. Those are written in place, for whoever follows."""
+    """Writes the files of an attempt that a node has sent.
+
+    With `offsets`, the contents are the ends of growing files. Those are written in place, for whoever follows.
+    """
     files.make_private_dirs(run.dir)
     for name, content in contents.items():
         if content is not None and name in documents.RECORD and name != documents.SUMMARY:

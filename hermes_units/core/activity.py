@@ -63,7 +63,10 @@ class Reads:
     def weigh(
         self, interval: Interval, written_by_run: Collection[str], files: Sequence[Change] = ()
     ) -> Iterator[Event]:
-        """`files` are those whose change we have judged by their content."""
+        """Finds progress in what was read in an interval.
+
+        `files` are those whose change we have judged by their content.
+        """
         own, idle_text = Counters(), {change.size for change in files if change.discount}
         for step in interval.steps:
             own = own.plus(step.own)
@@ -119,7 +122,10 @@ class Writes:
         return max(self._by_children, 0) + max(self._by_parents, 0)
 
     def add(self, interval: Interval, sent: int, files: Sequence[Change]) -> Iterator[Event]:
-        """`sent` bytes went to sockets, and `files` are those whose change we have judged by their content."""
+        """Counts an interval's writes.
+
+        `sent` bytes went to sockets, and `files` are those whose change we have judged by their content.
+        """
         total, own, piped, replies = interval.total, 0, 0, 0
         for step in interval.steps:
             everything = step.after.own.minus(step.before.own)
@@ -156,7 +162,7 @@ class Writes:
             self._by_children, self._by_parents, self._stored = 0, 0, False
 
     def settle(self, now: float, *, muted: bool) -> Iterator[Event]:
-        """For writes that no search has placed. `muted`: the run starts commands whose output it does not show."""
+        """Judges the writes that no search has placed. `muted`: the run starts commands whose output it hides."""
         if self._stored:
             yield Progress(Source.ACTIVITY, now - self._at, "data written to files")
         elif self._by_parents or (self._by_children and not muted):

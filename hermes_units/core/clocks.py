@@ -110,7 +110,10 @@ def _reading(match: re.Match[str], wall: float) -> Reading | None:
 
 
 def _is_now(date: str, seconds: float, wall: float) -> bool:
-    """In some time zone, all of which differ by quarters of an hour. A position or a timer seldom starts there."""
+    """Whether a clock shows the present time in some zone.
+
+    Zones differ by quarters of an hour, and a position or a timer seldom starts at one.
+    """
     years = re.findall(r"\d{4}", date)
     if years and years[0] != time.strftime("%Y", time.gmtime(wall)):
         return False

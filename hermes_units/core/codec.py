@@ -33,7 +33,10 @@ def dump(value: Any) -> Any:
 
 
 def load(record: type[T], data: object) -> T:
-    """Unknown keys are ignored and bad values become defaults. Raises ValueError without the required keys."""
+    """Makes a record out of JSON.
+
+    Unknown keys are ignored and bad values become defaults. Raises ValueError without the required keys.
+    """
     if not isinstance(data, dict):
         raise ValueError("not an object")
     fields = {}

@@ -16,7 +16,10 @@ class Commands:
         self._noted = Recent[int, bool](256)
 
     def weigh(self, command: Command, wall: float) -> Progress | None:
-        """A command is new unless it differs from an earlier one only in a time or the number of an attempt."""
+        """Progress, if the command is new.
+
+        It is not if it differs from an earlier one only in a time or the number of an attempt.
+        """
         program = command.argv[0].rpartition("/")[2] if command.argv else ""
         if not program or program in _BOOKKEEPING or self._noted.note(hash(command.argv), True):
             return None

@@ -25,7 +25,10 @@ class Text:
         self._last_lines: set[int] = set()
 
     def appended(self, data: bytes, since: float, until: float) -> Discount | None:
-        """The times are those of the file's earlier and present state, and its lines are taken to lie between."""
+        """Judges what was added to the file.
+
+        The times are those of the file's earlier and present state, and its lines are taken to lie between.
+        """
         if b"\0" in data:
             return None
         lines = data.splitlines(keepends=True)
@@ -43,7 +46,10 @@ class Text:
         return None if None in whys or not whys else whys[-1]
 
     def rewritten(self, before: bytes, after: bytes, at: float) -> Discount | None:
-        """Only the lines that differ are judged, as in a status file of which one line is a stamp."""
+        """Judges a new version of the file.
+
+        Only the lines that differ are judged, as in a status file of which one line is a stamp.
+        """
         old, new = before.splitlines(), after.splitlines()
         if len(old) != len(new):
             return None

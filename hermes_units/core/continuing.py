@@ -57,7 +57,10 @@ def used_up_budget(settings: Settings, spent: Spent) -> str | None:
 
 
 def message(summary: Summary, running: Sequence[str], verify: str, verify_output: str) -> str:
-    """The agent's own history cannot be trusted here: it may lack the killed call, or say that it was skipped."""
+    """What a continued agent is told about its last turn.
+
+    Its own history may lack the killed call, or say that it was skipped.
+    """
     kind = setback(summary)
     if summary.outcome is Outcome.SUCCEEDED:
         return "Your last turn ended normally. Check whether any of the task is left, and finish it."

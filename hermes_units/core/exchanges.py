@@ -44,7 +44,7 @@ class Exchanges:
         self.sent = 0  # In the last call of `weigh`.
 
     def weigh(self, connections: Iterable[Connection], steps: Mapping[int, Step], now: float) -> list[Event]:
-        """`steps` says, by pid, what else the connections' owners did."""
+        """Judges what each connection has moved. `steps` says, by pid, what else the connections' owners did."""
         events, self.sent = [], 0
         # One that has closed has no owner. It was the agent's if nothing else has run, as when a call is retried.
         stirred = [step for step in steps.values() if step.before != step.after]
@@ -64,7 +64,9 @@ class Exchanges:
         return events
 
     def _judge(self, moved: Connection, owner: Step | None, gap: float, *, streams: bool, is_first: bool) -> Event:
-        """`streams`: data has gone the same way twice with nothing coming back, so it is no poll.
+        """Tells whether the data that one connection has moved is progress.
+
+        `streams`: data has gone the same way twice with nothing coming back, so it is no poll.
 
         `is_first`: this is the connection's first request.
         """

@@ -17,7 +17,10 @@ class Survey(NamedTuple):
 
 
 class Folders:
-    """Only what has not been seen before counts, so a lock that comes and goes, or a file touched again, does not."""
+    """Compares surveys.
+
+    Only what has not been seen before counts, so a lock that comes and goes, or a file touched again, does not.
+    """
 
     def __init__(self) -> None:
         self._listings = Recent[tuple[str, int], bool](256)
@@ -25,7 +28,7 @@ class Folders:
         self._handled = Recent[int, bool](4096)
 
     def weigh(self, survey: Survey, judged: Collection[str], wall: float) -> Iterator[Progress]:
-        """`judged` are the files whose content says whether they changed."""
+        """Finds progress in a survey. `judged` are the files whose content says whether they changed."""
         for place, listing in survey.listings.items():
             if not self._listings.note((place, listing), True) and place in self._places:
                 yield Progress(Source.ACTIVITY, what=f"files came or went in {place}")

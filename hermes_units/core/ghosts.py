@@ -50,7 +50,10 @@ class GhostFinder:
         self._found_at: float | None = None
 
     def weigh(self, turns: Sequence[OpenTurn], most_counted: int, now: float) -> Ghost | None:
-        """`most_counted` is the server's own count of its turns, which may be too high but is never too low."""
+        """Finds the turn that has hung for longest, if any.
+
+        `most_counted` is the server's own count of its turns, which may be too high but is never too low.
+        """
         self._moved = {turn.key: self._last_move(turn, now) for turn in turns}
         healthy = [turn for turn in turns if self._quiet(turn, now) < self._limit(turn)]
         unexplained = most_counted > sum(turn.counted for turn in healthy)

@@ -33,7 +33,10 @@ def _breaks(name: str, values: list[str]) -> bool:
 
 
 def _allows(lists: list[str], names: set[str]) -> bool:
-    """The first list decides for what none names, and one that begins with ~ forbids."""
+    """Whether a unit's lists allow the names.
+
+    The first list decides for what none names, and one that begins with ~ forbids.
+    """
     allowed = lists[0].startswith("~")
     for text in lists:
         if names & set(text.lstrip("~").split()):

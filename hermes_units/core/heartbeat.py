@@ -81,7 +81,10 @@ class Classifier:
         return events if self._idling else [Progress(Source.OUTPUT), *events]
 
     def _draw(self, text: str, wall: float, events: list[Event]) -> set[_Change | Discount]:
-        """An unfinished line is judged too: a test runner's dots have no newline for minutes."""
+        """Puts the text on the screen, and judges each line that changes.
+
+        An unfinished line is judged too: a test runner's dots have no newline for minutes.
+        """
         changes: set[_Change | Discount] = set()
         text = re.sub(_CURSOR_BACK, lambda match: "\b" * int(match[1] or 1), re.sub(_CURSOR_HOME, "\r", text))
         pieces = re.split(r"[\r\n]", strip_escapes(text))
@@ -111,7 +114,10 @@ class Classifier:
         return changes
 
     def _begins_a_repeat(self, line: str) -> bool:
-        """A program may write its error a letter at a time. Each part would look new, so we wait for the whole."""
+        """Whether an unfinished line is the start of an earlier one.
+
+        A program may write its error a letter at a time. Each part would look new, so we wait for the whole.
+        """
         if not self._idling:
             return False
         form = _form(line)
@@ -145,7 +151,10 @@ class Classifier:
         return _Change.NONE if change is Discount.TIME and _ends_an_item(line) else change
 
     def _change(self, line: str, wall: float, *, hasty: bool = False) -> _Change | Discount:
-        """If `hasty`, a line that says that it waits need not first prove that its clock is one."""
+        """Compares a line with its last sighting.
+
+        If `hasty`, a line that says that it waits need not first prove that its clock is one.
+        """
         shape, readings = outline(line, wall)
         # By its words alone, so that a counter or a bar that starts again is compared with its last value.
         # A rule across the screen has none, and goes by its character.
@@ -170,7 +179,10 @@ def _trails_off(line: str) -> bool:
 
 
 def _ends_an_item(line: str) -> bool:
-    """Not a timer that is drawn again, and not a total such as `12 rows copied`, which would have risen."""
+    """Whether the line reports one more item done.
+
+    A timer that is drawn again does not, and nor does a total such as `12 rows copied`, which would have risen.
+    """
     shape, readings = outline(line, 0)
     stamped = all(":" in reading.text or reading.text in ("", "-", "|") for reading in readings)
     words = re.sub(r'\w+(?:": "?|=)\0', "", shape)  # In `"updated": STAMP`, the word only names the stamp.

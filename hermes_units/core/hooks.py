@@ -42,7 +42,7 @@ def parse_hooks(value: object) -> list[dict[str, Any]]:
 
 
 def _address(value: object) -> str:
-    """An error never quotes it, since a webhook's path is often its secret."""
+    """Checks a webhook's URL. An error never quotes it, since a webhook's path is often its secret."""
     url = parsers.text(value).strip()
     try:
         parts = urlsplit(url)

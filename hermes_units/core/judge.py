@@ -108,7 +108,10 @@ class Judge:
         return event
 
     def excuse(self, lost: float, now: float) -> None:
-        """We were frozen or starved for this long, and so, most likely, was the worker."""
+        """Takes lost time off the idle clock.
+
+        We were frozen or starved for this long, and so, most likely, was the worker.
+        """
         self._excused += lost
         self.last_progress = min(self.last_progress + lost, now)
         self._first_ghost = min(self._first_ghost + lost, now)

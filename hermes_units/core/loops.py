@@ -21,7 +21,10 @@ class Loop(NamedTuple):
 
 
 def _repeats(earlier: ToolResult, call: ToolResult) -> bool:
-    """A number in a failure that has risen by one has counted the calls, and nothing else."""
+    """Whether a call and its result are those of an earlier one.
+
+    A number in a failure that has risen by one has counted the calls, and nothing else.
+    """
     if earlier._replace(counts=()) != call._replace(counts=()) or len(earlier.counts) != len(call.counts):
         return False
     return all(now - before in (0, 1) for before, now in zip(earlier.counts, call.counts, strict=True))

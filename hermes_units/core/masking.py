@@ -123,7 +123,7 @@ def _each_text(value: Any, mask: Callable[[str], str]) -> Any:
 
 
 def mask_request(request: Any, secrets: Mapping[str, str]) -> Any:
-    """For options and briefs that are stored to run again. `unmask` gives them back, with that day's secrets.
+    """Masks options and briefs that are stored to run again. `unmask` gives them back, with that day's secrets.
 
     A password that is a plain word, such as `postgres`, is masked only where it is written as a password. Elsewhere
     it is an account or a directory, which must not change with the password.

@@ -59,13 +59,13 @@ class Meters:
 
 
 def states_a_count(line: str) -> bool:
-    """Such as `41/900` or `3 MiB of 20 MiB`, which would have changed with any work done."""
+    """Whether the line has a count such as `41/900` or `3 MiB of 20 MiB`, which any work would have changed."""
     found = re.findall(_FRACTION, line)
     return any(_scaled(part, prefix) < _scaled(whole, other) for part, prefix, whole, other in found)
 
 
 def states_a_share(line: str) -> bool:
-    """Such as `42%`, which may hide much work."""
+    """Whether the line has a percentage, such as `42%`, which may hide much work."""
     return bool(re.search(r"(?<![\d.])\d\d?(?:\.\d+)? ?%", line))
 
 

@@ -19,13 +19,16 @@ class Gist(NamedTuple):
 
 
 def _lines_of(result: str) -> list[str]:
-    """A long line, as of JSON, is cut at its commas."""
+    """Splits a result into lines. A long line, as of JSON, is cut at its commas."""
     lines = result.replace("\\n", "\n").splitlines()
     return [part for line in lines for part in (line.split(",") if len(line) > _LONGEST_LINE else [line])]
 
 
 def gist_of(result: str, wall: float) -> Gist:
-    """`result` may be JSON, whose escaped newlines end lines too."""
+    """What is compared of a tool's result, to find loops.
+
+    `result` may be JSON, whose escaped newlines end lines too.
+    """
     ends = _lines_of(result)
     lines, counts = ends[_END_LINES:-_END_LINES], list[int]()
     del ends[_END_LINES:-_END_LINES]

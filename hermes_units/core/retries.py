@@ -46,7 +46,10 @@ class Retries:
         return trouble if before is not None and (trouble is Trouble.FAILURE or gist == last_gist) else None
 
     def _cycle_around(self, line: str, before: int, *, same: bool) -> Trouble | None:
-        """A neutral line, such as `Connecting...`, belongs to the trouble that came between it and its last time."""
+        """The trouble of the cycle that a line is part of.
+
+        A neutral line, such as `Connecting...`, belongs to the trouble that came between it and its last time.
+        """
         if self._trouble_at[Trouble.FAILURE] > before:
             words = re.findall(r"[^\W\d]{2,}", line)
             return None if wording.says_ok(line) and len(words) <= 3 else Trouble.FAILURE

@@ -172,7 +172,7 @@ def _shell_word(text: str) -> str:
 
 
 def _utf8(value: Any) -> Any:
-    """Strict JSON readers reject the lone surrogates that stand for stray bytes."""
+    """Makes a value valid UTF-8. Strict JSON readers reject the lone surrogates that stand for stray bytes."""
     if isinstance(value, str):
         return value if value.isascii() else valid_utf8(value)
     if isinstance(value, list):

@@ -91,7 +91,10 @@ class Step(NamedTuple):
 
     @property
     def own(self) -> Counters:
-        """An event loop's calls to wake itself, of eight bytes at most, are no data."""
+        """The process's own reads and writes.
+
+        An event loop's calls to wake itself, of eight bytes at most, are no data.
+        """
         own = self.after.own.minus(self.before.own)
         if self.after.holds.wakes_itself and own.written <= 8 * own.writes:
             own = own._replace(written=0, read=own.read if own.read > own.written else 0)

@@ -94,7 +94,7 @@ def says_ok(line: str) -> bool:
 
 
 def without_times(text: str, wall: float) -> str:
-    """In lower case, without stamps and durations. A date that is today in no time zone is data, and stays."""
+    """The text in lower case, without stamps and durations. A date that is today in no time zone is data, and stays."""
     today = ["", *(time.strftime("%Y-%m-%d", time.gmtime(wall + shift)) for shift in (-DAY, 0, DAY))]
     text = re.sub(_CLOCK, lambda at: "" if (at["date"] or "").replace("/", "-") in today else at[0], text.lower())
     text = re.sub(_EPOCH, lambda epoch: "" if abs(int(epoch[0][:10]) - wall) < DAY else epoch[0], text)
@@ -102,7 +102,7 @@ def without_times(text: str, wall: float) -> str:
 
 
 def without_ids(text: str) -> str:
-    """Without what is drawn afresh for each try: request ids, pids, ports, addresses and temporary names."""
+    """The text without what is new in each try: request ids, pids, ports, addresses and temporary names."""
     text = re.sub(_ID_OF_A_TRY, "", text)
     return text if re.search(_ABOUT_AN_ITEM, text.strip()) else re.sub(_ANY_ID, "", text)
 

@@ -114,7 +114,10 @@ def _record(root: WorkRoot, launch: Launch, held: ExitStack, *, sync: bool) -> t
 
 
 def _remove_if_empty(folder: Path) -> None:
-    """Taking a name's lock makes its directory, and a refusal must leave none."""
+    """Removes a name's directory if it holds no run.
+
+    Taking a name's lock makes its directory, and a refusal must leave none.
+    """
     if not os.path.lexists(folder / "latest") and not files.names_in(folder):
         files.remove_tree(folder)
 
@@ -174,7 +177,7 @@ def _start(run: Run, launch: Launch, hold: int) -> None:
 
 
 def _await_units(run: Run, manager: bus.Manager) -> None:
-    """Our lock is all that shows the run to be live until its cgroups exist."""
+    """Waits until the run's units exist. Our lock is all that shows the run to be live until its cgroups exist."""
     while not files.wait_until(lambda: lifecycle.has_units(run) or not run.marker.exists(), 1):
         unit = manager.read(names.watchdog_unit(run.id), ["Unit.Job"])
         if not unit["Job"][0]:

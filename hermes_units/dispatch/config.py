@@ -143,7 +143,10 @@ class TomlFile:
         return layers
 
     def pool_layer(self, name: str) -> Layer:
-        """Every pool's table is checked, so that a mistake shows before the night on which it matters."""
+        """The settings of one pool.
+
+        Every pool's table is checked, so that a mistake shows before the night on which it matters.
+        """
         pools = self._table.get("pools", {})
         if not isinstance(pools, dict) or not all(isinstance(table, dict) for table in pools.values()):
             raise Refusal(f"{self._where('pools')}: pools must be tables", "write [pools.NAME]")
@@ -185,7 +188,10 @@ def _read_configs() -> dict[TomlFile, Layer]:
 
 
 def merge(layers: list[Layer]) -> Settings:
-    """The first layer that has a key wins. Hooks add up, so that a job cannot silence the host's alerts."""
+    """Combines layers of settings.
+
+    The first layer that has a key wins. Hooks add up, so that a job cannot silence the host's alerts.
+    """
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}
     for layer in reversed(layers):

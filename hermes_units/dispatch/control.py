@@ -45,7 +45,10 @@ def has_answered(run: Run) -> bool:
 
 
 def is_the_owners_unit(run: Run, spec: Spec) -> bool:
-    """An account's record could name anybody's unit of the system manager. Raises BusError."""
+    """Whether the record's unit belongs to the run's owner.
+
+    An account's record could name anybody's unit of the system manager. Raises BusError.
+    """
     return not spec.place.is_lent or bus.Manager("system", 5).read(spec.unit, ["Service.User"])["User"] == str(run.uid)
 
 
@@ -99,9 +102,9 @@ def stop_and_wait(runs: Sequence[Run], verdict: Verdict, *, now: bool = False) -
 
 
 def wait(run: Run, tick: Callable[[Run], float] | None = None, wake: int | None = None) -> Summary:
-    """Waits for a run and gives its summary.
+    """Waits until every process of a run is gone and its name is free, and gives its summary.
 
-    Until every process is gone and the name is free. `tick` is called on the way, and says when to call it next.
+    `tick` is called on the way, and says when to call it next.
     """
     pause, queue_checked = 0.001, time.monotonic()
     watchdog: int | None = None

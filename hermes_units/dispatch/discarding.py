@@ -27,7 +27,7 @@ _AT_ANY_TIME = 1.0  # As a baseline's date, it has every file checked for edits 
 
 
 def discard(run: Run, *, force: bool) -> list[str]:
-    """The worktree's path and the branch's name, if they were there. Raises Refusal."""
+    """Removes a run's worktree and branch, and names those that were there. Raises Refusal."""
     if not own_spec(run, "discard").settings.worktree:
         raise Refusal(f"{run.id} had no worktree", "its changes are in your checkout; see `hermes-units diff`")
     run = _last_in_its_tree(run)

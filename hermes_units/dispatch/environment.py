@@ -15,7 +15,7 @@ _LENT = ("PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TERM", "TZ")
 
 
 def for_account(account: pwd.struct_passwd, caller: dict[str, str]) -> dict[str, str]:
-    """Root's own variables, and its secrets, are not for another account."""
+    """The environment of a run under --uid. Root's own variables, and its secrets, are not for another account."""
     identity = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name, "SHELL": account.pw_shell}
     return {name: caller[name] for name in _LENT if name in caller} | identity
 
@@ -32,7 +32,10 @@ def additions(settings: Settings, caller: dict[str, str]) -> dict[str, str]:
 
 
 def _for_masking(settings: Settings, caller: dict[str, str]) -> dict[str, str]:
-    """A node looks the files and the names up itself. Here they only tell which values must not be sent."""
+    """The environment of a run for a cluster.
+
+    A node looks the files and the names up itself. Here they only tell which values must not be sent.
+    """
     found = settings.changed(
         env=[item for item in settings.env if "=" in item], env_file=list(filter(os.path.exists, settings.env_file))
     )

@@ -14,7 +14,10 @@ from hermes_units.store.workroot import WorkRoot, browsed_roots
 
 
 def with_dependencies(request: Request, together: Mapping[str, Request]) -> Request:
-    """A name means one of the requests that are submitted together, or else a stored run. Raises Refusal."""
+    """Resolves a request's --after.
+
+    A name means one of the requests that are submitted together, or else a stored run. Raises Refusal.
+    """
     found = []
     for wanted in request.settings.after:
         if sibling := together.get(wanted):

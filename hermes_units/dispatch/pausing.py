@@ -77,7 +77,10 @@ def look_around(work_root: str | None = None, profile: str | None = None, job: s
 
 @contextmanager
 def _as_owner_of(path: Path) -> Iterator[None]:
-    """In another account's Hermes home, root has that account's rights, and leaves files that it can remove."""
+    """Acts as the owner of a path.
+
+    In another account's Hermes home, root has that account's rights, and leaves files that it can remove.
+    """
     uid = os.geteuid()
     if uid == 0:
         try:

@@ -57,7 +57,10 @@ def pack(requests: Sequence[Request], *, replace: bool = False, dry_run: bool = 
 
 
 def send(requests: Sequence[Request], parcels: Sequence[Parcel], *, replace: bool = False) -> list[Run]:
-    """From its return on, the runs do not need this host. The requests are in the order of `submit.arrange`."""
+    """Hands the tasks to the store and to Slurm.
+
+    From its return on, the runs do not need this host. The requests are in the order of `submit.arrange`.
+    """
     root, url = Path(parcels[0].spec.place.work_root), parcels[0].spec.settings.cluster_store
     with submit.refusals(changed(requests[0], is_task=False)):
         for parcel in parcels if replace else ():
@@ -81,7 +84,10 @@ def send(requests: Sequence[Request], parcels: Sequence[Parcel], *, replace: boo
 
 
 def _arrays(parcels: Sequence[Parcel], url: str) -> tuple[list[_Array], dict[str, str]]:
-    """Also gives the places of the earlier tasks that some wait for. An array comes after those that it waits for."""
+    """Groups tasks into job arrays, each after those that it waits for.
+
+    It also gives the places of the earlier tasks that some wait for.
+    """
     places: dict[str, str] = {}
     earlier: dict[str, str] = {}
     arrays: list[_Array] = []

@@ -27,7 +27,7 @@ def settle(run: Run) -> None:
 
 
 def refresh(run: Run) -> None:
-    """Also copies the latest of a live run on a cluster from its node."""
+    """Settles a run or, for one that is live on a cluster, copies its latest from the node."""
     settle(run)
     if run.uid == os.geteuid() and away.is_away(run):
         from hermes_units.cluster import steering

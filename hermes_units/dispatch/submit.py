@@ -84,7 +84,7 @@ def arrange(unordered: list[Request], *, dry_run: bool = False) -> list[Request]
 
 
 def _readable_settings(flags: dict[str, Any], defaults: config.Layer | None) -> Settings:
-    """As much as is needed to log that the settings cannot be read."""
+    """As many settings as are needed to log that the others cannot be read."""
     for keys in (("work_root", "name"), ("work_root",)):
         with suppress(Refusal):  # That is being reported already.
             return config.load({key: flags.get(key) for key in keys}, None, defaults)

@@ -25,7 +25,10 @@ def briefs_at(path: Path) -> list[Path]:
 
 
 def load(flags: Mapping[str, Any], job: Path, defaults: Layer | None) -> list[Settings]:
-    """Empty if the file describes just one run. A flag beats a task's key, and that the file's own."""
+    """The settings of each task in a job file.
+
+    Empty if the file describes just one run. A flag beats a task's key, and that the file's own.
+    """
     file, flagged = TomlFile(job, "job file"), config.flag_layer(flags)
     common, tasks = file.layer(), file.task_layers()
     if not tasks and not os.path.isdir((common.values | flagged.values).get("brief", job)):

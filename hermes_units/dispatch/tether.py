@@ -38,7 +38,7 @@ def tethered(spec: Spec) -> Iterator[None]:
 
 
 def _kill(first: Run) -> None:
-    """Whichever of its attempts is live, if any."""
+    """Kills whichever of the run's attempts is live, if any."""
     run: Run | None = first
     while run and run.dir.exists() and not lifecycle.is_live(run):
         run = attempts.following(run, view(run))

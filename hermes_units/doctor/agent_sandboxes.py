@@ -31,7 +31,7 @@ def check(caller: Caller) -> Iterator[Finding]:
 
 
 def _drop_ins() -> list[Path]:
-    """In the order in which the manager applies them. Of those with one name, only one counts."""
+    """The workers' drop-ins, in the order in which the manager applies them. Of several with one name, one counts."""
     try:
         manager = bus.Manager(bus.own_manager(), PATIENCE)
         unit_path = manager.read(None, ["Manager.UnitPath"])["UnitPath"]

@@ -56,7 +56,7 @@ def _scratch() -> Iterator[Path]:
 
 @contextmanager
 def _canary(caller: Caller, scratch: Path, name: str, script: str, **limits: float) -> Iterator[Run]:
-    """With the config's backend and properties, but none of its hooks, gates or queues."""
+    """Starts a trial run with the config's backend and properties, but none of its hooks, gates or queues."""
     given = {key: value for key, value in caller.settings.given.items() if key in ("backend", "property")}
     given |= {"name": f"doctor-canary-{name}", "command": ["sh", "-c", script], "kill_after": 1.0, "min_free": 0}
     given |= {"repo": str(scratch / "repo"), "work_root": str(scratch / "runs"), "progress": ["output"]}

@@ -27,7 +27,10 @@ _SEE = "see docs/cluster.md"
 
 
 def check(settings: Settings, *, deep: bool) -> Iterator[Finding]:
-    """Only where a store is set. Nothing here stops a plain `run`, but all of it stops one with --cluster."""
+    """Checks the cluster, if a store is set.
+
+    Nothing here stops a plain `run`, but all of it stops one with --cluster.
+    """
     if not (url := settings.cluster_store):
         return
     configuration = slurm.configuration()
@@ -90,7 +93,7 @@ def _node(node: str, state: str, job: slurm.Job | None, partition: str, url: str
 
 
 def _canary(settings: Settings, partition: str) -> Finding:
-    """It is stored like any run, so that gc prunes it from the store too."""
+    """Sends a trial run through the cluster. It is stored like any run, so that gc prunes it from the store too."""
     check, root = "canary-cluster", WorkRoot.of(settings)
     root.prepare()
     with tempfile.TemporaryDirectory(prefix=".canary-", dir=root.path) as repo:

@@ -118,7 +118,7 @@ def programs(env: Mapping[str, str]) -> Iterator[Finding]:
 
 
 def _is_ours(path: Path) -> bool:
-    """An entry point of this package, or a wrapper that hands over to one."""
+    """Whether the file is an entry point of this package, or a wrapper that hands over to one."""
     try:
         text = files.read_bytes(path, files.MIB)
     except OSError:

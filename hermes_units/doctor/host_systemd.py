@@ -112,7 +112,7 @@ def _leftovers(systemd: bus.Manager, units: dict[str, str]) -> Finding:
 
 
 def _is_known(run_id: str) -> bool:
-    """By the runtime directory, which every live run has, whatever its work root."""
+    """Whether the run has a runtime directory, as every live run has, whatever its work root."""
     lent = places.lent_runtime(0).parent
     bases = [*places.runtime_candidates(), *(lent / uid for uid in files.names_in(lent))]
     ids = filter(names.is_id, (run_id, run_id.removeprefix("verify-")))

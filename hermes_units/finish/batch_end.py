@@ -33,7 +33,7 @@ def announce_if_over(launch: Launch) -> list[HookResult]:
 
 
 def announce_or_warn(launch: Launch) -> None:
-    """The same for a command, which has no summary in which to record a failed hook."""
+    """Announces a batch's end from a command, which has no summary in which to record a failed hook."""
     for result in announce_if_over(launch):
         if not result.ok:
             log.warning("the batch hook %s failed: %s", result.name, result.detail)

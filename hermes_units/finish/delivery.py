@@ -114,7 +114,7 @@ class Delivery:
 
 
 def _gist(output: str) -> str:
-    """git ends with advice, so its last line is seldom the one that says what is wrong."""
+    """The part of git's output that says what is wrong. git ends with advice, so that is seldom its last line."""
     lines = [" ".join(line.split()) for line in output.splitlines() if line.strip() and not line.startswith("hint:")]
     telling = (line for line in lines if line.startswith(("remote: ", "! ", "fatal: ", "ssh: ")))
     return next(telling, None) or "; ".join(lines[-2:])

@@ -52,7 +52,10 @@ def _status(launch: Launch) -> Listing | None:
 
 
 def _verify_output(run: Run, launch: Launch, state: State) -> str:
-    """Masked, since it goes to a model. More is read than is kept, as a cut may leave half a secret."""
+    """The end of what --verify printed.
+
+    It is masked, since it goes to a model. More is read than is kept, as a cut may leave half a secret.
+    """
     try:
         with open(files.open_regular(run.log), "rb") as file:
             size, start = os.fstat(file.fileno()).st_size, state.verify_offset or 0

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def queue(run: Run, launch: Launch, state: State, changes: Changes, summary: Summary) -> str | None:
-    """The id of the next attempt, if one is due. It takes over the name with no gap."""
+    """Queues the next attempt, if one is due, and gives its id. It takes over the name with no gap."""
     spec, settings = launch.spec, launch.spec.settings
     is_retry = spec.retries_used < settings.retries and _did_nothing(state, summary)
     if run.runtime.stop_request() or not (is_retry or _should_continue(launch, changes, summary)):
@@ -99,7 +99,7 @@ def _continuation(launch: Launch, previous: Run, summary: Summary) -> Launch:
 
 
 def continuation_of(summary: Summary, its_own: Continuation | None) -> Continuation:
-    """An attempt that never opened its session leaves the one that it was given."""
+    """How to go on from an attempt. An attempt that never opened its session leaves the one that it was given."""
     return Continuation(
         of=summary.id,
         session=continuing.session_of(summary) or (its_own.session if its_own else None),

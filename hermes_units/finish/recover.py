@@ -143,7 +143,10 @@ def _save_unread_output(run: Run, launch: Launch) -> None:
 
 
 def _end_strays(run: Run, state: State, grace: float) -> None:
-    """What has fallen to init: the watchdog's git and, if the reaper died too, the worker. Both carry the mark."""
+    """Ends the run's processes that have fallen to init.
+
+    Those are the watchdog's git and, if the reaper died too, the worker. Both carry the run's id.
+    """
 
     def members() -> list[int]:
         marked = [pid for pid in procs.all_pids() if procs.environment_of(pid).get("HERMES_UNITS_RUN") == run.id]

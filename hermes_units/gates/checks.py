@@ -38,7 +38,10 @@ def run(
     echo: Callable[[bytes], object] | None = None,
     cancelled: Callable[[], bool] | None = None,
 ) -> Launch:
-    """Raises Refusal, or gives the launch with the worker's final command. `warnings` are those so far."""
+    """Runs the gates, and gives the launch with the worker's final command.
+
+    `warnings` are those so far. Raises Refusal.
+    """
     settings, repo = spec.settings, Path(spec.settings.repo)
     if not repo.is_dir():
         raise Refusal(f"repo directory not found: {repo}", "give an existing directory to --repo")

@@ -9,7 +9,7 @@ from hermes_units.system.git import Git, GitError, find_top
 
 
 def check(settings: Settings, env: dict[str, str]) -> None:
-    """Raises Refusal. Nothing here reaches the remote."""
+    """Checks that --commit and --push can work. Raises Refusal. Nothing here reaches the remote."""
     repo = Path(settings.repo)
     git = Git(find_top(repo) or repo, env)
     try:

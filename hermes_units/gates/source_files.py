@@ -123,5 +123,8 @@ class CommittedSources(Sources):
             yield self._joined(batch)
 
     def _joined(self, blobs: list[str]) -> bytes:
-        """With an empty format, only line ends come between the contents."""
+        """The contents of these blobs, from one call of git.
+
+        With an empty format, only line ends come between the contents.
+        """
         return self._git.run("cat-file", "--batch=", stdin=join_lines(blobs))

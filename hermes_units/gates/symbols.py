@@ -22,7 +22,10 @@ def quoted_identifiers(brief: str) -> list[str]:
 
 
 def check(spec: Spec, inputs: Inputs) -> list[str]:
-    """Raises Refusal, or gives any warning. For a worktree it searches the base, which is what the worker gets."""
+    """Checks the symbols that must or must not exist, and gives any warning.
+
+    For a worktree it searches the base, which is what the worker gets. Raises Refusal.
+    """
     settings, repo, quoted = spec.settings, Path(spec.settings.repo), quoted_identifiers(inputs.brief or "")
     if not settings.require_symbol and not quoted:
         return []

@@ -65,7 +65,10 @@ def record(launch: Launch) -> None:
 
 
 def _remove_new_branch(launch: Launch) -> None:
-    """git makes the branch first, and leaves it if it then cannot make the worktree."""
+    """Removes the branch of a worktree that could not be made.
+
+    git makes the branch first, and leaves it if it then cannot make the worktree.
+    """
     git, branch = _git(launch, 10), branch_of(launch.spec)
     try:
         if launch.spec.base and git.commit_of(f"refs/heads/{branch}") == launch.spec.base:

@@ -23,7 +23,9 @@ def _cache(root: Path, url: str) -> Path:
 
 
 def read_task(root: Path, url: str, array: str, commit: str, index: str) -> Task:
-    """The job names the commit, so whoever can write to the store still cannot change what runs.
+    """Reads a task from the store.
+
+    The job names the commit, so whoever can write to the store still cannot change what runs.
 
     Raises OSError, or Refusal for a task that this version cannot run.
     """
@@ -46,7 +48,7 @@ def path_of(root: Path, task: Task) -> Path:
 
 
 def make(root: Path, url: str, task: Task, *, with_files: bool) -> None:
-    """Only a preflight needs the files; the worker gets a worktree. Raises OSError."""
+    """Makes a task's repository. Only a preflight needs the files; the worker gets a worktree. Raises OSError."""
     clone = path_of(root, task)
     files.make_private_dirs(clone)
     git = git_in(clone, SLOW)
@@ -62,7 +64,7 @@ def make(root: Path, url: str, task: Task, *, with_files: bool) -> None:
 
 
 def has_lfs_files(clone: Path) -> bool:
-    """The store carries only their pointers, so the clone may have the only copy."""
+    """Whether the clone holds LFS files. The store carries only their pointers, so the clone may have the only copy."""
     return any(path.is_file() for path in clone.glob(".git/lfs/objects/*/*/*"))
 
 

@@ -206,7 +206,10 @@ class SlurmJob:
 
 
 def _check_budget(settings: Settings, root: Path) -> None:
-    """A daily budget in this node's own config holds for this node, like a pause."""
+    """Raises Paused if the day's budget is spent.
+
+    A daily budget in this node's own config holds for this node, like a pause.
+    """
     spending = Pool(root, settings.pool).state().spending
     if spent := spending.exceeds(settings.daily_max_cost, settings.daily_max_tokens):
         raise Paused(spent)

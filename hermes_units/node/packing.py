@@ -59,7 +59,7 @@ def _snapshot(run: Run, tree: Path, summary: Summary) -> str | None:
 
 
 def _not_checked_out(git: Git) -> list[str]:
-    """A sparse checkout lacks these without their having been deleted."""
+    """The paths that a sparse checkout lacks without their having been deleted."""
     try:
         return [entry.path for entry in git.index() if entry.sparse and not os.path.lexists(git.directory / entry.path)]
     except GitError as error:  # A power cut may have torn the index.
@@ -95,7 +95,10 @@ def _bounded(path: Path) -> tuple[bytes, bool]:
 
 
 def _blanked(content: bytes, secrets: Iterable[str]) -> bytes:
-    """The length stays, so that `logs --follow` on the submitting host keeps its place."""
+    """Overwrites the secrets in a file.
+
+    The length stays, so that `logs --follow` on the submitting host keeps its place.
+    """
     spellings = {spelt for secret in secrets for spelt in (os.fsencode(secret), json.dumps(secret)[1:-1].encode())}
     for secret in sorted(spellings, key=len, reverse=True):
         content = content.replace(secret, b"*" * len(secret))

@@ -12,13 +12,16 @@ from hermes_units.system import files
 
 
 def work_root() -> WorkRoot:
-    """One of their own, since this host may submit too, and may share its home directory with other nodes."""
+    """The work root of a cluster's tasks.
+
+    They have their own, since this host may submit too, and may share its home directory with other nodes.
+    """
     account = WorkRoot.of(config.load({}))
     return WorkRoot(account.path / NODE_ROOTS / os.uname().nodename, account.uid)
 
 
 def known_roots() -> list[Path]:
-    """Those that this host has used, found without a config or a login's environment."""
+    """The tasks' work roots that this host has used, found without a config or a login's environment."""
     links = places.own_state() / ".roots"
     roots = (Path(files.link_of(links / name)) for name in files.names_in(links))
     return [root for root in roots if root.parts[-2:] == (NODE_ROOTS, os.uname().nodename)]

@@ -18,7 +18,7 @@ from hermes_units.system import procs
 
 
 def request_for(task: Task, root: WorkRoot) -> Request:
-    """Raises Refusal."""
+    """Turns a task into a request for this node. Raises Refusal."""
     if unknown := sorted(task.job.given.keys() - DECLARED.keys()):
         raise Refusal(f"its hermes-units does not know {', '.join(unknown)}", "upgrade the node")
     previous = _previous(task, root)

@@ -84,7 +84,7 @@ def ids_in(root: Path) -> list[str]:
 
 
 def awaited(root: Path, uid: int | None = None) -> list[tuple[Run, Marker]]:
-    """Oldest first."""
+    """The runs with something still to come home, oldest first."""
     found = ((run_id, _read(root / FOLDER / run_id)) for run_id in sorted(ids_in(root), key=names.created_at))
     return [(Run(root, marker.name, run_id, uid), marker) for run_id, marker in found if marker]
 

@@ -48,9 +48,9 @@ def being_filled(root: Path, tag: str) -> Iterator[None]:
 
 
 def close_if_over(root: Path, tag: str) -> list[Run]:
-    """Closes a batch that has no live run.
+    """Closes a batch that has no live run, and gives its runs, oldest first.
 
-    Its runs, oldest first, for just one of all who find them over. Raises OSError or Refusal.
+    Only one of all who find them over gets them. Raises OSError or Refusal.
     """
     folder = _folder(root, tag)
 

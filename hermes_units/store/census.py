@@ -86,7 +86,7 @@ def _count(root: WorkRoot, deleted: Totals | None) -> "_Count":
 
 
 def _stamps(root: WorkRoot) -> dict[str, str]:
-    """Of each name's directory. One that has only just changed has none."""
+    """The change time of each name's directory. One that has only just changed has none."""
     found, now = {}, time.time_ns()
     try:
         with files.opened_dir(root.path) as fd:

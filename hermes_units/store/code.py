@@ -20,7 +20,10 @@ _RENEW_AFTER = 86400
 
 @cache  # pin() would change the answer.
 def _libraries() -> list[Path]:
-    """Copied too, since removing the package may remove them. A wheel keeps its C libraries in NAME.libs."""
+    """The libraries to copy with our code.
+
+    Removing the package may remove them. A wheel keeps its C libraries in NAME.libs.
+    """
     specs = (find_spec(name) for name in ("pystemd", "sdnotify", "yaml", "dotenv"))
     folders = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
     return [*folders, *filter(Path.is_dir, (folder.with_suffix(".libs") for folder in folders))]
@@ -37,7 +40,10 @@ def _fingerprint(python: str, paths: bytes, libraries: list[Path]) -> str:
 
 
 def snapshot(runtime: Path) -> Path:
-    """One for each installed version. Its paths are plain enough for unit properties."""
+    """A copy of this package that outlasts an upgrade.
+
+    There is one for each installed version. Its paths are plain enough for unit properties.
+    """
     python = os.path.realpath(sys.executable or "/proc/self/exe")  # Python does not know it without a PATH.
     paths = b"\0".join(dict.fromkeys(bytes(library.parent) for library in (*_libraries(), _PACKAGE)))
     # Debian mounts /run noexec, and no C library loads from there.

@@ -64,7 +64,7 @@ class Launch:
 
     @staticmethod
     def after_reboot(spec: Spec, env: dict[str, str]) -> "Launch":
-        """Enough to finish a run with. Its own environment has gone, so its hooks get this one."""
+        """A launch that is enough to finish a run with. Its own environment has gone, so its hooks get this one."""
         secrets = find_secrets(env, (hook["secret_env"] for hook in spec.settings.hooks))
         return Launch(spec, Inputs(env=env, secrets=secrets), Command([], {}))
 
@@ -72,7 +72,10 @@ class Launch:
         return self.inputs.masker(self.spec.settings, self.spec.job.brief_sha256)
 
     def to_bytes(self) -> bytes:
-        """The exec step loads marshal with no import. Compressed, a queued run usually takes one page of tmpfs."""
+        """The launch as it is stored.
+
+        The exec step loads marshal with no import. Compressed, a queued run usually takes one page of tmpfs.
+        """
         command = {"argv": self.command.argv, "worker_env": self.command.env, "plan": self.command.plan}
         data = {"spec": formats.dump_spec(self.spec), "warnings": self.warnings, "extendable": self.extendable}
         return zlib.compress(marshal.dumps(data | codec.dump(self.inputs) | command | {"exec": self._exec()}, 4), 1)

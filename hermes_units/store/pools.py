@@ -67,7 +67,7 @@ def pools_in(root: Path) -> list["Pool"]:
 
 
 def any_queued(root: Path) -> Run | None:
-    """A ticket alone proves nothing: on a read-only disk it outlasts its run."""
+    """Some queued run of the work root. A ticket alone proves nothing: on a read-only disk it outlasts its run."""
     runs = (pool.run(run_id) for pool in pools_in(root) for run_id in pool.queued())
     return next((run for run in runs if run and lifecycle.is_queued(run)), None)
 

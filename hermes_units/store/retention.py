@@ -63,7 +63,10 @@ class Sweep:
             self.problems.append(str(refusal))
 
     def remove(self, kind: str, path: Path, *, via: Path | None = None) -> None:
-        """A link goes itself, never what it leads to. With `via`, the path vanishes in one step."""
+        """Deletes a path, and notes it.
+
+        A link goes itself, never what it leads to. With `via`, the path vanishes in one step.
+        """
         with self.trying(path):
             size = _size(path)
             if not self.dry_run:
@@ -124,7 +127,7 @@ def _logs(run: Run) -> list[Path]:
 
 
 def _finish_worktrees(root: WorkRoot, sweep: Sweep) -> None:
-    """Untouched worktrees whose deletion was cut short. A live run may yet rename its own back."""
+    """Deletes untouched worktrees whose deletion was cut short. A live run may yet rename its own back."""
     folder = root.path / ".worktrees"
     for name in files.names_in(folder) if is_own_directory(folder) else []:
         if (

@@ -35,7 +35,7 @@ def announce(message: str, priority: int, patience: float = 1, **fields: object)
 
 
 def log_to_journal() -> None:
-    """For a service that belongs to no one run."""
+    """Sends the log of a service that belongs to no one run to the journal."""
     send_to(lambda level, text: announce(text, journal.priority_of(level)), Masker({}), logging.INFO)
 
 

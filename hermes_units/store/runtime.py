@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 
 
 def _file(name: str) -> "cached_property[Path]":
-    """A path takes long to make, and most users of a Runtime need one or two."""
+    """A path in the directory, made at its first use.
+
+    A path takes long to make, and most users of a Runtime need one or two.
+    """
     return cached_property(lambda runtime: runtime.path / name)
 
 
@@ -112,7 +115,10 @@ class Runtime:
         return sum(seconds for seconds, _ in self.extensions())
 
     def pipes_are_open(self) -> bool:
-        """systemd holds them between a watchdog's death and the start of the next."""
+        """Whether somebody can still read the worker's output.
+
+        systemd holds them between a watchdog's death and the start of the next.
+        """
         try:
             os.close(os.open(self.streams["stdout"], os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY))
         except OSError:

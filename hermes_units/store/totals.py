@@ -80,17 +80,14 @@ def combine(tallies: Iterable[Tally]) -> list[Tally]:
 
 
 def ended(summary: Summary) -> float:
-    """Wall-clock. A run that never wrote a summary has only the time of its creation."""
+    """When the run ended, by the wall clock. One that never wrote a summary has only the time of its creation."""
     with suppress(ValueError, OverflowError):  # It has no time, or a damaged one.
         return datetime.fromisoformat(summary.ended_at or "").timestamp()
     return names.created_at(summary.id)
 
 
 def stored_summary(run: Run) -> Summary | None:
-    """Reads part of a stored summary.
-
-    As it was written, with only what gc and the census need: decoding the rest takes most of the time.
-    """
+    """Reads only what gc and the census need of a stored summary, since decoding the rest takes most of the time."""
     data = files.read_json(run.dir / "summary.json") or {}
     try:
         summary = Summary.from_json({key: data[key] for key in _COUNTED if key in data})
@@ -127,9 +124,9 @@ def check(tallies: list[Tally]) -> None:
 
 
 def save(root: Path, totals: Totals) -> None:
-    """Writes the totals.
+    """Forces the totals onto the disk, before any run that they stand for leaves it.
 
-    Under the mutex of the file's directory. It is on the disk before any run that it stands for leaves it.
+    Call it under the mutex of the file's directory.
     """
     path = path_in(root)
     files.write_json(path, codec.dump(totals._replace(generation=totals.generation + 1)), durable=True)

@@ -44,7 +44,7 @@ class Reader:
         self._seen: set[str] = set()
 
     def news(self) -> Iterator[Entry]:
-        """Raises OSError, but not for a file that is yet to come."""
+        """The entries since the last call. Raises OSError, but not for a file that is yet to come."""
         try:
             with self._run.as_owner():
                 fd = files.open_regular(self._run.dir / NAME)

@@ -164,7 +164,10 @@ def age_order(run: Run) -> float:
 
 
 def browsed_roots(settings: Settings, *, own_only: bool = False) -> list[WorkRoot]:
-    """The visible ones, in which each run is just once: a node that also submits has two records of its tasks."""
+    """The visible work roots, chosen so that each run is in just one.
+
+    A node that also submits has two records of its tasks.
+    """
     roots = visible_roots(settings, own_only=own_only)
 
     def is_second_copy(root: WorkRoot) -> bool:
@@ -174,7 +177,7 @@ def browsed_roots(settings: Settings, *, own_only: bool = False) -> list[WorkRoo
 
 
 def visible_roots(settings: Settings, *, own_only: bool = False) -> list[WorkRoot]:
-    """The one that a flag or variable names; otherwise all that the account has used, and for root everybody's."""
+    """The work root that a flag or variable names, or else all that the account has used. Root sees everybody's."""
     own = WorkRoot.of(settings)
     if settings.origins.get("work_root", "").startswith(("--", "$")):
         try:

@@ -143,9 +143,9 @@ class Manager:
         return self.read_each((unit, names))[0]
 
     def read_each(self, *wanted: tuple[str | None, Sequence[str]]) -> list[dict[str, Any]]:
-        """Reads properties of several units.
+        """Reads properties of several units, in order.
 
-        In order, and over one connection, which costs the manager far more than a call does.
+        It uses one connection, since that costs the manager far more than a call does.
         """
 
         def get(bus: Any, unit: str | None, interface: str, name: str) -> Any:

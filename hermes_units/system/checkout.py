@@ -26,7 +26,7 @@ _CLOCK_OF_FILES = 5  # CLOCK_REALTIME_COARSE: a file's time can lag behind the p
 
 
 class Look(NamedTuple):
-    """Equal digests mean that nothing changed between two looks."""
+    """One look at a checkout. Equal digests mean that nothing changed between two looks."""
 
     digest: int | None
     newest: float = 0  # Outside git, the wall-clock time of the latest change.
@@ -87,7 +87,7 @@ def _entries_of(directory: str) -> Iterator[os.DirEntry[str]]:
 
 
 class Checkout:
-    """Its methods raise OSError when git fails or the time runs out."""
+    """A directory whose changes can be found. Its methods raise OSError when git fails or the time runs out."""
 
     def __init__(self, directory: Path, env: Mapping[str, str], excluded: Sequence[str], timeout: float = 30) -> None:
         self.directory = directory
@@ -103,7 +103,7 @@ class Checkout:
         return self.top != self.directory and self.git.ignores_itself()
 
     def baseline(self, *, exact: bool) -> Baseline:
-        """Outside git, only `exact` pays for a walk before the worker starts."""
+        """Records how the checkout stands. Outside git, only `exact` pays for a walk before the worker starts."""
         git_said = None
         try:
             if self.top and not self.is_ignored():
@@ -156,7 +156,7 @@ class Checkout:
                     yield path, its_stamp
 
     def _in_empty_submodules(self, top: Path) -> Iterator[str]:
-        """git says nothing of files in the folder of a submodule that is not checked out."""
+        """The files in the folders of submodules that are not checked out. git says nothing of them."""
         listed = read_bytes(top / ".gitmodules") if (top / ".gitmodules").is_file() else b""
         for name in re.findall(rb"(?m)^\s*path\s*=\s*(.*\S)", listed):
             folder = Path(os.path.realpath(top / os.fsdecode(name)))
@@ -182,7 +182,7 @@ class Checkout:
         return Checkout(directory, self.git.env, [each.rstrip("/") for each in self._excluded], self.git.timeout)
 
     def _stamp(self, path: str) -> str:
-        """That of a nested repository stands for all the work in it."""
+        """A text that changes when the path does. That of a nested repository stands for all the work in it."""
         try:
             info = os.lstat(path)
         except OSError:
@@ -197,7 +197,10 @@ class Checkout:
 
     @staticmethod
     def _content(path: str, limit: int) -> tuple[str, int]:
-        """An empty checksum matches nothing, so a file that cannot be read is judged by its stamp alone."""
+        """A file's checksum, and how many bytes were read for it.
+
+        An empty checksum matches nothing, so a file that cannot be read is judged by its stamp alone.
+        """
         try:
             info = os.lstat(path)
             if stat.S_ISREG(info.st_mode) and info.st_size <= limit:

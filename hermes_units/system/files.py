@@ -83,7 +83,10 @@ def write_atomic(path: Path, data: bytes, *, durable: bool = False, mode: int = 
 
 
 def sync(path: Path) -> None:
-    """Where the file system can. A file that was synced and then renamed is safe only once its directory is too."""
+    """Forces a file or a directory onto the disk, where the file system can.
+
+    A file that was synced and then renamed is safe only once its directory is too.
+    """
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -95,7 +98,7 @@ def sync(path: Path) -> None:
 
 
 def sync_file_system(directory: Path) -> None:
-    """For very many files at once, each of which would otherwise wait for the disk."""
+    """Forces a whole file system onto the disk, which is quicker than very many files one by one."""
     try:
         with opened_dir(directory) as fd:
             kernel.syncfs(fd)
@@ -202,7 +205,10 @@ def try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
 
 
 def open_to_lock(path: Path) -> int:
-    """NFS gives a shared lock only to a reader, and an exclusive one only to a writer."""
+    """Opens a file for either kind of lock.
+
+    NFS gives a shared lock only to a reader, and an exclusive one only to a writer.
+    """
     try:
         return os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError:  # Perhaps a read-only disk.

@@ -73,7 +73,10 @@ def left_behind(git: Git) -> list[str]:
 
 
 def unpushed_submodules(git: Git, base: str | None) -> Iterator[str]:
-    """Those with commits that neither their remotes nor `base` lead to. In a worktree, these go when it does."""
+    """The submodules with commits that neither their remotes nor `base` lead to.
+
+    In a worktree, these go when it does.
+    """
     for path in (entry.path for entry in git.index() if entry.mode == SUBMODULE):
         if os.path.lexists(git.directory / path / ".git"):
             pinned = git.run("rev-parse", "--quiet", "--verify", f"{git.tree_of(base)}:{path}", nothing=1).decode()

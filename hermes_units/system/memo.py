@@ -19,7 +19,10 @@ def remembering() -> Iterator[None]:
 
 
 def recall(question: Hashable, ask: Callable[[], T]) -> T:
-    """Outside `remembering`, it always asks. An answer is shared, and so must not be changed."""
+    """Gives the remembered answer, or asks.
+
+    Outside `remembering`, it always asks. An answer is shared, and so must not be changed.
+    """
     if not _answers:
         return ask()
     if question not in _answers[-1]:
@@ -29,6 +32,6 @@ def recall(question: Hashable, ask: Callable[[], T]) -> T:
 
 
 def forget() -> None:
-    """For when something has run that may have changed the answers, such as a preflight."""
+    """Drops the answers, after something has run that may have changed them, such as a preflight."""
     for answers in _answers:
         answers.clear()

@@ -32,7 +32,7 @@ def _real(path: str) -> str:
 
 
 def _holder(mounts: list[_Mount], path: str) -> _Mount | None:
-    """Of two mounts on one parent, the one that is met first hides the other."""
+    """The mount that holds a path. Of two mounts on one parent, the one that is met first hides the other."""
     on_the_way = sorted((each for each in mounts if path.startswith(each.point)), key=lambda each: len(each.point))
     ids = {each.id for each in on_the_way}
     found = None

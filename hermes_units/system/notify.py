@@ -11,7 +11,10 @@ log = logging.getLogger(__name__)
 
 
 def notify(*assignments: str) -> None:
-    """May be lost while the manager is busy or frozen, so what matters is sent until it has had its effect."""
+    """Sends a message to the manager.
+
+    It may be lost while the manager is busy or frozen, so what matters is sent until it has had its effect.
+    """
     notifier = sdnotify.SystemdNotifier()
     if notifier.socket:
         try:
@@ -36,5 +39,5 @@ def store(fds: Sequence[int]) -> None:
 
 
 def close_stored() -> None:
-    """The copies that a restarted service is handed, which its children would inherit."""
+    """Closes the stored descriptors that a restarted service is handed, which its children would inherit."""
     os.closerange(3, 3 + int(os.environ.pop("LISTEN_FDS", 0)))

@@ -81,7 +81,7 @@ class _Draft:
         return Patch(self._bounded(), self._omitted)
 
     def _note_staged_only(self, paths: Iterable[str]) -> None:
-        """A change that was staged or committed, and then undone on the disk."""
+        """Notes each change that was staged or committed, and then undone on the disk."""
         drafted = {entry.path: entry.blob for entry in self._git.index()}
         for path in paths:
             old = self._old.get(path, _NO_ENTRY).blob
@@ -99,7 +99,7 @@ class _Draft:
         return None if stat.S_ISDIR(info.st_mode) else info
 
     def _old_sizes(self, paths: Sequence[str]) -> dict[str, int]:
-        """Only of these paths, since a partial clone fetches each file that is asked about."""
+        """The sizes of files in the base. Only these paths are asked about, since a partial clone fetches each."""
         blobs = {path: old.blob for path in paths if (old := self._old.get(path)) and old.mode != SUBMODULE}
         sizes = self._git.run("cat-file", "--batch-check=%(objectsize)", stdin=join_lines(blobs.values()))
         return {path: int(size) for path, size in zip(blobs, sizes.splitlines(), strict=True) if size.isdigit()}
@@ -127,7 +127,10 @@ class _Draft:
         return {path: found[path] for path in self._within_limit(sizes)}
 
     def _within_limit(self, sizes: dict[str, int]) -> list[str]:
-        """The smallest come first, so that one data file does not crowd the source out."""
+        """The paths that fit in the patch.
+
+        The smallest come first, so that one data file does not crowd the source out.
+        """
         room = TOTAL_LIMIT
         for path in sorted(sizes, key=sizes.__getitem__):
             if (room := room - sizes[path]) < 0:

@@ -31,7 +31,7 @@ class Paths(NamedTuple):
 
 
 def member(pid: int, before: Member | None, paths: Paths) -> Member | None:
-    """None once it has gone. A process that has not run since `before` costs three reads."""
+    """Samples a process. None once it has gone. A process that has not run since `before` costs three reads."""
     head, _, tail = read_proc(f"/proc/{pid}/stat").rpartition(") ")
     if not (fields := tail.split()):
         return None
@@ -86,7 +86,10 @@ def _counters(path: str) -> Counters | None:
 
 
 def _own(pid: int) -> Counters:
-    """Only a thread's counters leave out the children that the process has reaped."""
+    """A process's counters without those of its children.
+
+    Only a thread's counters leave out the children that the process has reaped.
+    """
     own = Counters()
     for thread in _listing(f"/proc/{pid}/task"):
         own = own.plus(_counters(f"/proc/{pid}/task/{thread}/io") or Counters())

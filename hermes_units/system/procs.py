@@ -93,7 +93,10 @@ def _children(pid: int) -> list[int]:
 
 
 def _family() -> Callable[[int], list[int]]:
-    """Only a kernel that does not list a process's children makes us read all of /proc."""
+    """A function that gives a process's children.
+
+    Only a kernel that does not list a process's children makes us read all of /proc.
+    """
     if os.path.exists("/proc/thread-self/children"):
         return _children
     table: dict[int, list[int]] = {}
@@ -103,7 +106,7 @@ def _family() -> Callable[[int], list[int]]:
 
 
 def descendants(root: int) -> list[int]:
-    """The living ones. Another run's watchdog, and all below it, belongs to that run."""
+    """The living processes below one. Another run's watchdog, and all below it, belongs to that run."""
     seen: set[int] = set()
     # One look can miss a process that forks and exits, so `none` holds only when a look finds nothing new.
     for _ in range(_MOST_LOOKS):
@@ -166,7 +169,7 @@ def kill_with_groups(pids: Iterable[int]) -> None:
 
 
 def reap_strays(but: int) -> None:
-    """The dead that have fallen to a subreaper. Whoever started a session's leader waits for it."""
+    """Reaps the dead that have fallen to a subreaper. Whoever started a session's leader waits for it."""
     for stat in filter(None, map(stat_of, _family()(os.getpid()))):
         if not stat.alive and stat.pid not in (but, stat.session):
             with suppress(ChildProcessError):  # Another thread has waited for it.

@@ -27,7 +27,10 @@ _SHARED = ("/", "/tmp", "/var", "/var/tmp", "/var/log", "/var/lib", "/run", "/de
 
 
 def named_by(members: Iterable[Member], paths: Paths) -> list[str]:
-    """Their directories, and the paths in their arguments, in their scripts and in the variables that those use."""
+    """The places that processes name.
+
+    Those are their directories, and the paths in their arguments, their scripts and the variables that those use.
+    """
     found: dict[str, None] = {}
     for member in list(members)[:_MOST_PROCESSES]:
         cwd, argv = link_of(f"/proc/{member.pid}/cwd"), procs.argv_of(member.pid)

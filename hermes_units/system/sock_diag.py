@@ -32,7 +32,7 @@ def ask(request: bytes, *, every: bool = False, timeout: float = 1) -> Iterator[
 
 
 def descriptions(data: bytes) -> Iterator[bytes]:
-    """Those in what the kernel has sent unasked."""
+    """The descriptions of sockets in what the kernel has sent unasked."""
     return (body for kind, body in _messages(data) if kind == _BY_FAMILY)
 
 

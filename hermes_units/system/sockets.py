@@ -18,7 +18,7 @@ _ANY = 0xFFFFFFFF
 
 
 def describe(pid: int, inode: str) -> tuple[str, str]:
-    """In words, and what /proc/*/fd shows for its peer, if that is on this host."""
+    """A socket in words, and what /proc/*/fd shows for its peer, if that is on this host."""
     for table in ("tcp", "tcp6", "udp", "udp6"):
         rows = [line.split() for line in read_proc(f"/proc/{pid}/net/{table}").splitlines()[1:]]
         for row in (row for row in rows if row[9] == inode):
@@ -35,13 +35,13 @@ def describe(pid: int, inode: str) -> tuple[str, str]:
 
 
 def unix_peer(inode: int) -> str | None:
-    """/proc does not say which Unix sockets are connected."""
+    """The inode of a Unix socket's other end, which /proc does not show."""
     peer = int.from_bytes(_unix_attribute(inode, *_PEER), sys.byteorder)
     return str(peer) if peer else None
 
 
 def unix_path(inode: int) -> str:
-    """Empty for a socket that has no name, as a client's has not."""
+    """A Unix socket's name. It is empty if there is none, as for a client's."""
     return os.fsdecode(_unix_attribute(inode, *_NAME).strip(b"\0"))
 
 

@@ -61,7 +61,7 @@ def find(inodes: Collection[int]) -> list[Socket]:
 
 
 def refresh(known: Socket) -> Socket | None:
-    """None if there is no such connection any more. Raises OSError."""
+    """A connection's present counts. None if there is no such connection any more. Raises OSError."""
     found = next(_ask(known.family, known.address), None)
     return found if found and found.listens == known.listens else None
 

@@ -128,7 +128,10 @@ def _memory(pid: int, address: int, size: int) -> bytes:
 
 
 def _polled(pid: int, kind: str, args: list[int]) -> list[int]:
-    """Where the call's arguments cannot be read, all but our own output pipes."""
+    """The descriptors that a poll waits on.
+
+    Where the call's arguments cannot be read, they are all but our own output pipes.
+    """
     if not args:
         return [fd for fd in _fds(pid) if fd not in (1, 2)]
     if kind == "epoll":
@@ -156,7 +159,7 @@ def _fds(pid: int) -> list[int]:
 
 
 def _channels(pid: int, fds: Iterable[int]) -> list[int]:
-    """The first few that lead to another process: FIFOs and terminals, sockets, then pipes."""
+    """The first few descriptors that lead to another process: FIFOs and terminals, sockets, then pipes."""
     ranked = []
     for fd in list(fds)[:256]:
         link = link_of(f"/proc/{pid}/fd/{fd}")

@@ -132,7 +132,10 @@ class Activity:
                 yield progress
 
     def _is_news(self, progress: Progress) -> bool:
-        """What came with the last progress is part of it, as the worker's own command is part of its start."""
+        """Whether this came after the last progress.
+
+        What came with the last progress is part of it, as the worker's own command is part of its start.
+        """
         return self._last.at - progress.age > self._last_progress + min(self._limit / 10, 1)
 
     def _changes(self, paths: list[str], since: float) -> list[Change]:
@@ -140,7 +143,10 @@ class Activity:
         return [change for change, _ in zip(found, range(MOST_FILES), strict=False)]
 
     def _search(self, members: tuple[Member, ...]) -> Iterator[Event]:
-        """For the files behind writes that nothing explains, and for work that writes no bytes, such as renaming."""
+        """Searches the places that the run names.
+
+        It looks for the files behind unexplained writes, and for work that writes no bytes, such as renaming.
+        """
         began, since, self._searched = time.thread_time(), self._searched, time.time()
         since = max(since, time.time() - (time.monotonic() - self._last_progress))
         places = searching.named_by(members, self._paths)
@@ -165,5 +171,5 @@ def _event(change: Change) -> Event:
 
 
 def _drain(queue: deque[T]) -> list[T]:
-    """Safe while another thread appends."""
+    """Empties a queue, safely while another thread appends."""
     return [queue.popleft() for _ in range(len(queue))]

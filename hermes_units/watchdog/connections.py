@@ -48,7 +48,7 @@ class Connections:
         return {each.port for each in self._sockets.values() if each.listens}
 
     def read(self, owners: Mapping[int, int]) -> tuple[Connection, ...]:
-        """Those with these inodes, given each one's pid, and those that have closed since the last call."""
+        """The connections with these inodes, given each one's pid, and those that have closed since the last call."""
         self.meet(list(owners)[:_MOST_SOCKETS])
         with self._lock:
             found, listening = dict(self._closed), self._listening()
@@ -65,13 +65,13 @@ class Connections:
 
 
 def _less_unread(connection: Connection, end: tcp.Socket) -> Connection:
-    """A peer on this host may take minutes over what already lies in its buffer."""
+    """Takes off what a peer on this host has not yet read. It may take minutes over what already lies in its buffer."""
     other = tcp.refresh(end.mirrored())
     return connection._replace(sent=connection.sent - other.unread, age=0) if other and other.unread else connection
 
 
 def _as_client(end: tcp.Socket) -> Connection:
-    """The handshake and the close each count as a byte, though they carry no data."""
+    """The counts at a client's end. The handshake and the close each count as a byte, though they carry no data."""
     sent = max(end.acked - 1, 0) if end.segments_sent else 0
     received = end.received - end.unread if end.segments_received else 0
     age = 0 if end.unread else end.age
@@ -79,6 +79,9 @@ def _as_client(end: tcp.Socket) -> Connection:
 
 
 def _as_server(end: tcp.Socket) -> Connection:
-    """A server in the run is judged as its client would be, so that answering a health check is a poll too."""
+    """The counts at a server's end, turned round.
+
+    A server in the run is judged as its client would be, so that answering a health check is a poll too.
+    """
     peer = f"port {end.port}"
     return Connection(end.cookie, peer, end.received, end.acked, end.segments_received, end.segments_sent, end.age)

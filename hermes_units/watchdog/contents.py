@@ -39,7 +39,10 @@ class Contents:
         return self._files.keys()
 
     def look(self, path: str, since: float) -> Change | None:
-        """None if it has not changed since the last look or, at the first, since that wall-clock time."""
+        """Judges a file's change.
+
+        None if it has not changed since the last look or, at the first, since that wall-clock time.
+        """
         before = self._files.get(path)
         try:
             info = os.stat(path)

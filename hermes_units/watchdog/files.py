@@ -86,7 +86,10 @@ class Files:
     def _without_fleeting(
         self, entries: Iterator[tuple[str, str]], before: _Listing | None, in_git: bool
     ) -> Iterator[tuple[str, str]]:
-        """A file is often written under another name and then renamed, so a very young one gets time to go."""
+        """Leaves out temporary files.
+
+        A file is often written under another name and then renamed, so a very young one gets time to go.
+        """
         began = time.time()
         for path, stamp in entries:
             if before and stamp != "absent" and path not in before.paths:

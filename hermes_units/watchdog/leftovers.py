@@ -33,7 +33,7 @@ class Leftovers:
         return len(others | rest)
 
     def _filters(self) -> list[int]:
-        """Those that read a pipe, and their children."""
+        """The leftovers that read a pipe, and their children."""
         members = self._members()
         # A look at a file on a dead mount would block us.
         readers: list[int] = threads.within(1, lambda: list(filter(procs.reads_a_pipe, members)), [])

@@ -76,7 +76,7 @@ class Output:
         return self.listener(bytes(data), self.streams[fd] == "stderr") if self.listener else []
 
     def _enlarge(self, fd: int) -> None:
-        """Only for a worker that fills its pipe: an account may hold no more than 64 MiB in pipes."""
+        """Enlarges a pipe that its worker fills. Others stay small: an account may hold only 64 MiB in pipes."""
         if fd not in self._enlarged:
             self._enlarged.add(fd)
             with suppress(OSError):
@@ -100,7 +100,7 @@ class Output:
 
 
 def _live_runs(run: Run) -> int:
-    """From the number of cgroups in the slice, two to a run."""
+    """Estimates the live runs from the number of cgroups in the slice, two to a run."""
     cgroup = run.cgroup("")
     try:
         return max((cgroup.stat().st_nlink - 2) // 2, 1) if cgroup else 1

@@ -67,7 +67,7 @@ class Tracker:
         self._reporter.extended(judge.timeout)
 
     def _sources(self) -> list[str]:
-        """Those that can show progress in this run."""
+        """The sources that can show progress in this run."""
         settings = self._settings
         unused = {
             Source.AGENT.value: not self._report,
@@ -138,7 +138,10 @@ class Tracker:
         return judge.last_progress + _WARN_AT * judge.idle_limit if stall_at < judge.deadline else math.inf
 
     def _warn_of_idling(self, judge: Judge, now: float) -> None:
-        """Not among the summary's warnings, since a run that recovers has done nothing wrong."""
+        """Tells the journal that a stall is near.
+
+        It is not among the summary's warnings, since a run that recovers has done nothing wrong.
+        """
         self._warned_of = judge.last_progress
         quiet, since = now - judge.last_progress, judge.last_progress - judge.started
         recent = (each for each in self.state.evidence if (each.discounted_at_s or -1) >= since)
@@ -208,7 +211,7 @@ class VerifyTracker(Tracker):
 
     @staticmethod
     def meaning(verdict: Verdict) -> Verdict:
-        """For the run as a whole."""
+        """What a verdict on --verify means for the run as a whole."""
         if verdict.outcome in (Outcome.SUCCEEDED, Outcome.STOPPED, Outcome.UNKNOWN):
             return verdict
         return Verdict(Outcome.INCOMPLETE, f"--verify failed: {verdict.reason}", verdict.rule)
