@@ -12,7 +12,6 @@ from typing import Any
 
 from hermes_units.api.helper import ERRORS
 from hermes_units.core.errors import Refusal, Unavailable
-from hermes_units.core.job import Spec
 from hermes_units.core.masking import Masker
 from hermes_units.core.secrets import find_secrets
 from hermes_units.core.settings import ALIASES, DECLARED
@@ -21,7 +20,7 @@ from hermes_units.dispatch import config, control, extending, settling
 from hermes_units.dispatch import submit as submission
 from hermes_units.dispatch.request import Request
 from hermes_units.report import selection
-from hermes_units.store import lookup, trees
+from hermes_units.store import lookup
 from hermes_units.store.run import Run
 from hermes_units.store.view import view
 from hermes_units.store.workroot import WorkRoot, browsed_roots
@@ -59,15 +58,10 @@ def _here(requests: list[Request], replace: bool) -> list[Run]:
         launches = [submission.prepare(request, replace=replace) for request in requests]
     for warning in (warning for launch in launches for warning in launch.warnings):
         log.warning("%s", warning)
-    runs = submission.accept_all(requests, launches, _warn_of_sharing, replace=replace)
+    runs = submission.accept_all(requests, launches, replace=replace)
     for run in runs:
         submission.await_start(run)
     return runs
-
-
-def _warn_of_sharing(run: Run, spec: Spec) -> None:
-    if note := trees.sharing_note(run, spec):
-        log.warning("%s", note)
 
 
 def find(wanted: str, work_root: str | None) -> Address:

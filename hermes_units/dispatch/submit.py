@@ -136,7 +136,11 @@ def accept(request: Request, launch: Launch, *, replace: bool = False, sync: boo
 
 
 def accept_all(
-    requests: list[Request], launches: list[Launch], accepted: Callable[[Run, Spec], object], *, replace: bool = False
+    requests: list[Request],
+    launches: list[Launch],
+    accepted: Callable[[Run, Spec], object] = lambda *_: None,
+    *,
+    replace: bool = False,
 ) -> list[Run]:
     """Accepts runs that were submitted together, and tells `accepted` of each at once."""
     runs: list[Run] = []

@@ -84,17 +84,3 @@ def test_each_refusal_has_its_exception(python, user):
         "Unavailable 69",
         "Paused 75",
     ]
-
-
-def test_the_caller_is_warned_of_another_run_in_its_checkout(python, root):
-    program = """
-        import logging, subprocess, sys
-        import hermes_units
-
-        logging.basicConfig(stream=sys.stdout)
-        subprocess.run(["git", "init", "-q", "shared"], check=True)
-        runs = [hermes_units.submit(["sleep", "600"], name=name, repo="shared") for name in ("first", "second")]
-        for run in runs:
-            run.stop()
-    """
-    assert re.fullmatch(r"WARNING:\S+:first-\S+ ran in \S+/shared at the same time, .*\n", python(root, program))
