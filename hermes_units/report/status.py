@@ -39,6 +39,7 @@ class Overview(NamedTuple):
     pools: list[PoolStatus]
     recent: dict[Outcome, int]
     recent_is_complete: bool
+    on_cluster: int  # Live runs that were sent from here.
 
     @property
     def paused(self) -> bool:
@@ -54,6 +55,7 @@ class Overview(NamedTuple):
             "sentinels": [each.to_json() for each in self.candidates],
             "strays": [{"path": str(stray.path), "why": stray.why} for stray in self.strays],
             "live": self.live,
+            "on_cluster": self.on_cluster,
             "recent": {"hours": _RECENT_HOURS, "complete": self.recent_is_complete, "outcomes": self.recent},
             "pools": [pool._asdict() for pool in self.pools],
         }
@@ -62,12 +64,14 @@ class Overview(NamedTuple):
 def overview(caller: Caller) -> Overview:
     roots = visible_roots(caller.settings)
     live = {root: root.live() for root in roots}
+    sent = {run.id for root in roots for run in root.on_cluster()}
     found = status_sentinels.candidates(caller)
     return Overview(
         found,
         status_sentinels.strays(caller, found),
         [pool for root in roots for pool in _pools(root, live[root])],
-        *_recent(roots, {run.id for runs in live.values() for run in runs}),
+        *_recent(roots, sent | {run.id for runs in live.values() for run in runs}),
+        on_cluster=len(sent),
     )
 
 
@@ -124,7 +128,8 @@ def lines(found: Overview) -> Iterator[str]:
     for stray in found.strays:
         yield printable(f"Stray: {stray.path} pauses nothing, because {stray.why}.")
     yield ""
-    yield f"Live: {found.live['running']} running, {found.live['queued']} queued"
+    sent = f", {found.on_cluster} on the cluster" if found.on_cluster else ""
+    yield f"Live: {found.live['running']} running, {found.live['queued']} queued{sent}"
     period = f"Last {_RECENT_HOURS} h" + ("" if found.recent_is_complete else f" (the latest {_MOST_RECENT} runs)")
     outcomes = ", ".join(f"{count} {outcome}" for outcome, count in found.recent.items())
     yield f"{period}: {outcomes or 'no finished runs'}"
