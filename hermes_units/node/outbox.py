@@ -93,11 +93,13 @@ def deliver(root: Path, entry: Entry, store: Store, secrets: set[str], timeout: 
         work = packing.work_of(last, view(last))
     except OSError as error:
         work, warnings = None, [f"its work could not be committed, and is only on {entry.claim.node}: {error}"]
-    if work and last.spec and clones.has_lfs_files(clone := packing.clone_of(last.spec).directory):
-        warnings.append(f"the store carries no LFS files, so any that it made are only in {clone} on the node")
+    if clone := packing.clone_of(last.spec) if work and last.spec else None:
+        borrow(store.local, [clone.directory / ".git/objects"])
+        if clones.has_lfs_files(top := clone.directory):
+            warnings.append(f"the store carries no LFS files, so any that it made are only in {top} on the node")
     if not (refused := _push(store, entry, runs, work, warnings, secrets, timeout)):
-        if work and last.spec:  # For `discard` and `gc` on this node.
-            packing.clone_of(last.spec).run("update-ref", f"refs/remotes/store/{entry.task}", work)
+        if clone and work:  # For `discard` and `gc` on this node.
+            clone.run("update-ref", f"refs/remotes/store/{entry.task}", work)
         return True
     if "stale" in refused.get(f"claim/{entry.task}", ""):
         return False
@@ -133,8 +135,7 @@ def _push(
     )
     commits = store.commit([Draft(claim), Draft(entry.task, record)])
     updates = {f"{kind}/{entry.task}": commit for kind, commit in zip(("claim", "record"), commits, strict=True)}
-    if work and spec:
-        borrow(store.local, [packing.clone_of(spec).directory / ".git/objects"])
+    if work:
         updates[f"work/{entry.task}"] = work
     return store.push(updates, {f"claim/{entry.task}": entry.commit}, timeout=timeout)
 

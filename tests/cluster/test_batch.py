@@ -4,12 +4,14 @@ from tests.cluster.hosts import NODE_KEY, NODES, STORE
 from tests.harness import wait_for
 from tests.hermes.scripted_model import say, script, shell
 
+LFS_FILE = "cd $(git rev-parse --git-common-dir); mkdir -p lfs/objects/4d/7a; echo large >lfs/objects/4d/7a/4d7a21"
+
 
 def test_a_batch_runs_once_on_the_nodes_and_its_work_comes_home(cluster, alice):
     secret, own_key = "sk-only-the-submitter-knows-this", "sk-the-submitters-own-key"
     tasks = {
         "writes": (f"echo $WHERE {own_key}; echo new >lib/new", {}),
-        "fails": ("echo half >half; exit 3", {}),
+        "fails": (f"echo half >half; {LFS_FILE}; exit 3", {}),
         "follows": ("true", {"after": [alice.name("writes")]}),
         "never": ("true", {"after": [alice.name("fails")]}),
         "stalls": ("echo draft >draft; sleep 300", {"idle": 3}),
@@ -28,6 +30,7 @@ def test_a_batch_runs_once_on_the_nodes_and_its_work_comes_home(cluster, alice):
         *("Submitter", "submitter@example.org", alice.git("rev-parse", "main"))
     ]
     assert alice.git("show", f"refs/hermes/work/{runs['fails']['id']}:half") == "half"
+    assert [name for name, run in runs.items() if "no LFS files" in " ".join(run["warnings"])] == ["fails"]
     assert "+draft" in alice.cli("diff", runs["stalls"]["id"]).stdout
     assert alice.cli("logs", written["id"]).stdout.startswith(f"{written['host']} {'*' * len(NODE_KEY)}\n")
     assert f"on {written['host']}" in alice.cli("report", "--batch", alice.tag).stdout
@@ -53,6 +56,8 @@ def test_a_real_agent_is_continued_on_the_node_that_has_its_session(alice, herme
 def test_a_killed_step_ends_its_run_and_the_result_waits_for_the_store(cluster, alice):
     run = alice.running(alice.submit("killed", f"echo work >kept; {alice.gate()}"))
     alice.until(run["id"], lambda _: "item 1" in alice.cli("logs", run["id"]).stdout)
+    status = alice.json("status")
+    assert (status["on_cluster"], "running" in status["recent"]["outcomes"]) == (1, False)
     with cluster.store_down():
         cluster.ctl.call("scancel", "--batch", "--signal=KILL", run["cluster"]["job"])
         wait_for(lambda: not any(map(alice.workers_on, NODES)), "the worker's end")

@@ -10,9 +10,11 @@ from hermes_units.core.events import GhostTurn, Heartbeat, PhaseChange, Progress
 from hermes_units.core.heartbeat import Classifier
 from hermes_units.core.judge import Judge
 from hermes_units.core.masking import Masker
+from hermes_units.core.outcomes import Outcome
 from hermes_units.core.phases import Phase, Source
 from hermes_units.core.records import State
 from hermes_units.core.settings import Settings
+from hermes_units.core.summary import Summary
 from hermes_units.store.run_log import RunLog
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -182,3 +184,12 @@ def test_the_breaker_trips_on_three_in_a_row_and_backs_off():
     breaker = breaker._replace(probe="probe").after("probe", "auth", False, 200, 60)
     assert (breaker.wait(200), breaker.probe) == (120, "")
     assert not breaker.after("next", None, True, 400, 60).tripped
+
+
+@pytest.mark.parametrize(
+    ("agent", "status", "replied"),
+    [({"api_calls": 1}, 1, True), ({"api_calls": 0}, 0, False), (None, 0, True), (None, 1, False)],
+)
+def test_the_provider_is_shown_to_work_by_a_model_call_or_a_plain_success(agent, status, replied):
+    summary = Summary(id="a", name="a", outcome=Outcome.FAILED, agent=agent, exit_status=status)
+    assert summary.got_a_reply is replied
