@@ -1,13 +1,13 @@
 """Workers for verdicts.py. Whether each is healthy or stuck is model-labelled.
 
-held_out/ was kept from the rules until its first score. Its later scores say nothing about unseen work.
+The held-out parts were kept from the rules until their first scores. Their later scores say nothing about unseen work.
 """
 
 from importlib import import_module
 
 from scenarios.common import Scenario
 
-PARTS = ("earlier", "tuning", "held-out")
+PARTS = ("earlier", "tuning", "held-out", "held-out-2")
 
 
 def load(part: str) -> list[Scenario]:

@@ -9,6 +9,8 @@ apt-get install -y -qq --no-install-recommends \
   xz-utils zstd bzip2 zip unzip cpio openssl gnupg restic rclone \
   gcc libc6-dev ninja-build nodejs perl bats dpkg-dev \
   sqlite3 postgresql redis-server mosquitto mosquitto-clients \
-  flac lame opus-tools vorbis-tools sox x264
+  flac lame opus-tools vorbis-tools sox x264 \
+  default-jdk-headless ruby php-cli golang-go ansible-core expect parallel gawk tmux \
+  borgbackup lftp subversion p7zip-full ffmpeg imagemagick
 systemctl disable ssh.service postgresql.service redis-server.service mosquitto.service rsync.service
 apt-get clean
