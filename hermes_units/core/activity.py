@@ -94,7 +94,9 @@ class Reads:
     def _bytes(self, step: Step, bulk: float, idle_text: Collection[int]) -> Iterator[Event]:
         own, holds, name = step.own, step.after.holds, step.after.name
         if own.read >= bulk:
-            yield _progress(f"data read by {name}")
+            # A client that is made anew for each try reads the same certificates each time.
+            again = not holds.pipes_in and not self._sizes.is_new((step.after.pid, "bulk"), own.read)
+            yield _progress(f"data read by {name}", weak=again)
         elif own.read and holds.pipes_in & step.before.holds.pipes_in:
             # What a filter passes on is judged where it lands. What it keeps, as `tail` does, may be anything.
             keeps = holds.discards or not (own.written or (step.reaped and not holds.pipes_out))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from hermes_units.core import meters, wording
 from hermes_units.core.clocks import Kind, Reading, outline
 from hermes_units.core.events import Discount, Event, GhostTurn, Heartbeat, Iteration, Progress
+from hermes_units.core.items import Items
 from hermes_units.core.phases import Source
 from hermes_units.core.recent import Recent
 from hermes_units.core.retries import Retries
@@ -55,6 +56,7 @@ class Classifier:
         self._cursor = 0
         self._idling: Discount | None = None
         self._seen = Recent[str, _Sighting](64)
+        self._items = Items()
         self._whole = Recent[str, bool](64)  # The forms of recent lines.
         self._put_off = False  # The unfinished line has not been judged.
         self._frozen = False  # A meter has stood still since the last line that was new.
@@ -137,6 +139,7 @@ class Classifier:
 
     def _weigh(self, line: str, wall: float) -> _Change | Discount:
         change, stands_still = self._change(line, wall), self._meters.stands_still(line)
+        ends_an_item = self._items.ends_one(line)
         if trouble := self._retries.repeated(line, wall, same=change is not _Change.WORK):
             return _DISCOUNTS[trouble]
         if stands_still or (change is not _Change.WORK and meters.states_a_count(line)):
@@ -148,7 +151,7 @@ class Classifier:
         if self._frozen and change is _Change.NONE and not wording.says_ok(line):  # Its heading, or a rule below it.
             return Discount.METER
         # With a stamp before it, `item saved` is still one more item.
-        return _Change.NONE if change is Discount.TIME and _ends_an_item(line) else change
+        return _Change.NONE if change is Discount.TIME and ends_an_item else change
 
     def _change(self, line: str, wall: float, *, hasty: bool = False) -> _Change | Discount:
         """Compares a line with its last sighting.
@@ -176,18 +179,6 @@ def _form(line: str) -> str:
 def _trails_off(line: str) -> bool:
     """Dots after `Waiting for the database` count seconds, and a test runner's count tests."""
     return line.endswith("..") and wording.trouble_in(line) is not None
-
-
-def _ends_an_item(line: str) -> bool:
-    """Whether the line reports one more item done.
-
-    A timer that is drawn again does not, and nor does a total such as `12 rows copied`, which would have risen.
-    """
-    shape, readings = outline(line, 0)
-    stamped = all(":" in reading.text or reading.text in ("", "-", "|") for reading in readings)
-    words = re.sub(r'\w+(?:": "?|=)\0', "", shape)  # In `"updated": STAMP`, the word only names the stamp.
-    says_so = wording.reports_work(words) or re.findall(r"[^\W\d]+", shape.lower()) == ["ok"]
-    return stamped and says_so and not re.search(r"(?<![\w\[])\d{1,9}(?![\w.\]])", shape)
 
 
 def _compare(before: _Sighting, now: list[Reading], line: str, wall: float) -> tuple[_Change | Discount, _Sighting]:

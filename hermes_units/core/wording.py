@@ -32,11 +32,22 @@ _WAIT = _WORD.format(
     r"|no (?:new )?(?:jobs?|work|messages?|tasks?|items?|changes?)|queue (?:is )?empty|held by|in use"
     r"|(?:status|state|phase)\W{1,5}(?:running|starting|processing|in[ _-]progress)"
 )
-_ALIVE = _WORD.format(r"still \w+ing|still here|alive|heart-?beat|keep-?alive|ping|pong")
+_ALIVE = _WORD.format(r"still \w+ing|still here|alive|heart-?beat|keep-?alive|health ?check|ping|pong")
 _DONE = _WORD.format(
     r"done|finished|completed?|succe(?:ss|eded)|pass(?:ed)?|saved|stored|wr(?:ote|itten)|sent|copied|moved|built"
     r"|processed|(?:up|down)?loaded|(?:im|ex)ported|(?:con|in)[sv]erted|committed|created|updated|deleted|removed"
     r"|added|synced|fetched|compiled|encoded|rendered|indexed|migrated|archived|restored|handled|skipp(?:ed|ing)"
+)
+# No list has every verb for work, so any in the past tense may be one, except those of looking and of states.
+_PAST = _WORD.format(
+    r"(?!un|(?:check|poll|ping|prob|scann|watch|monitor|look|queri|request|tri|tick|renew|refresh|connect|establish"
+    r"|(?:re)?start|stopp|open|clos|(?:en|dis)abl|suspend|schedul|delay|deferr|stall|expect|requir|estimat|elaps"
+    r"|us|allocat|reserv|cach|mount)ed\b)[a-z]{2,}[b-df-z]ed"
+)
+_NOTHING = r"\b(?:0|no|not|nothing|false)\b"
+_TOTAL = (
+    r"\b(?:total|so far|status|progress|stats)\b|\d (?:done|left|remaining|pending)"
+    rf"|(?:{_DONE}|{_PAST})\W?[:=]\W{{0,2}}\d"
 )
 _OK = _WORD.format("ok|okay") + "|[✓✔✅]"
 
@@ -86,7 +97,18 @@ def trouble_in(line: str) -> Trouble | None:
 def reports_work(line: str) -> bool:
     """Whether it says that something was done, as `item saved` does, and `0 items saved` does not."""
     line = line.lower()
-    return bool(re.search(_DONE, line)) and not re.search(r"\b(?:0|no|not|nothing|false)\b", line)
+    return bool(re.search(_DONE, line)) and not re.search(_NOTHING, line)
+
+
+def may_report_work(line: str) -> bool:
+    """Like `reports_work`, with the benefit of the doubt for a verb that we do not know, as in `page scraped`."""
+    line = line.lower()
+    return bool(re.search(f"{_DONE}|{_PAST}", line)) and not re.search(_NOTHING, line)
+
+
+def names_a_total(line: str) -> bool:
+    """Whether its amount is all the work until now, as in `12 copied so far` or `copied=12`."""
+    return bool(re.search(_TOTAL, line.lower()))
 
 
 def says_ok(line: str) -> bool:

@@ -46,7 +46,8 @@ def reading(position):
     ("does", "expected"),
     [
         pytest.param({}, "nothing", id="wakes"),
-        pytest.param({"own": Counters(read=MB, reads=20)}, "progress", id="reads much"),
+        pytest.param({"own": Counters(read=MB, reads=20)}, "weak", id="reads just as much again"),
+        pytest.param({"own": Counters(MB, MB, 20, 20), "holds": Holdings(pipes_in=PIPE)}, "progress", id="a full pipe"),
         pytest.param({"own": Counters(read=40, reads=5)}, "nothing", id="reads a status again"),
         pytest.param({"holds": lambda count: reading(10 * count)}, "progress", id="reads on in a file"),
         pytest.param({"holds": lambda count: reading(10 * (count % 2))}, "nothing", id="reads the same part"),
@@ -65,6 +66,13 @@ def reading(position):
 def test_what_a_process_reads(does, expected):
     reads = Reads()
     assert [worth(reads.weigh(interval(number, **does), ())) for number in range(4)][-1] == expected
+
+
+def test_reading_much_outweighs_a_repeated_failure_unless_the_amount_is_always_the_same():
+    reads = Reads()
+    amounts = [MB, MB + 700, MB + 90, MB + 700]
+    found = [worth(reads.weigh(interval(1, own=Counters(read=amount, reads=20)), ())) for amount in amounts]
+    assert found == ["progress", "progress", "progress", "weak"]
 
 
 LOG = Change("/srv/job.log", 200, EPOCH, Discount.WAIT)
