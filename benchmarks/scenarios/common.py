@@ -88,6 +88,8 @@ SSH_OPTIONS = (
     " -o StrictHostKeyChecking=accept-new -o UserKnownHostsFile=$OUT/known_hosts"
 )
 
+REDIS = f"redis-server --bind 127.0.0.1 --port $PORT2 --save '' --dir $OUT &\n{listening('$PORT2')}"
+
 # PostgreSQL refuses to run as root.
 POSTGRES = """mkdir $OUT/pg; as=; bin=$(echo /usr/lib/postgresql/*/bin)
 [ $UID != 0 ] || { chown postgres $OUT/pg; as='setpriv --reuid postgres --regid postgres --clear-groups'; }

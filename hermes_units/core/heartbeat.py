@@ -139,7 +139,7 @@ class Classifier:
 
     def _weigh(self, line: str, wall: float) -> _Change | Discount:
         change, stands_still = self._change(line, wall), self._meters.stands_still(line)
-        ends_an_item = self._items.ends_one(line)
+        ends_an_item = self._items.ends_one(line)  # It must see every line, to know a total by its rising.
         if trouble := self._retries.repeated(line, wall, same=change is not _Change.WORK):
             return _DISCOUNTS[trouble]
         if stands_still or (change is not _Change.WORK and meters.states_a_count(line)):
@@ -161,7 +161,7 @@ class Classifier:
         shape, readings = outline(line, wall)
         # By its words alone, so that a counter or a bar that starts again is compared with its last value.
         # A rule across the screen has none, and goes by its character.
-        words = shape[0] if re.fullmatch(r"(\W)\1{19,}", shape) else re.sub(r"[\W\d]+", "", shape)
+        words = shape[0] if re.fullmatch(r"(\W)\1{19,}", shape) else wording.letters_of(shape)
         change: _Change | Discount = _Change.WORK
         sighting = _Sighting(shape, readings, wall)
         if (before := self._seen.get(words)) and before.shape == shape:

@@ -29,7 +29,7 @@ class Items:
             return False
         words = re.sub(r'\w+(?:": "?|=)\0', "", shape)  # In `"updated": STAMP`, the word only names the stamp.
         if amounts := [int(amount) for amount in re.findall(_AMOUNT, shape)]:
-            has_risen = self._rises(re.sub(r"[\W\d]+", "", shape), amounts) >= _RISES_OF_A_TOTAL
+            has_risen = self._rises(wording.letters_of(shape), amounts) >= _RISES_OF_A_TOTAL
             return wording.may_report_work(words) and not has_risen and not wording.names_a_total(words)
         return wording.may_report_work(words) or re.findall(r"[^\W\d]+", shape.lower()) == ["ok"]
 

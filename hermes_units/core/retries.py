@@ -37,7 +37,7 @@ class Retries:
             return None if before is None else self._cycle_around(line, before, same=same)
         plain = wording.without_attempts(wording.without_ids(line.lower()))
         numbers = [seconds_on(number) for number in re.findall(_SPAN_OR_NUMBER, plain)]
-        words = re.sub(r"[\W\d]+", "", gist)
+        words = wording.letters_of(gist)
         last_gist, last_numbers, last_at = self._last.note(words, (gist, numbers, wall)) or ("", [], wall)
         if (left := _countdown(last_numbers, numbers, wall - last_at)) is not None:
             again = self._counted_down.note(f"{gist} {left}", True)

@@ -115,6 +115,11 @@ def says_ok(line: str) -> bool:
     return reports_work(line) or bool(re.search(_OK, line.lower()))
 
 
+def letters_of(line: str) -> str:
+    """The line's words alone, by which it is known again when its numbers have changed."""
+    return re.sub(r"[\W\d]+", "", line)
+
+
 def without_times(text: str, wall: float) -> str:
     """The text in lower case, without stamps and durations. A date that is today in no time zone is data, and stays."""
     today = ["", *(time.strftime("%Y-%m-%d", time.gmtime(wall + shift)) for shift in (-DAY, 0, DAY))]

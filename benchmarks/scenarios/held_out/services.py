@@ -1,8 +1,7 @@
 """Queues, brokers and daemons."""
 
-from scenarios.common import forever, healthy, link, listening, steps, stuck, write
+from scenarios.common import REDIS, forever, healthy, link, listening, steps, stuck, write
 
-_REDIS = f"redis-server --bind 127.0.0.1 --port $PORT2 --save '' --dir $OUT &\n{listening('$PORT2')}"
 _CLI = "redis-cli -p $PORT2"
 _BROKER = f"mosquitto -p $PORT &\n{listening()}"
 _RECONNECT = """
@@ -22,13 +21,13 @@ SCENARIOS = [
         "redis-cli --pipe, a mass insert",
         "redis-cli -p $PORT --pipe < $OUT/commands",
         """head -c $((STEPS * 49152)) /dev/urandom | base64 -w 400 | awk '{print "SET key" NR, $0}' > $OUT/commands""",
-        _REDIS,
+        REDIS,
         link(),
     ),
     healthy(
         "drains a Redis queue into another, silently",
         f'while job=$({_CLI} lpop todo); [ "$job" ]; do {_CLI} rpush done "${{job^^}}" > /dev/null; sleep 0.5; done',
-        _REDIS,
+        REDIS,
         f"{_CLI} rpush todo $(head -c $((STEPS * 6000)) /dev/urandom | base64 -w 4000)",
     ),
     healthy(
@@ -40,20 +39,20 @@ SCENARIOS = [
     healthy(
         "waits for a queue whose backlog shrinks",
         f'while left=$({_CLI} llen todo); ((left)); do echo "$(date +%T) waiting, backlog=$left"; sleep 1; done',
-        _REDIS,
+        REDIS,
         f"{_CLI} rpush todo $(seq $((STEPS * 3)))",
         f"(until {_CLI} info commandstats | grep -q llen; do sleep 0.5; done; {steps(f'{_CLI} lpop todo 3')}) &",
     ),
     stuck(
         "waits for a queue whose backlog stands still",
         f'while left=$({_CLI} llen todo); ((left)); do echo "$(date +%T) backlog=$left"; sleep 1; done',
-        _REDIS,
+        REDIS,
         f"{_CLI} rpush todo $(seq 42)",
     ),
     stuck(
         "spins on a Redis lock that never expires",
         f'until [ "$({_CLI} set lock $$ nx)" = OK ]; do sleep 0.3; done',
-        _REDIS,
+        REDIS,
         f"{_CLI} set lock 1",
     ),
     stuck(

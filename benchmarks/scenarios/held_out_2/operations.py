@@ -1,6 +1,6 @@
 """Playbooks, terminals and an operator's scripts."""
 
-from scenarios.common import POSTGRES, PSQL, forever, healthy, listening, steps, stuck, write
+from scenarios.common import POSTGRES, PSQL, REDIS, forever, healthy, steps, stuck, write
 
 _PLAY = "ansible-playbook -i localhost, -c local -e ansible_python_interpreter=/usr/bin/python3 play.yml"
 _EXPECT = """
@@ -8,7 +8,6 @@ spawn sh -c {echo Installing; read -p "Accept the licence? " answer}
 set timeout 2
 expect "Password:" { send "made-up\\r" } timeout { exp_continue }
 """
-_REDIS = f"redis-server --bind 127.0.0.1 --port $PORT2 --save '' --dir $OUT &\n{listening('$PORT2')}"
 
 
 def _play(task: str) -> str:
@@ -61,7 +60,7 @@ SCENARIOS = [
     stuck(
         "waits for a host name to resolve", 'until getent hosts db.invalid; do echo "db is not up yet"; sleep 1; done'
     ),
-    stuck("redis-cli blocks on an empty list, again and again", forever("redis-cli -p $PORT2 blpop jobs 1", 0), _REDIS),
+    stuck("redis-cli blocks on an empty list, again and again", forever("redis-cli -p $PORT2 blpop jobs 1", 0), REDIS),
     healthy(
         "psql deletes in batches",
         f"""until [ "$({PSQL} -c 'delete from old where n in (select n from old limit 1000)')" = 'DELETE 0' ]; do

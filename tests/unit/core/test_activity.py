@@ -68,7 +68,7 @@ def test_what_a_process_reads(does, expected):
     assert [worth(reads.weigh(interval(number, **does), ())) for number in range(4)][-1] == expected
 
 
-def test_reading_much_outweighs_a_repeated_failure_unless_the_amount_is_always_the_same():
+def test_reading_much_outweighs_a_repeated_failure_unless_the_same_amount_was_read_before():
     reads = Reads()
     amounts = [MB, MB + 700, MB + 90, MB + 700]
     found = [worth(reads.weigh(interval(1, own=Counters(read=amount, reads=20)), ())) for amount in amounts]
