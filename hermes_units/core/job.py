@@ -82,6 +82,7 @@ class Job:
     spent: Spent = field(default_factory=Spent)
     retries_used: int = 0
     continues_used: int = 0
+    waits_for_room: int = 0
     outages: Outages = field(default_factory=Outages)
 
     builds_on_work: bool = False  # Its base holds what workers have written, as in a check of `merge`.

@@ -27,7 +27,7 @@ from hermes_units.work.changes import Changes
 
 log = logging.getLogger(__name__)
 
-_MOST_ATTEMPTS_FOR_ROOM = 6
+_MOST_WAITS_FOR_ROOM = 5
 
 
 class _Next(NamedTuple):
@@ -88,10 +88,11 @@ def _was_refused(summary: Summary) -> bool:
 
 def _after_full_disk(spec: Spec, summary: Summary) -> _Next | None:
     """Sends a queued task back to wait for room, at no cost. Its checkout may never fit, so that has an end."""
-    if summary.kind is not Why.DISK_FULL or not spec.queued or spec.attempt >= _MOST_ATTEMPTS_FOR_ROOM:
+    if summary.kind is not Why.DISK_FULL or not spec.queued or spec.waits_for_room >= _MOST_WAITS_FOR_ROOM:
         return None
-    delay = back_off(spec.settings.retry_delay, spec.attempt - 1)
-    return _Next(Job(**spec.job_fields()), is_retry=True, delay=delay, goes_first=True)
+    delay = back_off(spec.settings.retry_delay, spec.waits_for_room)
+    job = replace(Job(**spec.job_fields()), waits_for_room=spec.waits_for_room + 1)
+    return _Next(job, is_retry=True, delay=delay, goes_first=True)
 
 
 def _free_attempt(spec: Spec, state: State, summary: Summary) -> _Next | None:

@@ -1,5 +1,8 @@
 import errno
 import os
+from dataclasses import replace
+
+import pytest
 
 from hermes_units.core.outcomes import Verdict, Why
 from hermes_units.core.records import State
@@ -23,3 +26,15 @@ def test_an_attempt_that_cannot_be_queued_leaves_no_record(tmp_path, monkeypatch
     assert os.readlink(run.dir.with_name("latest")) == run.id
     assert (list(run.dir.parent.glob("*-*")), list(run.marker.parent.iterdir())) == ([run.dir], [run.marker])
     assert "No space left" in summary.warnings[0]
+
+
+@pytest.mark.parametrize(("waits", "waits_again"), [(0, True), (4, True), (5, False)])
+def test_a_task_waits_for_room_five_times_however_often_it_was_continued(tmp_path, monkeypatch, waits, waits_again):
+    queued = []
+    monkeypatch.setattr(next_attempt.enqueuing, "enqueue", lambda spec, *_, **__: queued.append(spec.waits_for_room))
+    launch, state = Repo(tmp_path).submit(), State(verdict=Verdict.of(Why.DISK_FULL, detail="no"))
+    launch = replace(launch, spec=replace(launch.spec, queued=True, attempt=9, waits_for_room=waits))
+    run = Run.of(launch.spec)
+    with lifecycle.accept(run, launch):
+        next_attempt.queue(run, launch, state, Changes(), summarise(launch.spec, state, None))
+    assert queued == [waits + 1] * waits_again
