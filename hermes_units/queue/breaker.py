@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from hermes_units.core.quantities import local_time
+
 TRIP_AFTER = 3
 LONGEST_DELAY = 1800.0
 _CLOCKS_DIFFER_BY = 2.0  # A reset is told in whole seconds, by the provider's clock.
@@ -20,6 +22,9 @@ class UsageLimit(NamedTuple):
 
     def holds(self, now: float) -> bool:
         return now < self.resets_at + _CLOCKS_DIFFER_BY
+
+    def __str__(self) -> str:
+        return f"{self.login} is at its usage limit until {local_time(self.resets_at)}"
 
 
 class Breaker(NamedTuple):

@@ -202,7 +202,7 @@ def _pool_wait(ticket: Ticket, conditions: Conditions, now: float) -> Wait | Non
         return Wait(WaitsFor.BUDGET, spent)
     limit = conditions.limit
     if limit and limit.holds(now):
-        return Wait(WaitsFor.LIMIT, f"{limit.login} is at its usage limit until {local_time(limit.resets_at)}")
+        return Wait(WaitsFor.LIMIT, str(limit))
     breaker = pool.breaker_for(ticket.login)
     if ticket.heeds_breaker and breaker.tripped and (conditions.probe_is_running or breaker.wait(now) > 0):
         return Wait(WaitsFor.BREAKER, breaker_hold(breaker, now))

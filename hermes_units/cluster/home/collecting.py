@@ -17,7 +17,6 @@ from hermes_units.cluster.git_store import SLOW, Draft, Ref, Store
 from hermes_units.cluster.home import branches, job_state, unpacking
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.outcomes import Outcome, Verdict, Why
-from hermes_units.core.quantities import local_time
 from hermes_units.core.summary import Summary
 from hermes_units.finish import batch_end
 from hermes_units.store import remote
@@ -171,7 +170,7 @@ def _hold(run: Run, job: slurm.JobStatus | None, refs: Mapping[str, Ref]) -> str
     limits = documents.parse_or(Limits(), refs.get(documents.LIMITS))
     limit = limits.holding(time.time()).get(job.login) if job else None
     if limit:
-        return f"{limit.login} is at its usage limit until {local_time(limit.resets_at)}"
+        return str(limit)
     breaker = documents.parse_or(Shared(), refs.get(documents.pool_ref(run.spec.settings.pool))).breaker
     return f"its pool is held by failures on the provider's side ({breaker.cause})" if breaker.tripped else ""
 
