@@ -2,7 +2,6 @@
 
 import os
 import sys
-from importlib import import_module
 
 ROLES = {
     "watch": "hermes_units.watchdog.startup",
@@ -35,7 +34,9 @@ if __name__ == "__main__":
     elif sys.argv[1] == "--early":
         del sys.argv[1]
         call_worker(sys.argv[2])
-    role = import_module(ROLES[sys.argv[1]])
+    from hermes_units.system import importing
+
+    role = importing.load(ROLES[sys.argv[1]])
     role.main(*sys.argv[2:])
     # Nothing is buffered, and a helper thread stuck in the kernel must not keep us alive.
     os._exit(0)

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from importlib import import_module
 from itertools import takewhile
 from typing import Any, NoReturn
 
@@ -13,7 +12,7 @@ from hermes_units.cli.console import as_json, log_to_screen, screen
 from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.settings import Origin, OriginKind
 from hermes_units.core.text import valid_utf8
-from hermes_units.system import inherited, journal
+from hermes_units.system import importing, inherited, journal
 from hermes_units.system.log import DEBUG_VARIABLE
 
 COMMANDS = {
@@ -55,7 +54,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module, _, name = COMMANDS[cmd_name].partition(".")
-        command: click.Command = getattr(import_module(f"hermes_units.cli.{module}"), name)
+        command: click.Command = getattr(importing.load(f"hermes_units.cli.{module}"), name)
         return with_debug(command)
 
 

@@ -94,6 +94,7 @@ class RunSandbox:
         HomeLayer.of(self._launch.spec).note_worker()
 
     def command(self, argv: Sequence[str], directory: Path) -> list[str]:
+        """As with `env`, the words may begin with variables."""
         unset = [f"--unset={name}" for name in self._grants.withheld]
         changed = [f"{name}={value}" for name, value in self._changed.items()]
         return [*self._entry, "/usr/bin/env", f"--chdir={directory}", *unset, *changed, *argv]

@@ -37,10 +37,10 @@ def command(launch: Launch, argv: Sequence[str], directory: Path = Path("/")) ->
 
     Start it in `directory`. The mark lets whoever finishes for a dead watchdog find a command that hangs.
     """
-    argv = ["/usr/bin/env", f"HERMES_UNITS_RUN={launch.spec.id}", *argv]
+    marked = [f"HERMES_UNITS_RUN={launch.spec.id}", *argv]
     if workplace := workplaces.now(launch.spec):
-        return run_sandbox.provide(launch, workplace).command(argv, directory)
-    return argv
+        return run_sandbox.provide(launch, workplace).command(marked, directory)
+    return ["/usr/bin/env", *marked]
 
 
 @contextmanager

@@ -50,6 +50,7 @@ class Checker:
         self._say = say
         self._failures: dict[tuple[str, str], FailedRun] = {}
         self._passed: set[tuple[str, str]] = set()
+        self._last = ""  # The check that we have discarded last.
         self.count = 0
 
     def failure(self, work: TaskWork, commit: str, what: str) -> FailedRun | None:
@@ -74,7 +75,7 @@ class Checker:
         (run,) = submit.check([request], submit.Options(replace=True)).accept()
         self.count += 1
         try:
-            if earlier:
+            if earlier and earlier.id != self._last:
                 _discard(earlier)
             self._say(f"checking {what} in {run.id}")
             return run, control.wait_for_last(run)
@@ -83,6 +84,7 @@ class Checker:
             raise
         finally:
             _discard(run)
+            self._last = run.id
 
 
 def _discard(check: Run) -> None:
