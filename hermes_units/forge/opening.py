@@ -51,7 +51,7 @@ def deliver(launch: Launch, order: Order) -> Receipt:
 
 def _body(launch: Launch, order: Order, git: Git) -> str:
     spec, summary = launch.spec, Summary.from_json(order.summary)
-    repo, left = UserRepo(git, spec.submitted_at), Handover(left_out=order.left_out)
+    repo, left = UserRepo(git, spec.submitted_at), Handover(lacking=order.lacking)
     flags = finding.in_summary(summary, was_to_commit=False)
     flags += finding.in_work(spec, repo, summary.base or "", summary.commit or "", left)
     answers = [(each.agent or {}).get("answer") for each in attempts.up_to(Run.of(spec), summary) if each.pushed_to]

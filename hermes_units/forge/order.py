@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 class Order(NamedTuple):
     summary: dict[str, Any]  # As it stands after the push.
-    left_out: dict[str, str]  # As in a Handover.
+    lacking: list[str]  # As in a Handover.
 
 
 class Receipt(NamedTuple):

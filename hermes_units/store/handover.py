@@ -19,7 +19,7 @@ class Handover:
     base: str | None = None
     head: str | None = None  # At the end.
     work: list[str] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)  # What git cannot hold, each with the kind of reason.
+    lacking: list[str] = field(default_factory=list)  # Source that a worktree's commit lacks, each with the reason.
     snapshot: str | None = None  # For a worktree, the commit in the user's repository that has all the rest.
     harmful: list[str] = field(default_factory=list)  # What a success has left uncommitted that must stay so.
     # Only 0.2.0 wrote these, for a worktree: what --setup and --verify left, and the worker's ignored files.

@@ -251,6 +251,18 @@ class Git:
         if listing:
             self.run("update-index", "-z", "--index-info", stdin=listing)
 
+    def passed_over(self) -> list[str]:
+        """The files that are marked assume-unchanged or skip-worktree, but for those that a sparse checkout lacks."""
+        marked = re.findall(rb"\0([a-zS]) ([^\0]+)", b"\0" + self.run("ls-files", "-z", "-v"))
+        paths = ((flag, os.fsdecode(name)) for flag, name in marked)
+        return [path for flag, path in paths if flag not in b"sS" or os.path.lexists(self.directory / path)]
+
+    def look_at(self, paths: Sequence[str]) -> None:
+        """Takes those marks off."""
+        if paths:
+            for option in ("--no-assume-unchanged", "--no-skip-worktree"):
+                self.run("update-index", option, "-z", "--stdin", stdin=join_paths(paths))
+
     def untracked(self, *options: str) -> list[str]:
         """The paths that are not in the index, ignored or not. A nested repository ends in a slash."""
         return split_paths(self.run("ls-files", "-z", "--others", *options))

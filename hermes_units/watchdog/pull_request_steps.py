@@ -10,8 +10,8 @@ from hermes_units.forge.order import Order, Receipt
 from hermes_units.store import code
 from hermes_units.system import files
 from hermes_units.watchdog.supervisor import Supervisor
-from hermes_units.work import changes
-from hermes_units.work.worktree import branch_of
+from hermes_units.work import changes, lacking_source
+from hermes_units.work.worktree import Worktree, branch_of
 
 _NOTHING_USED: AgentReport = {"api_calls": 0, "tool_calls": 0, "input_tokens": 0, "output_tokens": 0, "cost_usd": 0.0}
 
@@ -54,8 +54,8 @@ def open_request(supervisor: Supervisor) -> Verdict | None:
 
 def _order(supervisor: Supervisor) -> Order:
     summary, snapshot = summarise(supervisor.launch.spec, supervisor.state, None), supervisor.changes.snapshot
-    left_out = {}
+    lacking = []
     if snapshot:
         summary.base, summary.changed_paths = snapshot.base or summary.base, len(snapshot.paths)
-        left_out = {path: why.value for path, why in snapshot.all_left_out().items()}
-    return Order(supervisor.launch.masker().deep(summary.to_json()), left_out)
+        lacking = lacking_source.of(Worktree.of(supervisor.launch.spec), snapshot)
+    return Order(supervisor.launch.masker().deep(summary.to_json()), lacking)

@@ -134,11 +134,18 @@ def _measure(launch: Launch, since: float | None) -> Changes:
 
 
 def _mend_worktree(launch: Launch) -> None:
-    """Puts back a `.git` file or a private repository that the worker has deleted, so that its files still count."""
+    """Puts back a `.git` file or a private repository that the worker has deleted, so that its files still count.
+
+    A repository that it has made in their place is moved out of the way.
+    """
     worktree = Worktree.of(launch.spec)
     record = worktree.lending()
-    if not record or not record.is_private or not worktree.exists() or (worktree.tree / ".git").is_dir():
+    if not record or not record.is_private or not worktree.exists():
         return
+    if (worktree.tree / ".git").is_dir():
+        files.make_private_dirs(worktree.replacements)
+        moved = (worktree.tree / ".git").rename(worktree.replacements / launch.spec.id)
+        log.warning("the worker has replaced .git, so only its files count; its own repository is now %s", moved)
     if not (worktree.private_git_dir / "HEAD").exists():
         log.warning("the worker has deleted its repository, and with it any commits that it had made")
         timeout = launch.spec.settings.git_timeout
@@ -188,7 +195,7 @@ def take(launch: Launch, baseline: Baseline, scratch: Path, *, final: bool = Fal
     Only a `final` one has the work that is set aside and, in a worktree, a tree that can be committed.
     """
     checkout = checkout_of(launch, time_limit(launch.spec.settings))
-    traced = None
+    traced, allowed = None, partial(is_allowed, launch.spec.settings)
     if launch.spec.settings.worktree:
         worktree = Worktree.of(launch.spec)
         record = worktree.lending()
@@ -196,7 +203,7 @@ def take(launch: Launch, baseline: Baseline, scratch: Path, *, final: bool = Fal
             raise GitError(f"{worktree.tree} is no longer a git checkout")
         traced = ancestry.trace(worktree, checkout.git, record.start, record.given.refs)
         sieve = partial(_unfit_for_commit, checkout, launch.spec.settings, Path(record.top), final)
-        snapshot = snapshots.take(checkout, baseline, traced.base, scratch, sieve, lasting=final)
+        snapshot = snapshots.take(checkout, baseline, traced.base, scratch, sieve, lasting=final, is_allowed=allowed)
         if final:
             snapshot.write_tree()
             snapshot.add_unseen(checkout, baseline)
@@ -209,8 +216,8 @@ def take(launch: Launch, baseline: Baseline, scratch: Path, *, final: bool = Fal
         snapshot.more_paths += [path for path in baseline.dirty if checkout.is_work(path, baseline)]
     if final:
         snapshot.add_set_aside(checkout, baseline)
-    # A file of --setup that the worker has committed is shown until it is taken off the branch, but is no work.
-    changed = any(checkout.is_work(path, baseline) for path in snapshot.paths)
+    # A cache or a file of --setup that the worker has committed is shown until it is taken off the branch.
+    changed = any(checkout.is_work(path, baseline) and not snapshot.caches.around(path) for path in snapshot.paths)
     return Changes(changed or bool(snapshot.elsewhere), None, snapshot, traced)
 
 
@@ -273,7 +280,7 @@ def note_by_products(
             work.update(before.paths, (entry.path for entry in brought))
         status = checkout.git.listing().entries()
         written = [entry.path for entry in status if entry.unstaged == UNTRACKED or not but_tracked]
-        written += [each.path for each in unseen.find(checkout, checkout.git, baseline, work)]
+        written += [each.path for each in unseen.find(checkout, checkout.git, baseline, work, before.caches)]
         new = [path for path in written if path not in work and path != "." and checkout.is_work(path, baseline)]
         if new:
             stamps = {path: checkout.stamp_of(path) for path in new}

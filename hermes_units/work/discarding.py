@@ -18,6 +18,7 @@ from hermes_units.system import files, procs
 from hermes_units.system.git import Git, find_top
 from hermes_units.work import adopting, changes, history, lending, removing, snapshots, submodules, worker_code
 from hermes_units.work.checkout import Checkout
+from hermes_units.work.left_out import LeftOut
 from hermes_units.work.user_repo import UserRepo
 from hermes_units.work.worktree import REPOS, TREES, Worktree
 
@@ -99,6 +100,8 @@ def unsaved(run: Run, summary: Summary, worktree: Worktree, user: Git) -> str | 
             return f"{why} in {worktree.tree}"
         if paths := some(submodules.with_own_commits(inside, summary.base)):
             return f"the commits in {paths} in {worktree.tree}"
+        if worktree.replacements.exists():
+            return f"the worker's own repository in {worktree.replacements}"
         tips += [*filter(None, [inside.commit_of("HEAD")]), *history.left_behind(inside)]
     elif os.path.lexists(worktree.tree):
         return f"{worktree.tree} is no longer a git checkout"
@@ -126,7 +129,7 @@ def _in_files(run: Run, worktree: Worktree, user: Git, proof: _Proof) -> str | N
                 snapshot.entries = []
     paths = {path for path in snapshot.paths if not _is_stray_link(worktree, user, path)}
     for each in snapshot.unseen:
-        if not _is_empty(worktree.tree / each.path) and not each.is_cache(worktree.tree):
+        if each.why is not LeftOut.CACHE and not _is_empty(worktree.tree / each.path):
             paths.add(each.shown_as)
     return some(sorted(paths))
 

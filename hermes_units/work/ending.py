@@ -13,7 +13,7 @@ from hermes_units.store.launch import Launch
 from hermes_units.store.run_files import RunFile
 from hermes_units.store.stored_run import Run
 from hermes_units.system import files, threads
-from hermes_units.work import changes, checkpoints, patch, worktree_end
+from hermes_units.work import caches, changes, checkpoints, lacking_source, patch, worktree_end
 from hermes_units.work.changes import Changes
 from hermes_units.work.left_out import LeftOut
 from hermes_units.work.snapshots import WorkSnapshot
@@ -50,6 +50,8 @@ def _record(run: Run, launch: Launch, state: State, found: Changes, summary: Sum
             summary.warnings.append(f"some of the run's work is not checked out; it is in {places}")
         if links := some(path for path, why in snapshot.left_out.items() if why is LeftOut.STRAY_LINK):
             summary.warnings.append(f"{links} is no work, and is left out: {LeftOut.STRAY_LINK.text}")
+        if made := some(sorted(path for path in snapshot.unignored_caches if not path.endswith(caches.BYTECODE))):
+            summary.warnings.append(f"{made} is no work, and is left out: {LeftOut.CACHE.text}")
         if paths:
             _save_patch(run, launch, snapshot, summary)
     if lost := checkpoints.lost_work(run, snapshot):
@@ -122,7 +124,7 @@ def _handover(run: Run, launch: Launch, state: State, found: Changes, summary: S
         base=summary.base,
         head=snapshot.head if snapshot else None,
         work=snapshot.paths if snapshot else earlier.work,
-        left_out={path: why.value for path, why in snapshot.all_left_out().items()} if snapshot else {},
+        lacking=lacking_source.of(Worktree.of(launch.spec), snapshot) if snapshot and found.ancestry else [],
         running=[launch.masker().without_secrets(call) for call in state.open_calls],
         verify_output=_verify_output(run, launch, state) if state.verify_offset is not None else "",
         did_nothing=state.did_nothing,

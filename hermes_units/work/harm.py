@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from hermes_units.store.launch import Launch
 from hermes_units.system import files
 from hermes_units.system.git import ABSENT, LINK, SUBMODULE, Git, GitError, IndexEntry, join_lines, split_paths
 from hermes_units.work import changes
+from hermes_units.work.caches import Caches
 from hermes_units.work.worktree import Worktree
 
 TOO_LARGE = "is over 100 MiB, and not in LFS"
@@ -44,6 +46,7 @@ class Inspector:
         self._worktree = Worktree.of(launch.spec)
         self._checkout = changes.checkout_of(launch, git.timeout)
         self._baseline = self._worktree.baseline()
+        self._caches = Caches(str(self._worktree.tree), git, foreign, partial(changes.is_allowed, self._settings))
 
     def brought_by(self, tree: str, parents: Sequence[str]) -> list[IndexEntry]:
         """The entries of a tree or commit that none of these commits has."""
@@ -53,8 +56,12 @@ class Inspector:
         return sorted(entry for entry in brought if not changes.is_allowed(self._settings, entry.path))
 
     def no_work(self, entries: Iterable[IndexEntry]) -> list[IndexEntry]:
-        """Those that are plainly no work: what was there before the worker, and links to folders of this host."""
-        return [entry for entry in entries if self._is_prepared(entry) or self._is_stray_link(entry)]
+        """Those that are plainly no work: caches, what was there before the worker, and links to this host."""
+        return [
+            entry
+            for entry in entries
+            if self._caches.around(entry.path) or self._is_prepared(entry) or self._is_stray_link(entry)
+        ]
 
     def _is_prepared(self, entry: IndexEntry) -> bool:
         baseline, path = self._baseline, entry.path

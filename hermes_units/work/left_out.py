@@ -5,6 +5,7 @@ from hermes_units.core.worded import Worded
 
 class LeftOut(Worded):
     IGNORED = "ignored", "ignored by git"
+    CACHE = "cache", "a tool can make it again"
     EMPTY = "empty", "an empty directory"
     SPECIAL = "special", "not a regular file"
     UNREADABLE = "unreadable", "unreadable"

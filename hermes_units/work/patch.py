@@ -81,8 +81,8 @@ def _left_out_but_caches(snapshot: WorkSnapshot) -> dict[str, LeftOut]:
     """Nearly every test run makes a cache, and nobody misses it."""
     found: dict[str, LeftOut] = {}
     for each in snapshot.unseen:
-        if each.shown_as not in found and not each.is_cache(Path(snapshot.git.directory)):
-            found[each.shown_as] = each.why
+        if each.why is not LeftOut.CACHE:
+            found.setdefault(each.shown_as, each.why)
     return found | snapshot.left_out
 
 

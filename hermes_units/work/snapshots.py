@@ -7,7 +7,6 @@ checkout is not written to.
 import logging
 import math
 import os
-import re
 import shutil
 import stat
 from collections.abc import Callable, Iterable
@@ -32,6 +31,7 @@ from hermes_units.system.git import (
     parse_diff,
 )
 from hermes_units.work import history, unseen
+from hermes_units.work.caches import Caches
 from hermes_units.work.checkout import Baseline, Checkout
 from hermes_units.work.left_out import LeftOut
 from hermes_units.work.unseen import Unseen
@@ -43,8 +43,6 @@ _EXACT = (
     *("core.ignoreStat=false", "core.trustctime=true", "core.checkStat=default", "core.safecrlf=false"),
     *("core.sparseCheckout=false", "index.sparse=false", "core.splitIndex=false", "core.untrackedCache=false"),
 )
-# In `git ls-files -v`: marked assume-unchanged or skip-worktree.
-_FLAGGED = rb"\0([a-zS]) ([^\0]+)"
 _MOST_HALVINGS = 6
 # A snapshot that only serves for a patch takes no more than a patch can hold. Each file costs git at least a block.
 ROOM, _BLOCK = 63 * files.MIB, 4096
@@ -61,7 +59,9 @@ class WorkSnapshot:
     head: str | None
     branch: str | None
     entries: list[DiffEntry]
+    caches: Caches
     left_out: dict[str, LeftOut]  # Changes that git shows, and that `entries` lack in whole or in part.
+    unignored_caches: set[str]
     more_paths: list[str] = field(default_factory=list)  # Changes that are in neither.
     elsewhere: list[str] = field(default_factory=list)  # The branches, commits and stashes that hold some of those.
     unseen: list[Unseen] = field(default_factory=list)
@@ -84,7 +84,7 @@ class WorkSnapshot:
 
     def add_unseen(self, checkout: Checkout, baseline: Baseline) -> None:
         """Looks for what git does not show, which takes a walk of the whole checkout."""
-        self.unseen = unseen.find(checkout, self.git, baseline, self.left_out)
+        self.unseen = unseen.find(checkout, self.git, baseline, self.left_out, self.caches)
 
     def add_set_aside(self, checkout: Checkout, baseline: Baseline) -> None:
         """Looks for work in stashes, and in commits that are not checked out."""
@@ -100,18 +100,27 @@ class WorkSnapshot:
 
 
 def take(
-    checkout: Checkout, baseline: Baseline, base: str | None, scratch: Path, sieve: Sieve, *, lasting: bool = False
+    checkout: Checkout,
+    baseline: Baseline,
+    base: str | None,
+    scratch: Path,
+    sieve: Sieve,
+    *,
+    lasting: bool = False,
+    is_allowed: Callable[[str], bool] = lambda path: False,
 ) -> WorkSnapshot:
     """Takes a snapshot, in which what is not work is as HEAD has it. Raises OSError.
 
-    Its objects go into the checkout's repository if it is `lasting`, and otherwise into `scratch`.
+    Its objects go into the checkout's repository if it is `lasting`, and otherwise into `scratch`. It has no cache
+    that the base lacks, unless that `is_allowed`.
     """
     top = checkout.top
     if not top or not os.path.lexists(top / ".git"):  # git would answer for a repository further up.
         raise GitError(f"{checkout.directory} is no longer a git checkout")
     git = _scratch_git(checkout.git.at(top), scratch, lasting)
     scope = checkout.directory.relative_to(top)
-    draft = _Draft(checkout, baseline, git, sieve)
+    caches = Caches(str(top), git, [base] if base else [], is_allowed)
+    draft = _Draft(checkout, baseline, git, sieve, caches)
     draft.clear_flags()
     status = git.listing(scope)
     draft.stage(status.entries(), math.inf if lasting else ROOM)
@@ -129,7 +138,7 @@ def take(
     for path in checkout.in_empty_submodules(top):
         if checkout.is_work(path, baseline):
             left_out[path] = LeftOut.NESTED
-    return WorkSnapshot(git, scratch, base, status.head, status.branch, entries, left_out)
+    return WorkSnapshot(git, scratch, base, status.head, status.branch, entries, caches, left_out, draft.caches_met)
 
 
 def _scratch_git(git: Git, scratch: Path, lasting: bool) -> Git:
@@ -153,31 +162,24 @@ def _scratch_git(git: Git, scratch: Path, lasting: bool) -> Git:
 class _Draft:
     """Brings a scratch index up to the files on the disk."""
 
-    def __init__(self, checkout: Checkout, baseline: Baseline, git: Git, sieve: Sieve) -> None:
+    def __init__(self, checkout: Checkout, baseline: Baseline, git: Git, sieve: Sieve, caches: Caches) -> None:
         self._checkout, self._baseline, self._git, self._sieve = checkout, baseline, git, sieve
-        self._top = git.directory
+        self._top, self._caches = git.directory, caches
         self.paths: set[str] = set()  # The work that differs from HEAD.
         self.staged: set[str] = set()
         self.left_out: dict[str, LeftOut] = {}
+        self.caches_met: set[str] = set()
 
     def clear_flags(self) -> None:
         """Has git look at the files that it was told to pass over, and that have been written since the baseline."""
         try:
-            listing = self._git.run("ls-files", "-z", "-v")
+            flagged = self._git.passed_over()
         except GitError as error:  # As after a power cut.
             log.warning("the index of %s is damaged, so only its files are looked at: %s", self._top, error)
             files.remove(self._git.env["GIT_INDEX_FILE"])
             self._git.run("read-tree", "HEAD")
             return
-        paths = []
-        for flag, name in re.findall(_FLAGGED, b"\0" + listing):
-            path = os.fsdecode(name)
-            is_sparse = flag in b"sS" and not os.path.lexists(self._top / path)
-            if not is_sparse and not self._is_old(path):
-                paths.append(path)
-        if paths:
-            for option in ("--no-assume-unchanged", "--no-skip-worktree"):
-                self._git.run("update-index", option, "-z", "--stdin", stdin=join_paths(paths))
+        self._git.look_at([path for path in flagged if not self._is_old(path)])
 
     def _is_old(self, path: str) -> bool:
         """Whether a path has not been written since the baseline. A deletion dates the nearest folder that is left."""
@@ -230,7 +232,11 @@ class _Draft:
         # The user's core.fileMode may have hidden a mode from the baseline.
         if entry.has_new_mode and entry.unstaged == "M" and entry.staged == UNCHANGED and self._is_old(entry.path):
             return False
-        return self._checkout.is_work(entry.path, self._baseline)
+        if not self._checkout.is_work(entry.path, self._baseline):
+            return False
+        if cache := self._caches.around(entry.path):
+            self.caches_met.add(cache)
+        return not cache
 
     def _obstacle(self, entry: StatusEntry) -> LeftOut | None:
         file = self._top / entry.path

@@ -4,10 +4,11 @@ import logging
 import os
 import stat
 from collections.abc import Collection, Iterator
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import NamedTuple
 
 from hermes_units.system.git import SUBMODULE, Git, split_paths
+from hermes_units.work.caches import Caches
 from hermes_units.work.checkout import Baseline, Checkout
 from hermes_units.work.left_out import LeftOut
 
@@ -17,28 +18,22 @@ log = logging.getLogger(__name__)
 class Unseen(NamedTuple):
     path: str
     why: LeftOut
-    shown_as: str  # The ignored folder or nested repository that it is in, or else the path.
-
-    def is_cache(self, top: Path) -> bool:
-        """Whether it is in a folder that a tool can fill again."""
-        path = PurePath(self.path)
-        folders = [path, *path.parents[:-1]]
-        return any(each.name == "__pycache__" or os.path.lexists(top / each / "CACHEDIR.TAG") for each in folders)
+    shown_as: str  # The cache, ignored folder or nested repository that it is in, or else the path.
 
 
-def find(checkout: Checkout, git: Git, baseline: Baseline, seen: Collection[str]) -> list[Unseen]:
+def find(checkout: Checkout, git: Git, baseline: Baseline, seen: Collection[str], caches: Caches) -> list[Unseen]:
     """Walks the checkout for what is neither in git's index, nor in `seen`, nor as the baseline has it.
 
     `git` is at the top.
     """
     try:
-        return list(_find(checkout, git, baseline, seen))
+        return list(_find(checkout, git, baseline, seen, caches))
     except OSError as error:
         log.info("cannot look for ignored files in %s: %s", checkout.directory, error)
         return [Unseen(".", LeftOut.UNKNOWN, ".")]
 
 
-def _find(checkout: Checkout, git: Git, baseline: Baseline, seen: Collection[str]) -> Iterator[Unseen]:
+def _find(checkout: Checkout, git: Git, baseline: Baseline, seen: Collection[str], caches: Caches) -> Iterator[Unseen]:
     ignored = {path.rstrip("/") for path in git.untracked("--ignored", "--exclude-standard", "--directory")}
     tracked, submodules = set(), set()
     for entry in git.index():
@@ -64,7 +59,9 @@ def _find(checkout: Checkout, git: Git, baseline: Baseline, seen: Collection[str
         if why is LeftOut.EMPTY and path.startswith("."):  # The agents' sandboxes leave such mount points.
             continue
         around = next((each for each in [*parents, path] if each in ignored or each in repositories), None)
-        if around in ignored:
+        if cache := caches.around(path):
+            why, around = LeftOut.CACHE, cache
+        elif around in ignored:
             why = LeftOut.IGNORED
         elif around:
             why = LeftOut.NESTED

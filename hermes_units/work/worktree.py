@@ -73,6 +73,7 @@ class Worktree:
         self.private_git_dir = self.private / "worktrees" / self.id
         self.begun = self.home / "begun"  # It is there before anything else of a worktree that we make.
         self.setup_hooks = self.home / "setup-hooks"
+        self.replacements = self.home / "replacements"  # What workers have put in the place of its `.git`.
 
     @staticmethod
     def of(spec: Spec) -> "Worktree":

@@ -93,6 +93,12 @@ def test_doctor_stacked_tasks_confinement_and_merge_work_in_a_reservation(cluste
         wait_for(partial(cluster.ctl.succeeds, "scontrol", "delete", "ReservationName=lab"), "the reservation's end")
 
 
+def test_source_that_has_stayed_on_the_node_is_flagged(alice):
+    task = alice.submit("ignored", "echo lib >.gitignore; mkdir lib; echo pass >lib/api.py")
+    assert alice.wait(task)["outcome"] == "succeeded"
+    assert "lib/api.py (ignored by git)" in alice.cli("report", task).stdout
+
+
 def submit_briefs(alice, briefs, *flags):
     """Submits tasks of one batch. `briefs` has each one's steps, by name."""
     for node in alice.cluster.nodes.values():  # Hermes logs the reset only when it retries.

@@ -1,16 +1,14 @@
 """Gathers the flags that a success has by itself. Conflicts depend on the other tasks, and are found in a merge."""
 
 import os
-from pathlib import Path
 
 from hermes_units.core.job import Spec
 from hermes_units.core.summary import Summary
 from hermes_units.core.text import some
-from hermes_units.review.flags import changed_check, left_out_source, question, sensitive, weakened_tests
+from hermes_units.review.flags import changed_check, question, sensitive, weakened_tests
 from hermes_units.review.flags.flag import Flag, FlagKind, Versions
 from hermes_units.store.handover import Handover
 from hermes_units.work.user_repo import UserRepo
-from hermes_units.work.worktree import Worktree
 
 _NAMED = 10
 
@@ -27,7 +25,7 @@ def in_summary(summary: Summary, *, was_to_commit: bool) -> list[Flag]:
 
 def in_work(spec: Spec, repo: UserRepo, base: str, commit: str, left: Handover) -> list[Flag]:
     """Raises OSError."""
-    found = {FlagKind.LEFT_OUT: _left_out(spec, left)}
+    found = {FlagKind.LEFT_OUT: [*left.harmful, *left.lacking]}
     versions = versions_in(repo, base, commit)
     if versions.changed:
         folder = os.path.relpath(spec.place.cwd, spec.place.tree)
@@ -37,14 +35,6 @@ def in_work(spec: Spec, repo: UserRepo, base: str, commit: str, left: Handover) 
         ]
         found[FlagKind.SENSITIVE] = list(sensitive.find(versions, repo.hooks_folder))
     return [Flag(kind, some(found[kind], _NAMED)) for kind in FlagKind if found.get(kind)]
-
-
-def _left_out(spec: Spec, left: Handover) -> list[str]:
-    if not left.left_out:
-        return left.harmful
-    baseline = Worktree.of(spec).baseline()
-    since = (baseline and baseline.taken_at) or 0
-    return [*left.harmful, *left_out_source.find(Path(spec.place.tree), left.left_out, since)]
 
 
 def versions_in(repo: UserRepo, old: str, new: str) -> Versions:

@@ -1,6 +1,8 @@
 """The user's branch that a merge moves forward, with the checkout that it may have."""
 
 import os
+import shutil
+import tempfile
 from functools import cached_property
 from pathlib import Path, PurePath
 
@@ -9,6 +11,8 @@ from hermes_units.review.reviewing import short_name
 from hermes_units.review.task_work import TaskWork
 from hermes_units.system import detached
 from hermes_units.system.git import ABSENT, Git, split_paths
+
+_HIDDEN = "hidden from git until you take its skip-worktree or assume-unchanged off"
 
 
 class Target:
@@ -39,11 +43,23 @@ class Target:
     def _uncommitted(self) -> set[str]:
         return set(self.git.at(self._folder).listing().paths()) if self._folder else set()
 
+    @cached_property
+    def _hidden_edits(self) -> set[str]:
+        """The written files that git has been told to pass over. They stop a merge all the same."""
+        git = self.git.at(self._folder) if self._folder else None
+        if not git or not (marked := git.passed_over()):
+            return set()
+        with tempfile.TemporaryDirectory() as scratch:
+            git = git.using("core.splitIndex=false", GIT_INDEX_FILE=shutil.copy2(git.path_of("index"), scratch))
+            git.look_at(marked)
+            return set(marked).intersection(split_paths(git.run("diff-files", "-z", "--name-only", "--diff-filter=d")))
+
     def in_the_way_of(self, work: TaskWork) -> list[str]:
         """Names the user's uncommitted files, ignored or not, that a task's work would overwrite."""
         if not self._folder or not work.commit:
             return []
         found = self._uncommitted.intersection(work.paths)
+        found.update(f"{path} ({_HIDDEN})" for path in self._hidden_edits.intersection(work.paths))
         for entry in work.repo.differences(work.base, work.commit):
             if entry.old.mode == ABSENT:
                 found.update(self._untracked_at(self._folder, entry.path))

@@ -111,6 +111,14 @@ def test_the_users_own_files_hold_back_only_the_tasks_that_would_overwrite_them(
     assert shell(host, "cat a new x.local") == "mine\nmine\nmine"
 
 
+@pytest.mark.parametrize("mark", ["skip-worktree", "assume-unchanged"])
+def test_so_does_an_edit_that_git_is_told_to_pass_over(host, mark):
+    night(host, edits="echo 2 >a", other="echo 2 >b")
+    shell(host, f"git update-index --refresh --{mark} a b; echo mine >a")
+    assert merged(host, "--batch", "night") == {"edits": "blocked", "other": "landed"}
+    assert shell(host, "cat a b").split() == ["mine", "2"]
+
+
 def test_the_report_knows_what_the_user_has_merged_or_discarded_by_hand(host):
     tasks = {name: f"echo 1 >{name}" for name in ("plain", "squashed", "picked", "into", "dropped", "left")}
     night(host, **tasks, child={"sh": "echo 2 >squashed", "after": ["squashed"]})

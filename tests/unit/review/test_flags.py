@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hermes_units.review.flags import changed_check, left_out_source, question, sensitive, weakened_tests
+from hermes_units.review.flags import changed_check, question, sensitive, weakened_tests
 from hermes_units.review.flags.flag import Versions
 
 PY = "import pytest\n\ndef test_a():\n    assert add(1, 2) == 3\n    assert add(0, 0) == 0\n\ndef test_b():\n    assert sub(2, 1) == 1\n"  # noqa: E501
@@ -203,12 +203,3 @@ def test_sensitive_changes_are_named(path, old, new, said):
 def test_a_question_is_quoted(answer, said):
     found = question.find(answer, has_changes=True)
     assert said in found if said else found is None
-
-
-def test_only_what_looks_like_source_counts_as_left_out(tmp_path):
-    names = "web/lib/api.sh", "web/lib/run.log", "node_modules/a/b.js", "e/pyvenv.cfg", "e/lib/c.py", "local.py"
-    for name in names:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    left_out = dict.fromkeys(["web/lib", "node_modules", "e", "local.py", "dist/app.js"], "ignored")
-    assert [each.split()[0] for each in left_out_source.find(tmp_path, left_out, 0)] == ["local.py", "web/lib/api.sh"]

@@ -5,7 +5,9 @@ import os
 import pytest
 
 from hermes_units.core.outcomes import Why
-from hermes_units.work import changes, commit_message
+from hermes_units.store.stored_run import Run
+from hermes_units.work import changes, commit_message, discarding
+from hermes_units.work.worktree import Worktree
 from tests.support.keys import made_up
 from tests.support.repos import SUBMODULE, Repo, hook
 
@@ -242,3 +244,14 @@ def test_the_message(tmp_path):
         repo.sh(f"git log -1 --format=%B {summary.commit}") == f"#1 job {summary.id} {{x}}\n\nHermes-Run: {summary.id}"
     )
     assert repo.sh(f"git log -1 --format=%s {repo.succeed('touch n', commit=True, brief='# Add n').commit}") == "Add n"
+
+
+def test_the_files_count_when_the_worker_has_begun_a_repository_of_its_own(tmp_path):
+    repo = Repo(tmp_path)
+    summary = repo.succeed("rm -rf .git; git init -q; echo work >n; git add -A; git commit -qm anew", commit=True)
+    assert repo.sh(f"git diff --name-only main {summary.commit}") == "n"
+    repo.sh(f"git merge -q {summary.commit}")
+    worktree = Worktree.of(repo.launch.spec)
+    assert repo.sh(f"git --git-dir {worktree.replacements}/{summary.id} log --format=%s") == "anew"
+    why = discarding.unsaved(Run.of(repo.launch.spec), summary, worktree, worktree.user_git(repo.env, 60))
+    assert "own repository" in why
