@@ -10,7 +10,7 @@ from typing import Any
 from hermes_units.backends import deadline, restarts, sandbox, units
 from hermes_units.backends.properties import is_on
 from hermes_units.backends.scopes import Scopes
-from hermes_units.backends.worker import HOUSEKEEPING, Adopted, Worker
+from hermes_units.backends.worker import HOUSEKEEPING, PATIENCE, Adopted, Worker
 from hermes_units.core import names
 from hermes_units.core.errors import Refusal
 from hermes_units.core.job import Spec
@@ -243,7 +243,7 @@ class SystemdWorker(Worker):
             if kills is not None:
                 self._measured = Exit(oom_kills=kills, memory_peak_bytes=peak or self._measured.memory_peak_bytes)
 
-    def collect(self, max_wait: float = 60) -> Exit:
+    def collect(self, max_wait: float = PATIENCE) -> Exit:
         unit = self._seen
 
         def is_over() -> bool:

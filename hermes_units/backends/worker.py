@@ -8,6 +8,8 @@ from hermes_units.core.outcomes import Exit, Outside
 
 # The seconds for git and the journal, before and after the worker. A longer step asks for more.
 HOUSEKEEPING = 180.0
+# For each question about a command's end. When a thousand runs end at once, a manager can take minutes.
+PATIENCE = 240.0
 
 
 class Adopted(NamedTuple):

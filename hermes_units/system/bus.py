@@ -17,7 +17,7 @@ from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from hermes_units.system import accounts
+from hermes_units.system import accounts, turns
 
 T = TypeVar("T")
 INFINITY = 2**64 - 1
@@ -29,6 +29,7 @@ _CONNECTION = (
     *(errno.ETIMEDOUT, errno.EINTR, errno.EAGAIN, errno.ENOBUFS, errno.EPIPE, errno.ENXIO),
     *(errno.ECONNRESET, errno.ECONNREFUSED, errno.ENOTCONN, errno.ESHUTDOWN, errno.EHOSTUNREACH),
 )
+_LONGEST_ABSENCE = 60.0  # A manager that executes itself again is back far sooner.
 _UNKNOWN_PROPERTY = errno.EBADR
 
 
@@ -175,13 +176,17 @@ class Manager:
 
     def _connected(self, action: Callable[[Any], T]) -> T:
         dbuslib = library()
-        give_up = time.monotonic() + self._max_wait
+        began = time.monotonic()
         pause = 0.01
         while True:
             try:
-                return self._once(dbuslib, action, max(give_up - time.monotonic(), 0.01))
+                with turns.try_one() as is_our_turn:
+                    if not is_our_turn:
+                        raise BusError(f"the {self.kind} manager is busy with other runs", errno.EAGAIN)
+                    return self._once(dbuslib, action, max(began + self._max_wait - time.monotonic(), 0.01))
             except BusError as error:
-                if error.answered or time.monotonic() + pause >= give_up:
+                limit = min(self._max_wait, _LONGEST_ABSENCE) if error.code == errno.ECONNREFUSED else self._max_wait
+                if error.answered or time.monotonic() + pause >= began + limit:
                     raise
             time.sleep(pause)
             pause = min(pause * 2, 0.5)
@@ -196,11 +201,12 @@ class Manager:
             with accounts.as_root() if private and self.kind == "system" else nullcontext():
                 bus.open()
         except failure as error:
-            raise BusError(f"cannot connect to {self.socket}: {os.strerror(_code(error))}") from None
+            code = errno.EAGAIN if _code(error) == errno.EAGAIN else errno.ECONNREFUSED  # Busy, or gone.
+            raise BusError(f"cannot connect to {self.socket}: {os.strerror(_code(error))}", code) from None
         try:
             # The handshake's own limit is 90 s, and cannot be set.
             if not select.select([bus.get_fd()], [], [], timeout)[0]:
-                raise BusError(f"the {self.kind} manager does not answer")
+                raise BusError(f"the {self.kind} manager does not answer", errno.ETIMEDOUT)
             return action(bus)
         except failure as error:
             message = _decode(getattr(error, "err_message", "")) or os.strerror(_code(error))

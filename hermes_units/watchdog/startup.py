@@ -13,7 +13,7 @@ from hermes_units.store.launch import Launch
 from hermes_units.store.run_log import RunLog
 from hermes_units.store.runtime import Runtime
 from hermes_units.store.stored_run import Run
-from hermes_units.system import files, notify, procs
+from hermes_units.system import files, notify, procs, turns
 from hermes_units.watchdog import steps
 from hermes_units.watchdog.supervisor import Supervisor
 from hermes_units.work.changes import Changes
@@ -37,6 +37,7 @@ def main(directory: str) -> None:
 
 def _watch(run: Run, launch: Launch) -> bool:
     """Returns whether we have seen a worker to its end."""
+    turns.take_in(Path(launch.spec.place.runtime))
     RunLog.of(launch.spec, launch.inputs).take_log_records(debug=launch.inputs.debug)
     state, is_held = run.state(), lifecycle.hold(run) is not None
     if state.watchdog_pid:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from hermes_units.backends.restarts import StartAgain
-from hermes_units.backends.worker import Worker
+from hermes_units.backends.worker import PATIENCE, Worker
 from hermes_units.core.events import Usage
 from hermes_units.core.outcomes import Exit, Outside, Verdict, Why, natural_verdict
 from hermes_units.core.records import Snapshot
@@ -219,7 +219,7 @@ class Watch:
         self._turn(0)
         if self._inbox.exit and self._inbox.exit.signal == signal.SIGTERM and not self._inbox.must_stop:
             self._turn(0.5)  # If all the run's processes were signalled, one of our threads may yet report ours.
-        signs = self._stop_signs(max_wait=30)
+        signs = self._stop_signs(max_wait=PATIENCE)
         if verdict := self._decider.after_exit(self._clock(), signs):
             self._intervene(verdict)
             return
