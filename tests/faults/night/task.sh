@@ -36,7 +36,7 @@ case $kind in
       put key "$ANTHROPIC_API_KEY"
       git add work && git commit -qm "The worker's own" || leave 4
     else
-      rm -f work/key
+      git reset -q -- work/key && rm -f work/key || leave 4 # What is only staged is kept, and holds `discard`.
     fi ;;
   limited)
     if is_first refusal; then
