@@ -12,7 +12,7 @@ from hermes_units.core.job import Spec
 from hermes_units.queue import service_link
 from hermes_units.store import code
 from hermes_units.store.runtime import Runtime
-from hermes_units.system import bus, files, procs
+from hermes_units.system import bus, files
 
 
 def _detach(spec: Spec, role: str, argument: str, *inherited: int) -> None:
@@ -66,21 +66,3 @@ def ensure_queue_service(spec: Spec) -> None:
         raise Unavailable(f"cannot start the queue: {error}", "see `hermes-units doctor`") from None
     if not files.wait_until(lambda: service_link.is_serving(spec), 30, slowest=0.02):
         raise Unavailable("the queue did not start", "see `hermes-units doctor`")
-
-
-def is_shutting_down() -> bool:
-    """Whether the host or this account's manager is shutting down."""
-    if not bus.is_booted():
-        return False
-    # What outlives its unit, as cron's children do, is signalled last, when the manager has already made way for this.
-    init = procs.stat_of(1)
-    if init and init.name == "systemd-shutdow":
-        return True
-    for kind in dict.fromkeys((bus.own_manager(), "system")):
-        try:
-            state = bus.Manager(kind, 1).read(None, ["Manager.SystemState"])["SystemState"]
-        except bus.BusError:  # The account has no manager, or the host no bus.
-            continue
-        if state == "stopping":
-            return True
-    return False

@@ -5,7 +5,6 @@ import signal
 import threading
 import time
 
-from hermes_units.backends import starter
 from hermes_units.cli.console import screen
 from hermes_units.core.job import Spec
 from hermes_units.core.outcomes import interrupted_verdict
@@ -15,12 +14,12 @@ from hermes_units.report import queue_listing, views
 from hermes_units.store import lifecycle, relay
 from hermes_units.store.stored_run import Run
 from hermes_units.store.view import view
-from hermes_units.system import procs
+from hermes_units.system import going_down, procs
 
 
 def leave_if_shutting_down(number: int) -> None:
     """Exits in a shutdown, in which systemd stops what runs, and what is queued waits for the next boot."""
-    if starter.is_shutting_down():
+    if going_down.is_under_way():
         screen.say("the host or this account's manager is shutting down; queued runs stay queued")
         os._exit(128 + number)
 

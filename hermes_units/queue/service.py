@@ -20,7 +20,7 @@ from hermes_units.store import code, lifecycle
 from hermes_units.store.run_log import log_to_journal
 from hermes_units.store.stored_run import Run
 from hermes_units.store.workroot import WorkRoot
-from hermes_units.system import bus, files, procs
+from hermes_units.system import bus, files, going_down, procs
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ class _Actions:
             starter.start_run(run.spec, hold)
         except (OSError, bus.BusError) as error:
             # Without an answer, the scheduler tries again. In a shutdown, the run stays queued for the next boot.
-            if isinstance(error, bus.BusError) and error.answered and not starter.is_shutting_down():
+            if isinstance(error, bus.BusError) and error.answered and not going_down.is_under_way():
                 return Verdict.of(Why.START_FAILED, detail=f"its units could not be started: {error}")
         finally:
             os.close(hold)

@@ -11,26 +11,10 @@ from collections.abc import Callable
 
 from hermes_units.core.job import Placement
 from hermes_units.system import bus, threads
-from hermes_units.system.commands import capture
 
 log = logging.getLogger(__name__)
 
 _ASK_EVERY = 2.0
-
-
-def is_under_way(place: Placement) -> bool:
-    """Asks the run's manager, or without one both that a process can be under. It is safe in a signal handler."""
-    if not bus.is_booted():
-        return False
-    env = {"PATH": os.defpath, "XDG_RUNTIME_DIR": str(bus.user_runtime(os.geteuid()))}
-    kinds = [place.manager] if place.manager else ["system", "user"]
-    for kind in kinds:
-        try:
-            if capture(["systemctl", f"--{kind}", "is-system-running"], timeout=2, env=env).stdout == b"stopping\n":
-                return True
-        except OSError as error:
-            log.info("cannot ask the %s manager whether it is shutting down: %s", kind, error)
-    return False
 
 
 def call_when_begun(place: Placement, callback: Callable[[], None]) -> None:

@@ -13,8 +13,8 @@ from hermes_units.finish.conclude import conclude, stop_children
 from hermes_units.store import lifecycle
 from hermes_units.store.launch import Launch
 from hermes_units.store.stored_run import Run
-from hermes_units.system import contained, files
-from hermes_units.watchdog import deciding, shutdown
+from hermes_units.system import contained, files, going_down
+from hermes_units.watchdog import deciding
 from hermes_units.watchdog.inbox import Inbox
 from hermes_units.watchdog.reporter import Reporter
 from hermes_units.watchdog.worker_output import WorkerOutput
@@ -74,9 +74,10 @@ class Supervisor:
         return self.stop
 
     def _on_sigterm(self) -> None:
+        manager = self.launch.spec.place.manager
         if self.state.verdict:
             self._save_verdict()
-        elif shutdown.is_under_way(self.launch.spec.place):
+        elif going_down.is_under_way([manager] if manager else going_down.BOTH):
             self.on_shutdown()
 
     def on_shutdown(self) -> None:
