@@ -94,9 +94,9 @@ def test_doctor_stacked_tasks_confinement_and_merge_work_in_a_reservation(cluste
 
 
 def test_source_that_has_stayed_on_the_node_is_flagged(alice):
-    task = alice.submit("ignored", "echo lib >.gitignore; mkdir lib; echo pass >lib/api.py")
+    task = alice.submit("ignored", "echo lib >.gitignore; mkdir lib; echo pass >lib/api.py", "--batch", alice.tag)
     assert alice.wait(task)["outcome"] == "succeeded"
-    assert "lib/api.py (ignored by git)" in alice.cli("report", task).stdout
+    assert "lib/api.py (ignored by git)" in alice.cli("report", "--batch", alice.tag).stdout
 
 
 def submit_briefs(alice, briefs, *flags):
