@@ -15,7 +15,17 @@ from hermes_units.store.launch import Launch
 from hermes_units.store.stored_run import Run
 from hermes_units.system import files
 from hermes_units.system.git import NO_HOOKS, Git, config_options
-from hermes_units.work import adopting, changes, git_config, lending, local_files, removing, submodules, worker_code
+from hermes_units.work import (
+    adopting,
+    changes,
+    git_config,
+    lending,
+    local_files,
+    registration,
+    removing,
+    submodules,
+    worker_code,
+)
 from hermes_units.work.config_hooks import ConfigHooks
 from hermes_units.work.private_repo import HOOKS_PATH, PrivateRepo
 from hermes_units.work.worker_code import RunCommand
@@ -83,19 +93,16 @@ def _start_of(spec: Spec) -> str | None:
 
 
 def _register(worktree: Worktree, user: Git, start: str) -> Lending:
-    """Makes the branch, and an empty linked worktree on it."""
-    add = "worktree", "add", "--quiet", "--no-checkout", "-b", worktree.branch, str(worktree.tree), start
     if os.path.lexists(worktree.tree) or user.commit_of(worktree.ref):
         raise OSError(f"{worktree.tree} or {worktree.branch} is there already")
     try:
         files.make_private_dirs(worktree.begun)
-        # git reads every worktree's files as it adds one, and fails on one that is half made.
-        with files.mutex(worktree.tree.parent, timeout=max(user.timeout, 150)):
-            user.using("core.logAllRefUpdates=true").run(*add)
+        files.make_private_dirs(worktree.tree.parent)
+        registration.add(worktree, user, start)
         record = lending.describe(worktree, user, start)
         worktree.save_lending(record)
     except OSError:
-        removing.remove(worktree, user)  # git makes the branch first, and leaves it after a failure.
+        removing.remove(worktree, user)
         raise
     return record
 

@@ -158,14 +158,14 @@ def hand_over_objects(private: Path, common: Path) -> None:
             target = common / source.relative_to(private)
             is_torn = not source.suffix and not source.stat().st_size  # As a power cut leaves a new file.
             if not is_torn and not source.name.startswith(".") and not target.exists():
-                _make_like(target.parent, common / "objects")
+                make_like(target.parent, common / "objects")
                 _link_or_copy(source, target)
 
 
-def _make_like(folder: Path, model: Path) -> None:
+def make_like(folder: Path, model: Path) -> None:
     """Makes a folder and its parents with another's mode, which a shared repository depends on."""
     if not folder.is_dir():
-        _make_like(folder.parent, model)
+        make_like(folder.parent, model)
         with suppress(FileExistsError):
             folder.mkdir()
             shutil.copymode(model, folder)

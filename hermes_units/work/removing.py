@@ -9,7 +9,7 @@ from hermes_units.queue import shared_trees
 from hermes_units.store.stored_run import Run
 from hermes_units.system import files
 from hermes_units.system.git import Git, find_top, split_paths
-from hermes_units.work import private_repo, submodules
+from hermes_units.work import registration, submodules
 from hermes_units.work.worktree import Worktree
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,8 @@ def remove(worktree: Worktree, user: Git) -> list[str]:
         if os.path.lexists(tree):
             tree.rename(to_delete)
             removed.append(str(tree))
-        if has_repo and worktree.is_half_made():  # git may be unable to list or remove it.
-            files.remove_tree(private_repo.common_dir(user) / "worktrees" / worktree.id)
+        if has_repo and worktree.is_half_made():
+            registration.remove_half_made(worktree, user)
         if has_repo and f"worktree {tree}" in split_paths(user.run("worktree", "list", "--porcelain", "-z")):
             user.run("worktree", "remove", "--force", "--force", str(tree))
     if has_repo:

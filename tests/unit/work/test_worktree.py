@@ -1,6 +1,7 @@
 """A worktree starts from the right commit, and goes only if the run left nothing in it."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from hermes_units.binding import bind
 from hermes_units.binding.host import Host
 from hermes_units.core.errors import Refusal
 from hermes_units.core.records import State
-from hermes_units.work import lending, preparing
+from hermes_units.work import lending, preparing, private_repo
 from hermes_units.work.changes import Changes
 from hermes_units.work.worktree import Worktree
 from tests.support.repos import SUBMODULE, Repo, hook, run_command
@@ -147,6 +148,34 @@ def test_a_worktree_that_git_has_half_made_leaves_nothing(tmp_path, monkeypatch,
     assert repo.end(launch, State(), Changes()).worktree is None
     assert [*tmp_path.glob("runs/.*/*"), *repo.path.glob(".git/worktrees/*")] == []
     assert repo.sh("git branch --list 'hermes/*'") == ""
+
+
+def test_a_worktree_that_is_not_yet_in_its_place_leaves_nothing(tmp_path, monkeypatch):
+    def cut(*_):
+        raise PowerCut
+
+    launch = (repo := Repo(tmp_path)).submit(worktree=True)
+    monkeypatch.setattr(private_repo, "link", cut)
+    with pytest.raises(PowerCut):
+        preparing.provide(launch, run_command, None)
+    assert len(repo.sh("git gc -q; git worktree list").splitlines()) == 1
+    assert repo.end(launch, State(), Changes()).worktree is None
+    assert [*tmp_path.glob("runs/.*/*"), *repo.path.glob(f".git/**/*{launch.spec.id}")] == []
+    repo.sh("git fsck")
+
+
+def test_the_users_git_never_meets_a_half_made_worktree(tmp_path):
+    repo = Repo(tmp_path)
+    with ThreadPoolExecutor() as pool:
+        looking = pool.submit(repo.sh, "until [ -e ../done ]; do git rev-list --quiet --all; done")
+        try:
+            for _ in range(10):
+                repo.start(worktree=True)
+        finally:
+            (tmp_path / "done").touch()
+    looking.result()
+    assert len(repo.sh("git worktree list").splitlines()) == 11
+    assert not list(repo.path.glob(".git/hermes*"))
 
 
 def test_the_resume_command_makes_a_removed_worktree_again(tmp_path):
