@@ -119,7 +119,10 @@ def _get_properties(bus: Any, unit: str | None, names: Sequence[str]) -> dict[st
 
 
 class Manager:
-    """The "system" or the "user" manager. A call is tried again for `max_wait` seconds, and then raises BusError."""
+    """The "system" or the "user" manager.
+
+    A call is tried again for `max_wait` seconds, or a minute at most if the manager is gone. Then it raises BusError.
+    """
 
     def __init__(self, kind: str, max_wait: float = 30) -> None:
         self.kind = kind

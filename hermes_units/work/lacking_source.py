@@ -32,10 +32,10 @@ def of(worktree: Worktree, snapshot: WorkSnapshot) -> list[str]:
     """Each with the reason. It is asked at the run's end, since the tree may be gone or on a node in the morning."""
     left_out = snapshot.all_left_out()
     baseline = worktree.baseline() if left_out else None
-    return list(find(worktree.tree, left_out, (baseline and baseline.taken_at) or 0))
+    return list(_find(worktree.tree, left_out, (baseline and baseline.taken_at) or 0))
 
 
-def find(tree: Path, left_out: Mapping[str, LeftOut], since: float) -> Iterator[str]:
+def _find(tree: Path, left_out: Mapping[str, LeftOut], since: float) -> Iterator[str]:
     """A folder in `left_out` stands for those of its files that were written from `since` on."""
     for path, why in sorted(left_out.items()):
         if why in _ALWAYS_WORK:
