@@ -10,7 +10,7 @@ BYTECODE = "__pycache__"
 # A folder goes by what its tool leaves in it, since a test's input may have the same name.
 _MARKS = "CACHEDIR.TAG", ".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml"
 # A virtualenv can be made in a folder that has source too.
-_OF_A_VIRTUALENV = "bin", "etc", "include", "lib", "lib64", "share", "pyvenv.cfg"
+_OF_A_VIRTUALENV = "bin", "etc", "include", "lib", "lib64", "share", "pyvenv.cfg", ".gitignore"
 
 
 def is_cache(path: str) -> bool:
@@ -28,14 +28,15 @@ class Caches:
     def __init__(self, top: str, git: Git, bases: Sequence[str], is_wanted: Callable[[str], bool]) -> None:
         """One that a base has is part of the project, and so is a path that `is_wanted`."""
         self._top, self._git, self._bases, self._is_wanted = top, git, bases, is_wanted
-        self._around_folder = cache(self._around)
+        self._around_folder = cache(self.around)
+
+    def keeping_out(self, path: str) -> str | None:
+        """The cache that keeps a path out of a commit."""
+        found = self.around(path)
+        return None if found and self._is_wanted(path) else found
 
     def around(self, path: str) -> str | None:
         """The cache that a path is, or is in."""
-        found = self._around(path)
-        return None if found and self._is_wanted(path) else found
-
-    def _around(self, path: str) -> str | None:
         folder = os.path.dirname(path)
         if outer := folder and self._around_folder(folder):
             return outer

@@ -210,14 +210,14 @@ def take(launch: Launch, baseline: Baseline, scratch: Path, *, final: bool = Fal
             dangling = submodules.dangling(checkout.git, traced.base, snapshot.entries)
             snapshot.left_out |= dict.fromkeys(dangling, LeftOut.DANGLING)
     else:
-        snapshot = snapshots.take(checkout, baseline, baseline.head, scratch, too_large_for_patch)
+        snapshot = snapshots.take(checkout, baseline, baseline.head, scratch, too_large_for_patch, is_allowed=allowed)
         # The worker may have committed the user's own edits, or undone them.
         snapshot.entries = [entry for entry in snapshot.entries if checkout.is_work(entry.path, baseline)]
         snapshot.more_paths += [path for path in baseline.dirty if checkout.is_work(path, baseline)]
     if final:
         snapshot.add_set_aside(checkout, baseline)
     # A cache or a file of --setup that the worker has committed is shown until it is taken off the branch.
-    changed = any(checkout.is_work(path, baseline) and not snapshot.caches.around(path) for path in snapshot.paths)
+    changed = any(checkout.is_work(path, baseline) and not snapshot.caches.keeping_out(path) for path in snapshot.paths)
     return Changes(changed or bool(snapshot.elsewhere), None, snapshot, traced)
 
 

@@ -1,6 +1,7 @@
 """Removes a finished run's worktree and branch, on request."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from hermes_units.cluster.home.branches import unfinished_ref
@@ -116,12 +117,13 @@ def _in_files(run: Run, worktree: Worktree, user: Git, proof: _Proof) -> str | N
     """Names the files that hold uncommitted work now, whoever wrote them."""
     if not (worktree.tree / ".git").is_file():
         return "all, since git has lost track of the files"
-    env = user.at(worktree.tree).env
-    with worker_code.after_the_end(own_spec(run, "discard"), env) as (wrap, scratch):
+    spec, env = own_spec(run, "discard"), user.at(worktree.tree).env
+    with worker_code.after_the_end(spec, env) as (wrap, scratch):
         checkout = Checkout(worktree.tree, env, [], _TIME, wrap)
         baseline = worktree.baseline() or adopting.baseline_of(run, checkout)
         head = checkout.git.commit_of("HEAD")
-        snapshot = snapshots.take(checkout, baseline, head, scratch / "now", changes.too_large_for_patch)
+        sieve, allowed = changes.too_large_for_patch, partial(changes.is_allowed, spec.settings)
+        snapshot = snapshots.take(checkout, baseline, head, scratch / "now", sieve, is_allowed=allowed)
         snapshot.add_unseen(checkout, baseline)
         if snapshot.entries and (last := _last_snapshot(worktree, user)):
             is_merged = snapshot.write_tree() == user.text("rev-parse", f"{last}^{{tree}}") and proof.is_safe(last)

@@ -60,7 +60,7 @@ class Inspector:
         return [
             entry
             for entry in entries
-            if self._caches.around(entry.path) or self._is_prepared(entry) or self._is_stray_link(entry)
+            if self._caches.keeping_out(entry.path) or self._is_prepared(entry) or self._is_stray_link(entry)
         ]
 
     def _is_prepared(self, entry: IndexEntry) -> bool:

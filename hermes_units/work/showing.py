@@ -1,6 +1,7 @@
 """All that a run has changed, as a patch."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from hermes_units.core.errors import Refusal
@@ -82,7 +83,8 @@ def _from_repo(run: Run, summary: Summary) -> bytes | None:
         checkout = Checkout(worktree.tree, user.env, [], user.timeout, wrap)
         baseline = worktree.baseline() or adopting.baseline_of(run, checkout)
         base = adopting.start_of(run, worktree, user)
-        snapshot = snapshots.take(checkout, baseline, base, scratch / "now", changes.too_large_for_patch)
+        sieve, allowed = changes.too_large_for_patch, partial(changes.is_allowed, run.spec.settings)
+        snapshot = snapshots.take(checkout, baseline, base, scratch / "now", sieve, is_allowed=allowed)
         return patch.make(snapshot).text
 
 

@@ -106,8 +106,8 @@ def take(
     scratch: Path,
     sieve: Sieve,
     *,
+    is_allowed: Callable[[str], bool],
     lasting: bool = False,
-    is_allowed: Callable[[str], bool] = lambda path: False,
 ) -> WorkSnapshot:
     """Takes a snapshot, in which what is not work is as HEAD has it. Raises OSError.
 
@@ -234,7 +234,7 @@ class _Draft:
             return False
         if not self._checkout.is_work(entry.path, self._baseline):
             return False
-        if cache := self._caches.around(entry.path):
+        if cache := self._caches.keeping_out(entry.path):
             self.caches_met.add(cache)
         return not cache
 

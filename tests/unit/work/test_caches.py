@@ -58,6 +58,24 @@ def test_what_only_looks_like_a_cache_is_work(tmp_path, setup, script, given, pa
     assert path in on_the_branch(repo, repo.succeed(script, commit=True, **given))
 
 
+def test_an_allowed_cache_is_in_the_diff_of_a_run_without_a_worktree(tmp_path):
+    assert "node_modules/dep/index.js" in Repo(tmp_path).run(PACKAGES, allow_commit=["node_modules"]).changed_files
+
+
+def test_an_allowed_cache_holds_the_worktree_until_it_is_merged(tmp_path):
+    repo = Repo(tmp_path)
+    summary = repo.succeed("touch n", commit=True, allow_commit=["node_modules"])
+    repo.sh(f"git merge -q {summary.commit}; cd {summary.worktree['path']}; {PACKAGES}")
+    assert "node_modules/dep/index.js" in repo.unsaved(summary)
+
+
+def test_an_ignored_cache_in_an_allowed_folder_does_not_hold_the_worktree(tmp_path):
+    repo = Repo(tmp_path, "echo __pycache__ >>.gitignore")
+    summary = repo.succeed(BYTECODE, commit=True, allow_commit=["src"])
+    repo.sh(f"git merge -q {summary.commit}")
+    assert repo.unsaved(summary) is None
+
+
 def test_only_what_looks_like_source_is_said_to_be_lacking(tmp_path):
     repo = Repo(tmp_path, r"printf 'lib\nnode_modules\nenv\nlocal.py\ndist\n' >.gitignore")
     files = "web/lib/api.sh web/lib/run.log node_modules/a/b.js local.py dist/app.js"

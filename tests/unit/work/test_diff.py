@@ -166,4 +166,4 @@ def test_no_file_is_blamed_when_git_can_write_nothing(tmp_path):
         (tmp_path / "scratch/index.lock").touch()
 
     with pytest.raises(GitError, match=r"index\.lock"):
-        snapshots.take(checkout, baseline, baseline.head, tmp_path / "scratch", block_the_index)
+        snapshots.take(checkout, baseline, baseline.head, tmp_path / "scratch", block_the_index, is_allowed=bool)
