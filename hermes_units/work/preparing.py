@@ -93,6 +93,8 @@ def _start_of(spec: Spec) -> str | None:
 
 
 def _register(worktree: Worktree, user: Git, start: str) -> Lending:
+    if worktree.is_half_made():  # By an earlier attempt, whose full disk let it neither finish nor clear up.
+        removing.remove(worktree, user)
     if os.path.lexists(worktree.tree) or user.commit_of(worktree.ref):
         raise OSError(f"{worktree.tree} or {worktree.branch} is there already")
     try:

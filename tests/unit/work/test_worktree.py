@@ -133,13 +133,14 @@ class PowerCut(BaseException):
     pass
 
 
+def cut(*_):
+    raise PowerCut
+
+
 @pytest.mark.parametrize(
     "undone", [":", "echo initializing >$R/locked; : >$R/commondir; rm $R/gitdir $T/.git", "rm -r $R $T"]
 )
 def test_a_worktree_that_git_has_half_made_leaves_nothing(tmp_path, monkeypatch, undone):
-    def cut(*_):
-        raise PowerCut
-
     launch = (repo := Repo(tmp_path)).submit(worktree=True)
     monkeypatch.setattr(lending, "describe", cut)
     with pytest.raises(PowerCut):
@@ -151,9 +152,6 @@ def test_a_worktree_that_git_has_half_made_leaves_nothing(tmp_path, monkeypatch,
 
 
 def test_a_worktree_that_is_not_yet_in_its_place_leaves_nothing(tmp_path, monkeypatch):
-    def cut(*_):
-        raise PowerCut
-
     launch = (repo := Repo(tmp_path)).submit(worktree=True)
     monkeypatch.setattr(private_repo, "link", cut)
     with pytest.raises(PowerCut):
@@ -162,6 +160,15 @@ def test_a_worktree_that_is_not_yet_in_its_place_leaves_nothing(tmp_path, monkey
     assert repo.end(launch, State(), Changes()).worktree is None
     assert [*tmp_path.glob("runs/.*/*"), *repo.path.glob(f".git/**/*{launch.spec.id}")] == []
     repo.sh("git fsck")
+
+
+def test_what_could_not_be_cleared_up_does_not_hinder_the_next_attempt(tmp_path, monkeypatch):
+    launch = (repo := Repo(tmp_path)).submit(worktree=True)
+    with monkeypatch.context() as patch, pytest.raises(PowerCut):
+        patch.setattr(private_repo, "link", cut)
+        preparing.provide(launch, run_command, None)
+    preparing.provide(launch, run_command, None)
+    assert repo.sh("cat a; git status --short", launch.spec.place.tree) == "one"
 
 
 def test_the_users_git_never_meets_a_half_made_worktree(tmp_path):
