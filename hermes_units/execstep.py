@@ -16,11 +16,15 @@ import zlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from collections.abc import Callable
+    from typing import Any, NoReturn, TypeVar
+
+    T = TypeVar("T")
 
 _NOT_STARTED, _NOT_EXECUTABLE, _NOT_FOUND = 125, 126, 127
 _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
 _CAP_SETFCAP = 31  # Without it, root cannot start an agent's own sandbox.
+_TRIES, _PAUSE = 5, 0.2
 
 
 def announce(*, wait: bool) -> None:
@@ -47,16 +51,42 @@ def announce(*, wait: bool) -> None:
         manager.close()
 
 
-def connect(path: str) -> int:
-    """Opens a FIFO for writing. It fails, instead of waiting, if no watchdog reads the other end."""
-    fd = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+def pass_gate(directory: str) -> None:
+    """Blocks until a watchdog holds the gate open."""
+    try:
+        os.close(os.open(f"{directory}/gate", os.O_RDONLY))
+    except FileNotFoundError:  # The run is over already.
+        os._exit(_NOT_STARTED)
+
+
+def from_watchdog(directory: str, take: "Callable[[], T]") -> "T":
+    """Takes what only a living watchdog has. If ours has just died, we wait for the next, or are ended with the run."""
+    for _ in range(_TRIES - 1):
+        try:
+            return take()
+        except OSError:
+            time.sleep(_PAUSE)  # It may still be closing its files.
+            pass_gate(directory)
+    return take()
+
+
+def connect(directory: str, name: str) -> int:
+    """Opens one of the watchdog's FIFOs for writing."""
+    fd = from_watchdog(directory, lambda: os.open(f"{directory}/{name}", os.O_WRONLY | os.O_NONBLOCK))
     os.set_blocking(fd, True)
     return fd
 
 
+def tell(control: int, message: bytes) -> None:
+    try:
+        os.write(control, message + b"\n")
+    except BrokenPipeError:  # The watchdog has died, and the next one asks systemd about us.
+        return
+
+
 def give_up(control: int, why: bytes, status: int = _NOT_STARTED) -> "NoReturn":
     """Tells the watchdog why the command cannot start, and exits."""
-    os.write(control, b"exec-error %s\n" % why)
+    tell(control, b"exec-error %s" % why)
     os._exit(status)
 
 
@@ -105,15 +135,15 @@ def check_sandbox(control: int, defaults: "dict[str, Any]") -> None:
     if skipped:
         remedy = "see the unit's journal, and allow namespaces on this host or leave the --property out"
         give_up(control, f"systemd did not enforce {', '.join(skipped)}; {remedy}".encode())
-    os.write(control, f"unconfined {' '.join(lacking)}\n".encode())
+    tell(control, f"unconfined {' '.join(lacking)}".encode())
 
 
-def join(namespaces: list[str]) -> None:
-    """Enters a sandbox's namespaces. The next exec takes away the rights that this gives there."""
+def join(namespaces: list[int]) -> None:
+    """Enters a sandbox's namespaces, and closes them. The next exec takes away the rights that this gives there."""
     import ctypes  # Python has setns only since 3.12.
 
     libc = ctypes.CDLL(None, use_errno=True)
-    for fd in [os.open(path, os.O_RDONLY) for path in namespaces]:
+    for fd in namespaces:
         if libc.setns(fd, 0):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         os.close(fd)
@@ -124,13 +154,18 @@ def join(namespaces: list[str]) -> None:
             libc.prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0)
 
 
+def open_sandbox(directory: str) -> "tuple[dict[str, Any], list[int]]":
+    way_in = load(f"{directory}/sandbox")  # Each watchdog writes its own.
+    return way_in, [os.open(path, os.O_RDONLY) for path in way_in["namespaces"]]
+
+
 def confine(control: int, directory: str, defaults: "dict[str, Any]", env: dict[bytes, bytes]) -> dict[bytes, bytes]:
     """Joins the sandbox that the watchdog holds, or gives up. Returns the environment for in there."""
     try:
         if any(os.readlink(f"/proc/self/ns/{kind}") != defaults["namespaces"][kind] for kind in ("user", "mnt")):
             give_up(control, b"the worker has a sandbox already, which confining it would undo; give --no-confine")
-        way_in = load(f"{directory}/sandbox")
-        join(way_in["namespaces"])
+        way_in, namespaces = from_watchdog(directory, lambda: open_sandbox(directory))
+        join(namespaces)
     except OSError as error:
         remedy = "see `hermes-units doctor --deep`, or give --no-confine"
         give_up(control, f"could not confine the worker: {error.strerror}; {remedy}".encode())
@@ -198,13 +233,10 @@ def reset_signals() -> None:
 
 
 def main(directory: str, step: str) -> None:
-    try:
-        os.close(os.open(f"{directory}/gate", os.O_RDONLY))  # Blocks until the watchdog has opened it.
-    except FileNotFoundError:  # The run is over already.
-        os._exit(_NOT_STARTED)
+    pass_gate(directory)
     launch, defaults = load(f"{directory}/launch")["exec"], load(f"{directory}/defaults")
     caller = launch["limits"]  # None under --uid.
-    control = connect(f"{directory}/control")
+    control = connect(directory, "control")
     check_sandbox(control, defaults)
     if caller:
         inherit_groups(control, caller["groups"], defaults["groups"])
@@ -215,14 +247,14 @@ def main(directory: str, step: str) -> None:
         give_up(control, f"could not notify systemd: {os.strerror(error.errno or 0)}; {remedy}".encode())
     stdout = "stdout" if step == "worker" else "stderr"
     os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
-    os.dup2(connect(f"{directory}/{stdout}"), 1)
-    os.dup2(connect(f"{directory}/stderr"), 2)
+    os.dup2(connect(directory, stdout), 1)
+    os.dup2(connect(directory, "stderr"), 2)
     if os.getsid(0) != os.getpid():
         os.setsid()
     os.umask(launch["umask"])
     prefer_to_be_oom_killed()
     argv = launch[step]
-    os.write(control, b"hello %d %f\n" % (os.getpid(), time.monotonic()))
+    tell(control, b"hello %d %f" % (os.getpid(), time.monotonic()))
     doing = b"enter " + launch["cwd"]
     try:
         os.chdir(launch["cwd"])
@@ -234,7 +266,7 @@ def main(directory: str, step: str) -> None:
         if caller:
             too_low = "; ".join(inherit_limits(caller["resources"], defaults["limits"]))
             if too_low:
-                os.write(control, f"warning the manager allows less than the caller has: {too_low}\n".encode())
+                tell(control, f"warning the manager allows less than the caller has: {too_low}".encode())
             inherit_cpus(caller["cpus"])
         env = launch["env"]
         if defaults["confined"]:  # Last, since root then has no more rights.

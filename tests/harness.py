@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 import tomllib
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[1]
@@ -222,6 +222,19 @@ class Host:
 
     def watchdog_pid(self, run_id):
         return pid_of("hermes-watchdog", run_id)
+
+    @contextmanager
+    def verify_held_up(self, run_id, name):
+        """Lets a worker that awaits `go` end, and holds the exec step of --verify as it reads this runtime file."""
+        (path,) = paths_in("/run", f"hermes-units/runs/{run_id}/{name}", f"user/*/hermes-units/runs/{run_id}/{name}")
+        self.await_output("up")
+        content, aside = path.read_bytes(), path.rename(path.with_name("aside"))
+        os.mkfifo(path)
+        self.write("go", "")
+        with open(path, "wb") as fifo:
+            aside.replace(path)
+            yield
+            fifo.write(content)
 
     def lose_watchdog(self, run_id):
         """Kills it, and each that systemd starts in its place, until the run is given up."""

@@ -193,7 +193,8 @@ class _ReaperLoop:
         if self._control is None:  # It is kept open, since a logout can take the runtime directory away.
             self._control = self._runtime.open_control()
         argv = code.command(self._spec.place.code, "execstep", str(self._runtime.path), step)
-        self._command = subprocess.Popen(argv, env={}, stdout=subprocess.PIPE, start_new_session=True)
+        env = {"HERMES_UNITS_RUN": self._spec.id}  # So that it is found, should we die while it waits at the gate.
+        self._command = subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, start_new_session=True)
         assert self._command.stdout
         self._exec_notice = self._command.stdout.fileno()
 

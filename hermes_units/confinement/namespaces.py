@@ -110,7 +110,7 @@ class Namespaces:
 
     def _serve(self, action: Callable[[], Sequence[socket.socket]], parent: socket.socket) -> None:
         try:
-            execstep.join(list(self.paths.values()))
+            execstep.join(list(self._fds.values()))
             sockets = action()
             socket.send_fds(parent, [b"\0"], [each.fileno() for each in sockets])
         except OSError as error:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import AWAIT_GO, processes_with, wait_for
+from tests.harness import AWAIT_GO, is_alive, processes_with, wait_for
 from tests.support.slurm import make_cluster, run_on_the_node
 
 NO_OVERLAY = '#!/bin/sh\ncase "$*" in *--overlay*) echo "Unknown option" >&2; exit 1;; esac\nexec /usr/bin/bwrap "$@"\n'
@@ -179,6 +179,14 @@ def test_only_allowed_hosts_answer_even_after_the_watchdog_has_died(user, server
     assert user.log().split() == ["up", "answer", "answer", "refused", "refused"]
     assert user.summary()["refused_hosts"] == [f"127.0.0.9:{server}", "other.invalid"]
     assert processes_with("cmdline", f"{run_id}/proxy.conf") == []
+
+
+def test_a_verify_that_is_starting_joins_the_sandbox_of_the_next_watchdog(user):
+    run_id = user.detach(AWAIT_GO, "--confine", "--verify", "grep NoNewPrivs /proc/self/status")
+    with user.verify_held_up(run_id, "sandbox"):
+        os.kill(first := user.watchdog_pid(run_id), signal.SIGKILL)
+        wait_for(lambda: not is_alive(first))
+    assert (user.cli("wait", run_id).returncode, user.log().split()) == (0, ["up", "NoNewPrivs:", "1"])
 
 
 def test_a_host_that_cannot_confine_refuses_the_flag(user):

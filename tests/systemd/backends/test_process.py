@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.harness import AWAIT_GO, install_executables, is_alive, pid_of, wait_for
+from tests.harness import AWAIT_GO, install_executables, is_alive, pid_of, processes_with, wait_for
 
 
 def test_the_reapers_deadline_does_not_count_the_exec_step(process):
@@ -37,6 +37,18 @@ def test_with_both_its_processes_killed_the_next_command_ends_what_is_left(proce
     assert process.leftovers()
     assert process.cli("wait", run_id).returncode == 125
     assert process.leftovers() == []
+
+
+def test_with_both_killed_a_command_that_is_yet_to_start_is_ended_too(process):
+    run_id = process.detach(AWAIT_GO, "--verify", "true")
+    with process.verify_held_up(run_id, "defaults"):
+        both = process.watchdog_pid(run_id), pid_of("hermes-reaper", run_id)
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in both:
+                os.kill(pid, number)
+        wait_for(lambda: not any(map(is_alive, both)))
+    assert process.cli("wait", run_id).returncode == 125
+    assert processes_with("cmdline", run_id) == []
 
 
 def test_a_sigterm_to_every_process_of_a_run_is_a_stop(process):

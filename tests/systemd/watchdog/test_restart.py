@@ -66,6 +66,14 @@ def test_verify_is_not_run_twice(systemd):
     assert (systemd.log(), systemd.summary()["reason"]) == ("up\n", "--verify failed: exited with status 4")
 
 
+def test_a_verify_that_is_starting_waits_for_the_next_watchdog(systemd):
+    run_id = systemd.detach(HOLD, "--verify", "echo verified")
+    with systemd.verify_held_up(run_id, "defaults"):
+        os.kill(first := systemd.watchdog_pid(run_id), signal.SIGKILL)
+        wait_for(lambda: not is_alive(first))
+    assert (systemd.cli("wait", run_id).returncode, systemd.log()) == (0, "up\nverified\n")
+
+
 def test_the_new_watchdog_still_judges_and_a_stall_is_still_a_watchdog_failure(systemd):
     script = "n=0; until [ -e go ]; do echo item $((n += 1)); sleep 0.1; done; exec sleep 1000"
     run_id = systemd.detach(script, "--idle", "4")
