@@ -84,15 +84,20 @@ def pin(worktree: Worktree, user: Git, private: Path, tips: list[str]) -> None:
 
 
 def _carry_state(source: Path, target: Path) -> None:
-    shared_indexes = [path.name for path in source.glob("sharedindex.*")]
+    """Each file arrives whole or not at all, since half an index makes the user's gc fail."""
+    shared_indexes, draft = [path.name for path in source.glob("sharedindex.*")], target / "hermes-draft"
     files.remove(target / "index.lock")  # That of a git which was killed.
-    for name in (*_STATE, *shared_indexes):
-        files.remove_tree(target / name)
+    for name in (*shared_indexes, *_STATE):
+        files.remove_tree(draft)
         if (source / name).is_dir():
-            shutil.copytree(source / name, target / name)
+            shutil.copytree(source / name, draft)
         elif (source / name).is_file():
             (target / name).parent.mkdir(exist_ok=True)
-            shutil.copy2(source / name, target / name)  # git compares the index's date with those of the files.
+            shutil.copy2(source / name, draft)  # git compares the index's date with those of the files.
+        if not draft.is_file() or (target / name).is_dir():
+            files.remove_tree(target / name)
+        if draft.exists():
+            draft.rename(target / name)
 
 
 def own_refs(worktree: Worktree, lending: Lending, private: Git) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """A worktree is ready for work in any kind of repo, and is the user's own between attempts."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from hermes_units.work import changes
 from tests.support.repos import SUBMODULE, Repo, contents
 
 COMMIT = "echo work >n; git add n; git commit -qm work"
@@ -55,6 +57,20 @@ def test_the_users_gc_takes_nothing_that_a_run_borrows(tmp_path):
     launch = repo.start(worktree=True)
     repo.sh("git branch -qD side; git tag -d v1; git reflog expire --expire=now --all; git gc -q --prune=now")
     assert repo.sh("git gc -q; git fsck --no-dangling; git show v1:n", launch.spec.place.tree) == "work"
+
+
+def test_a_disk_that_fills_as_the_worktree_is_given_back_does_not_break_the_users_gc(tmp_path, monkeypatch):
+    def write_half(source, target):
+        Path(target).write_bytes(Path(source).read_bytes()[:10])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    launch = (repo := Repo(tmp_path)).work("echo work >n; git add n", worktree=True)
+    found = changes.measure(launch, None)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copy2", write_half)
+        assert "No space left" in str(repo.end(launch, None, found).warnings)
+    repo.sh("git gc -q")
+    assert repo.sh("git status --short", repo.resume().spec.place.tree) == "A  n"
 
 
 def test_the_users_git_works_in_the_worktree_between_attempts(tmp_path):
