@@ -72,7 +72,8 @@ class HomeLayer:
         return os.path.lexists(self.scratch / "worker")
 
     def note_worker(self) -> None:
-        files.write_atomic(self.scratch / "worker", b"", durable=True)
+        if not self.has_had_worker():
+            files.write_atomic(self.scratch / "worker", b"", durable=True)
 
     def take_over(self, run: Run) -> None:
         """Moves here the layer of the attempts that a run continues."""

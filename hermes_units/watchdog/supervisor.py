@@ -46,6 +46,7 @@ class Supervisor:
         self.changes = Changes()  # What the run has changed, once the worker has ended.
         self.stop: Verdict | None = None  # The stop that `check_stop` has found.
         self.verifications = 0  # How often this watchdog has run --verify.
+        self.has_sandbox = False  # The exec step can join the run's sandbox through this watchdog.
 
     @property
     def launch(self) -> Launch:

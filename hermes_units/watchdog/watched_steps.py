@@ -75,12 +75,13 @@ def _write_brief(supervisor: Supervisor) -> None:
 def _confine(supervisor: Supervisor) -> None:
     """Builds the sandbox of a confined run, or finds the one that its worker is in. Raises OSError."""
     launch = supervisor.launch
-    if not launch.spec.place.confined:
+    if not launch.spec.place.confined or supervisor.has_sandbox:
         return
     run_sandbox.release(launch)  # One from before the binding lacks the brief.
     files.make_private_dirs(changes.scratch_of(launch))
     sandbox = run_sandbox.provide(launch, workplaces.for_worker(launch.spec))
     sandbox.admit_worker()
+    supervisor.has_sandbox = True
 
 
 def _open_gate(supervisor: Supervisor) -> Verdict | None:
@@ -100,7 +101,10 @@ def _open_gate(supervisor: Supervisor) -> Verdict | None:
 def _take_over(supervisor: Supervisor) -> None:
     reporter, output, runtime = supervisor.reporter, supervisor.output, supervisor.run.runtime
     output.client.catch_up(output.recorder.since)
-    _confine(supervisor)
+    try:
+        _confine(supervisor)
+    except OSError as error:  # As on a full disk. The worker's end can still be told, and each later step tries again.
+        reporter.warn(f"the sandbox could not be taken over: {error}")
     files.open_fifo(runtime.gate)  # For --verify.
     supervisor.worker.start()
     reporter.mark("watchdog restarted")
@@ -163,6 +167,10 @@ def verify(supervisor: Supervisor) -> Verdict | None:
     if state.watchdog_restarts and supervisor.verifications == 1:
         adopted = starting.adopt(verifier, tracker.state)
     if not adopted:
+        try:
+            _confine(supervisor)
+        except OSError as error:
+            return tracker.meaning(Verdict.of(Why.START_FAILED, detail=f"its sandbox could not be made: {error}"))
         state.verify_offset = supervisor.output.recorder.size
     started = adopted or starting.start(verifier, inbox, reporter, settings)
     if isinstance(started, Verdict):

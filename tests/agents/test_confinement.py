@@ -3,8 +3,10 @@
 import json
 import os
 import pwd
+import re
 import shutil
 import signal
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -187,6 +189,37 @@ def test_a_verify_that_is_starting_joins_the_sandbox_of_the_next_watchdog(user):
         os.kill(first := user.watchdog_pid(run_id), signal.SIGKILL)
         wait_for(lambda: not is_alive(first))
     assert (user.cli("wait", run_id).returncode, user.log().split()) == (0, ["up", "NoNewPrivs:", "1"])
+
+
+@pytest.fixture
+def fill_the_disk(user):
+    """Puts the work root on a disk of its own, and gives a function that uses up its blocks and inodes."""
+    user.root.mkdir(parents=True, exist_ok=True)
+    options = f"size=128M,nr_inodes=2000,mode=700,uid={user.account.pw_uid},gid={user.account.pw_gid}"
+    subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", user.root], check=True)
+    yield lambda: subprocess.run("cat /dev/zero >.0; seq -f .%g 2000 | xargs touch", shell=True, cwd=user.root)
+    subprocess.run(["umount", "--lazy", user.root], check=True)
+
+
+@pytest.mark.exclusive
+@pytest.mark.parametrize(
+    ("has_ended", "reason"), [(False, ""), (True, "--verify failed: its sandbox could not be made: .*No space left")]
+)
+def test_a_full_disk_does_not_keep_the_next_watchdog_from_telling_the_end(user, fill_the_disk, has_ended, reason):
+    run_id = user.detach(AWAIT_GO, "--confine", "--verify", "true")
+    user.await_output("up")
+    first, worker = user.watchdog_pid(run_id), wait_for(lambda: user.json("show", run_id)["pid"])
+    os.kill(first, signal.SIGSTOP)
+    if has_ended:
+        user.write("go", "")
+        wait_for(lambda: not is_alive(worker))
+    fill_the_disk()
+    os.kill(first, signal.SIGKILL)
+    wait_for(lambda: user.json("show", run_id)["watchdog_restarts"], "the next watchdog")
+    user.write("go", "")
+    (summary,) = user.json("wait", run_id)["runs"]
+    assert (summary["outcome"], summary["watchdog_restarts"]) == ("incomplete" if has_ended else "succeeded", 1)
+    assert re.match(reason, summary["reason"])
 
 
 def test_a_host_that_cannot_confine_refuses_the_flag(user):
