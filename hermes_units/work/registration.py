@@ -1,10 +1,12 @@
-"""Makes a worktree known to the user's repository in one step.
+"""Makes a worktree known to the user's repository, and unknown again, each in one step.
 
-`git worktree add` leaves the new HEAD invalid for a moment, and a `git gc`, `fetch` or `log --all` that meets it fails.
-So git is given a view of the repository in which `worktrees` is another folder, and its work is then moved into place.
+git's own commands take several. A `git gc` or `log --all` fails on a worktree that is half added, and a gc makes a
+removal fail.
 """
 
+import glob
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.system import files
@@ -16,7 +18,10 @@ _FOLDER = "worktrees"
 
 
 def add(worktree: Worktree, user: Git, start: str) -> None:
-    """Makes the branch, and an empty linked worktree on it. Raises OSError or Refusal."""
+    """Makes the branch, and an empty linked worktree on it. Raises OSError.
+
+    git gets a view of the repository in which `worktrees` is another folder, and its work is then moved into place.
+    """
     common, view = private_repo.common_dir(user), worktree.home / "view"
     aside, place = _aside(worktree, common), common / _FOLDER / worktree.id
     user = user.using("core.logAllRefUpdates=true", "worktree.useRelativePaths=false")
@@ -28,18 +33,31 @@ def add(worktree: Worktree, user: Git, start: str) -> None:
     tree = str(worktree.tree)
     user.using(GIT_COMMON_DIR=view).run("worktree", "add", "--quiet", "--no-checkout", tree, worktree.branch)
     private_repo.link(worktree.tree, place)
-    with files.mutex(worktree.tree.parent, timeout=150):  # The removal of the last worktree takes the folder along.
-        private_repo.make_like(place.parent, common / "objects")
-        (aside / worktree.id).rename(place)
+    private_repo.make_like(place.parent, common / "objects")
+    (aside / worktree.id).rename(place)
     aside.rmdir()
     files.remove_tree(view)
 
 
-def remove_half_made(worktree: Worktree, user: Git) -> None:
-    """git may be unable to list or remove it. Raises OSError."""
+def remove(worktree: Worktree, user: Git) -> None:
+    """Raises OSError."""
     common = private_repo.common_dir(user)
-    files.remove_tree(_aside(worktree, common))
-    files.remove_tree(common / _FOLDER / worktree.id)
+    aside = _aside(worktree, common)
+    files.remove_tree(aside)
+    for place in list(common.glob(f"{_FOLDER}/{glob.escape(worktree.id)}*")):  # git numbers a name that is taken.
+        if _is_of(place, worktree.tree):
+            with suppress(FileNotFoundError):  # The user's gc has pruned it.
+                place.rename(aside)
+            files.remove_tree(aside)
+
+
+def _is_of(place: Path, tree: Path) -> bool:
+    """False if the user has moved the worktree. A power cut can leave it without a path."""
+    try:
+        named = os.fsdecode(files.read_bytes(place / "gitdir")).removesuffix("\n")
+    except FileNotFoundError:
+        return True
+    return not named or os.path.realpath(place / named) == os.path.realpath(tree / ".git")
 
 
 def _aside(worktree: Worktree, common: Path) -> Path:

@@ -8,7 +8,7 @@ from hermes_units.core.job import Spec
 from hermes_units.queue import shared_trees
 from hermes_units.store.stored_run import Run
 from hermes_units.system import files
-from hermes_units.system.git import Git, find_top, split_paths
+from hermes_units.system.git import Git, find_top
 from hermes_units.work import registration, submodules
 from hermes_units.work.worktree import Worktree
 
@@ -29,11 +29,8 @@ def remove(worktree: Worktree, user: Git) -> list[str]:
         if os.path.lexists(tree):
             tree.rename(to_delete)
             removed.append(str(tree))
-        if has_repo and worktree.is_half_made():
-            registration.remove_half_made(worktree, user)
-        if has_repo and f"worktree {tree}" in split_paths(user.run("worktree", "list", "--porcelain", "-z")):
-            user.run("worktree", "remove", "--force", "--force", str(tree))
     if has_repo:
+        registration.remove(worktree, user)
         if user.commit_of(worktree.ref):
             user.run("branch", "-D", worktree.branch)
             removed.append(worktree.branch)

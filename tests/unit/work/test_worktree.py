@@ -10,7 +10,7 @@ from hermes_units.binding import bind
 from hermes_units.binding.host import Host
 from hermes_units.core.errors import Refusal
 from hermes_units.core.records import State
-from hermes_units.work import lending, preparing, private_repo
+from hermes_units.work import lending, preparing, private_repo, registration
 from hermes_units.work.changes import Changes
 from hermes_units.work.worktree import Worktree
 from tests.support.repos import SUBMODULE, Repo, hook, run_command
@@ -183,6 +183,24 @@ def test_the_users_git_never_meets_a_half_made_worktree(tmp_path):
     looking.result()
     assert len(repo.sh("git worktree list").splitlines()) == 11
     assert not list(repo.path.glob(".git/hermes*"))
+
+
+def test_locks_that_are_being_taken_do_not_hinder_the_removal(tmp_path):
+    """The user's gc takes one in each worktree, to expire its reflog."""
+    launch = (repo := Repo(tmp_path)).start(worktree=True)
+    locking = f"for n in $(seq 20000); do true >.git/worktrees/{launch.spec.id}/$n.lock || break; done"
+    with ThreadPoolExecutor() as pool:
+        pool.submit(repo.sh, locking)
+        assert repo.end(launch).warnings == []
+    assert not list(repo.path.glob(f".git/worktrees/{launch.spec.id}"))
+
+
+def test_a_worktree_that_the_user_has_moved_stays_theirs(tmp_path):
+    summary = (repo := Repo(tmp_path)).run("echo work >n", worktree=True)
+    repo.sh(f"git worktree move {summary.worktree['path']} ../mine")
+    worktree = Worktree.of(repo.launch.spec)
+    registration.remove(worktree, worktree.user_git(repo.env, 60))
+    assert repo.sh("git -C ../mine status --short") == "?? n"
 
 
 def test_the_resume_command_makes_a_removed_worktree_again(tmp_path):
