@@ -170,6 +170,7 @@ def _take_over_the_name(run: Run, again: Launch, chosen: _Next) -> str | None:
     """Queues an attempt in place of the run, and gives its id."""
     following = Run.of(again.spec)
     with pools.queue_lock(run.root), files.mutex(run.dir.parent):
+        _erase_half_queued(run)
         latest = WorkRoot(run.root, run.uid).latest(run.name)
         if latest and latest.id != run.id:  # We have been here before, and died.
             return latest.id if latest.spec and latest.spec.previous == run.id else None
@@ -182,6 +183,24 @@ def _take_over_the_name(run: Run, again: Launch, chosen: _Next) -> str | None:
                 raise
     following.sync_record()
     return following.id
+
+
+def _erase_half_queued(run: Run) -> None:
+    """Erases the attempt that the run's watchdog was queueing when it died. It has no ticket, and would never start."""
+    for run_id in filter(names.is_id, files.names_in(run.marker.parent)):
+        other = Run.at_marker(run.marker.with_name(run_id)) if names.slug_of(run_id) == names.slug_of(run.id) else None
+        if other and other.spec and other.spec.previous == run.id:
+            with lifecycle.take_over(other) as is_lost:
+                if is_lost and is_half_queued(other):
+                    lifecycle.erase(other)
+
+
+def is_half_queued(lost: Run) -> bool:
+    """Whether a lost run is an attempt that the one before it was still queueing. That one's end queues it anew."""
+    if not lost.spec or not lost.spec.previous or lost.state().watchdog_pid or lost.summary():
+        return False
+    earlier = lost.sibling(lost.spec.previous)
+    return os.path.lexists(earlier.marker) and not earlier.summary()
 
 
 def _did_nothing(state: State, summary: Summary) -> bool:

@@ -12,6 +12,7 @@ from hermes_units.backends.systemd import SystemdWorker
 from hermes_units.binding import job_inputs
 from hermes_units.core.outcomes import Outcome, Verdict, Why, natural_verdict
 from hermes_units.core.records import State
+from hermes_units.finish import next_attempt
 from hermes_units.finish.conclude import conclude, release, stop_children
 from hermes_units.queue import accounting
 from hermes_units.store import lifecycle, places, relay
@@ -59,7 +60,9 @@ def finish_lost(run: Run, detail: str = "") -> None:
     try:
         if stage is Stage.LOST:
             with lifecycle.take_over(run) as ours:
-                if ours:
+                if ours and next_attempt.is_half_queued(run):
+                    lifecycle.erase(run)
+                elif ours:
                     _finish(run, run.runtime.load(), detail)
         elif stage in (Stage.OVER, Stage.QUEUED) and not os.path.lexists(run.marker):
             end_if_deleted(run.runtime)

@@ -1,5 +1,6 @@
 """A run outlives its watchdog."""
 
+import json
 import os
 import signal
 import subprocess
@@ -119,6 +120,23 @@ if "WATCHDOG_USEC" in os.environ and "SERVICE_RESULT" not in os.environ and os.p
     wait_for(lambda: (now := systemd.json("show", run_id))["watchdog_restarts"] or now["outcome"] != "running")
     systemd.write("go", "")
     assert (systemd.cli("wait", run_id).returncode, mark.exists()) == (0, False)
+
+
+@pytest.mark.parametrize("file", ["/run.json", "/waiting/"])
+def test_a_watchdog_that_dies_as_it_queues_the_next_attempt_leaves_just_one(systemd, file):
+    dying = f"""
+import os, sys
+def die(event, args):
+    if event == "os.rename" and "{file}" in str(args[1]) and os.path.exists("{systemd.repo}/die"):
+        os.unlink("{systemd.repo}/die")
+        os.kill(os.getpid(), 9)
+sys.addaudithook(die)"""
+    alter_python(systemd, dying)
+    script = "[ -e first ] && touch second || touch first die"
+    systemd.cli("wait", systemd.detach(script, "--verify", "test -e second", "--continues", 1))
+    wait_for(lambda: not os.listdir(systemd.root / ".live"), "the end of all attempts")
+    ends = [json.loads(path.read_text())["outcome"] for path in sorted(systemd.root.glob("job/job-*/summary.json"))]
+    assert (ends, (systemd.repo / "die").exists()) == (["incomplete", "succeeded"], False)
 
 
 def test_a_stop_reaches_the_new_watchdog(systemd):
