@@ -134,25 +134,26 @@ def _measure(launch: Launch, since: float | None) -> Changes:
 
 
 def _mend_worktree(launch: Launch) -> None:
-    """Puts back a `.git` file or a private repository that the worker has deleted, so that its files still count.
+    """Sees that the worktree is in its private repository, where its work is measured.
 
-    A repository that it has made in their place is moved out of the way.
+    The worker may have deleted or replaced that, or a watchdog may have given it back and then died.
     """
-    worktree = Worktree.of(launch.spec)
+    worktree, timeout = Worktree.of(launch.spec), launch.spec.settings.git_timeout
     record = worktree.lending()
-    if not record or not record.is_private or not worktree.exists():
+    if not record or not worktree.exists():
         return
+    user, inside = worktree.user_git(launch.inputs.env, timeout), worker_code.git(launch, worktree.tree, timeout)
     if (worktree.tree / ".git").is_dir():
         files.make_private_dirs(worktree.replacements)
         moved = (worktree.tree / ".git").rename(worktree.replacements / launch.spec.id)
         log.warning("the worker has replaced .git, so only its files count; its own repository is now %s", moved)
     if not (worktree.private_git_dir / "HEAD").exists():
         log.warning("the worker has deleted its repository, and with it any commits that it had made")
-        timeout = launch.spec.settings.git_timeout
-        user, inside = worktree.user_git(launch.inputs.env, timeout), worker_code.git(launch, worktree.tree, timeout)
         lending.go_private(worktree, replace(record, given=Given()), user, inside)
         inside.run("reset", "--quiet")
-    elif not os.path.lexists(worktree.tree / ".git"):
+    elif not record.is_private:
+        lending.go_private(worktree, record, user, inside)
+    elif not private_repo.is_linked(worktree.tree, worktree.private_git_dir):
         private_repo.link(worktree.tree, worktree.private_git_dir)
 
 

@@ -4,11 +4,13 @@ import errno
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from hermes_units.work import changes
+from hermes_units.work.worktree import Worktree
 from tests.support.repos import SUBMODULE, Repo, contents
 
 COMMIT = "echo work >n; git add n; git commit -qm work"
@@ -71,6 +73,20 @@ def test_a_disk_that_fills_as_the_worktree_is_given_back_does_not_break_the_user
         assert "No space left" in str(repo.end(launch, None, found).warnings)
     repo.sh("git gc -q")
     assert repo.sh("git status --short", repo.resume().spec.place.tree) == "A  n"
+
+
+@pytest.mark.parametrize("has_noted_it", [True, False])
+def test_an_end_that_is_recorded_again_after_the_worktree_was_given_back_is_the_same(tmp_path, has_noted_it):
+    repo = Repo(tmp_path)
+    repo.run("echo draft >draft; git add draft; git commit -qm draft", worktree=True)
+    worktree = Worktree.of((launch := repo.resume()).spec)
+    repo.sh("git rm -q draft; echo work >n; git add n; git commit -q --amend -m work; echo more >m", worktree.tree)
+    repo.sh("git switch -qc users; echo mine >mine; git add mine; git commit -qm mine")
+    first = repo.end(launch)
+    worktree.save_lending(replace(worktree.lending(), is_private=not has_noted_it))
+    second = repo.end(launch)
+    assert (second.changed_files, second.warnings) == (first.changed_files, first.warnings)
+    assert repo.sh("git status --short; git branch --list users", worktree.tree) == "?? m\n+ users"
 
 
 def test_the_users_git_works_in_the_worktree_between_attempts(tmp_path):
