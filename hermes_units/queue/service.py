@@ -41,6 +41,7 @@ def main(link: str) -> None:
         return
     if files.wait_until(lambda: files.try_lock(lock), 0.5):
         actions = _Actions(root)
+        actions.finish_all_lost()  # A service before us may have died as it was ending some.
         _serve(root, own_code, fifo, lock, actions)
         actions.finish()
         recover.end_deleted(root)
@@ -83,8 +84,7 @@ def _serve(root: Path, own_code: str, fifo: int, lock: int, actions: "_Actions")
         select.select([fifo], [], [], _LOOK_EVERY)
     # A deletion of the whole work root may still be under way.
     files.wait_until(lambda: not root.exists(), _LOOK_EVERY)
-    for run in WorkRoot(root, os.geteuid()).unreleased():  # Those that have lost only their place in the queue.
-        actions.finish_if_lost(run, "its place in the queue was lost")
+    actions.finish_all_lost("its place in the queue was lost")
     enqueuing.revive_queue(root)
 
 
@@ -120,6 +120,10 @@ class _Actions:
     def finish_if_lost(self, run: Run, detail: str = "") -> None:
         if not lifecycle.is_live(run):
             self._once(run.id, lambda: recover.finish_lost(run, detail))
+
+    def finish_all_lost(self, detail: str = "") -> None:
+        for run in WorkRoot(self._root, os.geteuid()).unreleased():
+            self.finish_if_lost(run, detail)
 
     def end_deleted(self) -> None:
         self._once("deleted runs", lambda: recover.end_deleted(self._root))

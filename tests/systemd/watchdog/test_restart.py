@@ -122,16 +122,30 @@ if "WATCHDOG_USEC" in os.environ and "SERVICE_RESULT" not in os.environ and os.p
     assert (systemd.cli("wait", run_id).returncode, mark.exists()) == (0, False)
 
 
-@pytest.mark.parametrize("file", ["/run.json", "/waiting/"])
-def test_a_watchdog_that_dies_as_it_queues_the_next_attempt_leaves_just_one(systemd, file):
+def die_once_at_writing(host, file):
+    """Kills the first process that writes such a file once the repo has a file `die`."""
     dying = f"""
 import os, sys
 def die(event, args):
-    if event == "os.rename" and "{file}" in str(args[1]) and os.path.exists("{systemd.repo}/die"):
-        os.unlink("{systemd.repo}/die")
+    if event == "os.rename" and "{file}" in str(args[1]) and os.path.exists("{host.repo}/die"):
+        os.unlink("{host.repo}/die")
         os.kill(os.getpid(), 9)
 sys.addaudithook(die)"""
-    alter_python(systemd, dying)
+    alter_python(host, dying)
+
+
+def test_a_run_that_a_dying_queue_service_was_ending_needs_no_command(systemd):
+    die_once_at_writing(systemd, "/child/child-")
+    parent = systemd.detach(f"{HOLD}; touch die; exit 1")
+    systemd.detach("true", "--after", parent, name="child")
+    systemd.write("go", "")
+    wait_for(lambda: not os.listdir(systemd.root / ".live"), "the end of both")
+    assert (systemd.summary("child")["outcome"], (systemd.repo / "die").exists()) == ("not-started", False)
+
+
+@pytest.mark.parametrize("file", ["/run.json", "/waiting/"])
+def test_a_watchdog_that_dies_as_it_queues_the_next_attempt_leaves_just_one(systemd, file):
+    die_once_at_writing(systemd, file)
     script = "[ -e first ] && touch second || touch first die"
     systemd.cli("wait", systemd.detach(script, "--verify", "test -e second", "--continues", 1))
     wait_for(lambda: not os.listdir(systemd.root / ".live"), "the end of all attempts")
