@@ -20,7 +20,7 @@ from hermes_units.store.runtime import Runtime
 from hermes_units.store.stored_run import Run
 from hermes_units.system import files, threads
 from hermes_units.system.git import UNTRACKED, GitError, split_paths
-from hermes_units.work import ancestry, lending, patch, private_repo, snapshots, submodules, unseen, worker_code
+from hermes_units.work import ancestry, lending, patch, snapshots, submodules, unseen, worker_code
 from hermes_units.work.ancestry import Ancestry
 from hermes_units.work.checkout import Baseline, Checkout, checksum
 from hermes_units.work.left_out import LeftOut
@@ -153,8 +153,8 @@ def _mend_worktree(launch: Launch) -> None:
         inside.run("reset", "--quiet")
     elif not record.is_private:
         lending.go_private(worktree, record, user, inside)
-    elif not private_repo.is_linked(worktree.tree, worktree.private_git_dir):
-        private_repo.link(worktree.tree, worktree.private_git_dir)
+    elif not worktree.is_linked_to(worktree.private_git_dir):
+        worktree.link(worktree.private_git_dir)
 
 
 def _without_git(launch: Launch, baseline: Baseline, since: float | None) -> Changes:

@@ -59,7 +59,7 @@ def go_private(worktree: Worktree, lending: Lending, user: Git, inside: Git) -> 
         files.write_atomic(git_dir / "HEAD", join_lines([f"ref: {head_ref}" if head_ref else head]))
     _carry_state(Path(lending.registration), git_dir)
     worktree.save_lending(replace(lending, given=given, is_private=True))
-    private_repo.link(worktree.tree, git_dir)
+    worktree.link(git_dir)
     return repo
 
 
@@ -154,7 +154,7 @@ def give_back(worktree: Worktree, user: Git, inside: Git) -> None:
             registered.run("symbolic-ref", "HEAD", worktree.ref)
         _carry_state(worktree.private_git_dir, Path(lending.registration))
         _mend_index(registered)
-        private_repo.link(worktree.tree, Path(lending.registration))
+        worktree.link(Path(lending.registration))
     worktree.save_lending(replace(lending, is_private=False))
 
 

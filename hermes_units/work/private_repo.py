@@ -41,19 +41,6 @@ def common_dir(git: Git) -> Path:
     return Path(git.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
 
 
-def link(tree: Path, git_dir: Path) -> None:
-    """Makes git in `tree` use `git_dir`."""
-    files.write_atomic(tree / ".git", _link_to(git_dir), mode=0o644)
-
-
-def is_linked(tree: Path, git_dir: Path) -> bool:
-    return (tree / ".git").is_file() and files.read_bytes(tree / ".git") == _link_to(git_dir)
-
-
-def _link_to(git_dir: Path) -> bytes:
-    return os.fsencode(f"gitdir: {git_dir}\n")
-
-
 def _merged(given: Mapping[str, T], current: Mapping[str, T], fresh: Mapping[str, T]) -> dict[str, T]:
     """The user's fresh values, with what the run has set or removed since it was given the last ones."""
     kept = {key: value for key, value in fresh.items() if key in current or key not in given}

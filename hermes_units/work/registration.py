@@ -32,7 +32,7 @@ def add(worktree: Worktree, user: Git, start: str) -> None:
         (view / name).symlink_to(target)
     tree = str(worktree.tree)
     user.using(GIT_COMMON_DIR=view).run("worktree", "add", "--quiet", "--no-checkout", tree, worktree.branch)
-    private_repo.link(worktree.tree, place)
+    worktree.link(place)
     private_repo.make_like(place.parent, common / "objects")
     (aside / worktree.id).rename(place)
     aside.rmdir()

@@ -36,6 +36,7 @@ def remove(worktree: Worktree, user: Git) -> list[str]:
             removed.append(worktree.branch)
         user.update_refs(dict.fromkeys(user.refs(worktree.refs)))
     submodules.unpin(worktree, user)
+    files.remove(worktree.link_draft)
     files.remove_tree(worktree.home)
     files.remove_tree(to_delete)
     if os.path.lexists(to_delete):

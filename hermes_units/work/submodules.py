@@ -40,7 +40,7 @@ def provide(worktree: Worktree, user: Git, inside: Git, git_dir: Path, check_out
         git_config.write(repo.path / "config", given.config | {"core.worktree": [str(tree)]})
         (repo.path / _GIVEN).write_bytes(join_lines([commit, *given.tips()]))
         _pin(worktree, theirs, repo.path, [commit, *given.tips()])
-        private_repo.link(tree, repo.path)
+        worktree.link(repo.path, tree)
         check_out(tree)
         provide(worktree, theirs, inside.at(tree), repo.path, check_out)
 

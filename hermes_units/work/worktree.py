@@ -41,6 +41,10 @@ def branch_of(spec: Spec) -> str:
     return Worktree.of(spec).branch
 
 
+def _link_to(git_dir: Path) -> bytes:
+    return os.fsencode(f"gitdir: {git_dir}\n")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Lending:
     """How a worktree and its private repository relate to the user's."""
@@ -74,6 +78,7 @@ class Worktree:
         self.begun = self.home / "begun"  # It is there before anything else of a worktree that we make.
         self.setup_hooks = self.home / "setup-hooks"
         self.replacements = self.home / "replacements"  # What workers have put in the place of its `.git`.
+        self.link_draft = tree.with_name(f".{self.id}.link")  # Not in the tree, where a crash would make it work.
 
     @staticmethod
     def of(spec: Spec) -> "Worktree":
@@ -120,6 +125,15 @@ class Worktree:
     def private_git(self, git: Git) -> Git:
         """A git like this one in the private repository, whatever the worker has done to the worktree."""
         return git.at(self.private).using(GIT_DIR=self.private_git_dir, GIT_WORK_TREE=self.tree)
+
+    def link(self, git_dir: Path, submodule: Path | None = None) -> None:
+        """Makes git in the worktree, or in one of its submodules, use `git_dir`."""
+        self.link_draft.write_bytes(_link_to(git_dir))
+        self.link_draft.chmod(0o644)
+        self.link_draft.rename((submodule or self.tree) / ".git")
+
+    def is_linked_to(self, git_dir: Path) -> bool:
+        return (self.tree / ".git").is_file() and files.read_bytes(self.tree / ".git") == _link_to(git_dir)
 
     def exists(self) -> bool:
         return self.tree.is_dir() and not self.tree.is_symlink()

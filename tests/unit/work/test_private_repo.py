@@ -89,6 +89,16 @@ def test_an_end_that_is_recorded_again_after_the_worktree_was_given_back_is_the_
     assert repo.sh("git status --short; git branch --list users", worktree.tree) == "?? m\n+ users"
 
 
+def test_a_death_as_the_worktree_is_linked_leaves_no_file_of_ours_in_it(tmp_path, monkeypatch):
+    launch = (repo := Repo(tmp_path)).work("echo work >n", worktree=True)
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace"):
+            patch.setattr(os, name, lambda *_: None)
+        Worktree.of(launch.spec).link(tmp_path)
+    assert repo.end(launch).changed_files == ["n"]
+    assert os.listdir(tmp_path / "runs/.worktrees") == [launch.spec.id]
+
+
 def test_the_users_git_works_in_the_worktree_between_attempts(tmp_path):
     repo = Repo(tmp_path, "git switch -qc side; echo left >a; git commit -qam left; git switch -q main; echo right >a")
     script = "git config my.key kept; git branch mine; echo x >src/b; git stash -q; ! git merge -q side"

@@ -10,7 +10,7 @@ from hermes_units.binding import bind
 from hermes_units.binding.host import Host
 from hermes_units.core.errors import Refusal
 from hermes_units.core.records import State
-from hermes_units.work import lending, preparing, private_repo, registration
+from hermes_units.work import lending, preparing, registration
 from hermes_units.work.changes import Changes
 from hermes_units.work.worktree import Worktree
 from tests.support.repos import SUBMODULE, Repo, hook, run_command
@@ -153,7 +153,7 @@ def test_a_worktree_that_git_has_half_made_leaves_nothing(tmp_path, monkeypatch,
 
 def test_a_worktree_that_is_not_yet_in_its_place_leaves_nothing(tmp_path, monkeypatch):
     launch = (repo := Repo(tmp_path)).submit(worktree=True)
-    monkeypatch.setattr(private_repo, "link", cut)
+    monkeypatch.setattr(Worktree, "link", cut)
     with pytest.raises(PowerCut):
         preparing.provide(launch, run_command, None)
     assert len(repo.sh("git gc -q; git worktree list").splitlines()) == 1
@@ -165,7 +165,7 @@ def test_a_worktree_that_is_not_yet_in_its_place_leaves_nothing(tmp_path, monkey
 def test_what_could_not_be_cleared_up_does_not_hinder_the_next_attempt(tmp_path, monkeypatch):
     launch = (repo := Repo(tmp_path)).submit(worktree=True)
     with monkeypatch.context() as patch, pytest.raises(PowerCut):
-        patch.setattr(private_repo, "link", cut)
+        patch.setattr(Worktree, "link", cut)
         preparing.provide(launch, run_command, None)
     preparing.provide(launch, run_command, None)
     assert repo.sh("cat a; git status --short", launch.spec.place.tree) == "one"
