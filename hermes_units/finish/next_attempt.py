@@ -197,6 +197,8 @@ def _erase_half_queued(run: Run) -> None:
 
 def is_half_queued(lost: Run) -> bool:
     """Whether a lost run is an attempt that the one before it was still queueing. That one's end queues it anew."""
+    if not lost.is_of_this_boot():  # A reboot takes the proof that it has not begun.
+        return False
     if not lost.spec or not lost.spec.previous or lost.state().watchdog_pid or lost.summary():
         return False
     earlier = lost.sibling(lost.spec.previous)
