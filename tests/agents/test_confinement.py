@@ -202,10 +202,8 @@ def fill_the_disk(user):
 
 
 @pytest.mark.exclusive
-@pytest.mark.parametrize(
-    ("has_ended", "reason"), [(False, ""), (True, "--verify failed: its sandbox could not be made: .*No space left")]
-)
-def test_a_full_disk_does_not_keep_the_next_watchdog_from_telling_the_end(user, fill_the_disk, has_ended, reason):
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_full_disk_does_not_keep_the_next_watchdog_from_telling_the_end(user, fill_the_disk, has_ended):
     run_id = user.detach(AWAIT_GO, "--confine", "--verify", "true")
     user.await_output("up")
     first, worker = user.watchdog_pid(run_id), wait_for(lambda: user.json("show", run_id)["pid"])
@@ -219,7 +217,8 @@ def test_a_full_disk_does_not_keep_the_next_watchdog_from_telling_the_end(user, 
     user.write("go", "")
     (summary,) = user.json("wait", run_id)["runs"]
     assert (summary["outcome"], summary["watchdog_restarts"]) == ("incomplete" if has_ended else "succeeded", 1)
-    assert re.match(reason, summary["reason"])
+    if has_ended:
+        assert re.match("--verify failed: its sandbox could not be made: .*No space left", summary["reason"])
 
 
 def test_a_host_that_cannot_confine_refuses_the_flag(user):

@@ -1,15 +1,18 @@
 import errno
 import os
+import time
 from dataclasses import replace
 
 import pytest
 
+from hermes_units.core import names
 from hermes_units.core.outcomes import Verdict, Why
 from hermes_units.core.records import State
 from hermes_units.core.summarise import summarise
-from hermes_units.finish import next_attempt
+from hermes_units.finish import next_attempt, recover
 from hermes_units.store import lifecycle
 from hermes_units.store.stored_run import Run
+from hermes_units.system import procs
 from hermes_units.work.changes import Changes
 from tests.support.repos import Repo
 
@@ -38,3 +41,15 @@ def test_a_task_waits_for_room_five_times_however_often_it_was_continued(tmp_pat
     with lifecycle.accept(run, launch):
         next_attempt.queue(run, launch, state, Changes(), summarise(launch.spec, state, None))
     assert queued == [waits + 1] * waits_again
+
+
+@pytest.mark.parametrize("has_rebooted", [False, True])
+def test_a_half_queued_attempt_is_erased_unless_a_reboot_hides_whether_it_began(tmp_path, monkeypatch, has_rebooted):
+    first = Repo(tmp_path).submit()
+    next_id = names.new_id("job", time.time(), os.urandom(4))
+    second = replace(first, spec=replace(first.spec, id=next_id, previous=first.spec.id, attempt=2))
+    run = Run.of(second.spec)
+    with lifecycle.accept(Run.of(first.spec), first), lifecycle.accept(run, second):
+        monkeypatch.setattr(procs, "boot_id", lambda: "another" if has_rebooted else first.spec.place.boot_id)
+    recover.finish_lost(run)
+    assert (run.dir.exists(), bool(run.summary()), run.marker.exists()) == (has_rebooted, has_rebooted, False)

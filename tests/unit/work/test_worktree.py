@@ -140,7 +140,7 @@ def cut(*_):
 @pytest.mark.parametrize(
     "undone", [":", "echo initializing >$R/locked; : >$R/commondir; rm $R/gitdir $T/.git", "rm -r $R $T"]
 )
-def test_a_worktree_that_git_has_half_made_leaves_nothing(tmp_path, monkeypatch, undone):
+def test_a_worktree_whose_registration_a_power_cut_has_torn_leaves_nothing(tmp_path, monkeypatch, undone):
     launch = (repo := Repo(tmp_path)).submit(worktree=True)
     monkeypatch.setattr(lending, "describe", cut)
     with pytest.raises(PowerCut):
