@@ -3,6 +3,7 @@
 import logging
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from hermes_units.core.errors import Refusal
 from hermes_units.core.hooks import HookResult
@@ -12,10 +13,11 @@ from hermes_units.core.outcomes import Cause
 from hermes_units.core.registry import GENERIC
 from hermes_units.core.summary import Summary, time_of, timestamp
 from hermes_units.finish.notifying import fire_for
-from hermes_units.queue import policy, service_link, shared_trees, usage_limits
+from hermes_units.queue import policy, service_link, usage_limits
 from hermes_units.queue.breaker import Breaker, UsageLimit
 from hermes_units.queue.enqueuing import revive_queue
 from hermes_units.queue.pools import Pool
+from hermes_units.store import lifecycle
 from hermes_units.store.launch import Launch
 from hermes_units.store.run_log import HOLD, RunLog
 from hermes_units.system import journal
@@ -114,10 +116,9 @@ def announce_hold(launch: Launch, why: str) -> list[HookResult]:
 
 
 def free_slot(spec: Spec) -> None:
-    pool = Pool.of(spec)
-    pool.free_slot(spec.id)
-    shared_trees.leave(spec)
-    service_link.wake(pool.root)
+    root = Path(spec.place.work_root)
+    lifecycle.vacate(spec)
+    service_link.wake(root)
     # Only the process backend has nobody else to restart the queue service.
     if not spec.place.manager:
-        revive_queue(pool.root)
+        revive_queue(root)

@@ -11,7 +11,7 @@ from hermes_units.core.names import is_id
 from hermes_units.queue import policy
 from hermes_units.queue.breaker import Breaker, Spending
 from hermes_units.queue.policy import PoolState, Ticket
-from hermes_units.store.stored_run import TICKETS, Run
+from hermes_units.store.stored_run import SLOTS, TICKETS, Run
 from hermes_units.system import files
 from hermes_units.system.zones import host_date
 
@@ -54,17 +54,17 @@ class Pool:
 
     def running(self) -> list[str]:
         """Returns the ids of the runs that have a slot."""
-        return [name for name in files.names_in(self.path / "slots") if is_id(name)]
+        return [name for name in files.names_in(self.path / SLOTS) if is_id(name)]
 
     def has_slot(self, run_id: str) -> bool:
-        return os.path.exists(f"{self.path}/slots/{run_id}")
+        return os.path.exists(f"{self.path}/{SLOTS}/{run_id}")
 
     def take_slot(self, run_id: str) -> None:
-        files.make_private_dirs(self.path / "slots")
-        (self.path / "slots" / run_id).touch(0o600)
+        files.make_private_dirs(self.path / SLOTS)
+        (self.path / SLOTS / run_id).touch(0o600)
 
     def free_slot(self, run_id: str) -> None:
-        files.remove(self.path / "slots" / run_id)
+        files.remove(self.path / SLOTS / run_id)
 
     def queued(self) -> list[str]:
         return [name for name in files.names_in(self.path / TICKETS) if name[0] != "."]

@@ -9,15 +9,11 @@ from pathlib import Path
 from hermes_units.core.job import Spec
 from hermes_units.core.registry import CHAT_AGENTS
 from hermes_units.store import lifecycle, places
-from hermes_units.store.runtime import ancestors_of
+from hermes_units.store.runtime import ancestors_of, marks_of
 from hermes_units.store.stored_run import Run
 from hermes_units.system import files
 
 log = logging.getLogger(__name__)
-
-
-def marks_of(spec: Spec) -> Path:
-    return Path(spec.place.runtime, "trees", files.key_of(spec.place.tree))
 
 
 def occupants(marks: Path, but: str) -> Iterator[Run]:
@@ -94,10 +90,6 @@ def enter(run: Run, spec: Spec) -> None:
                     notes.write(another.id + "\n")
             except OSError as error:
                 log.info("cannot tell %s that %s shares its tree: %s", one.id, another.id, error.strerror)
-
-
-def leave(spec: Spec) -> None:
-    files.remove(marks_of(spec) / spec.id)
 
 
 def sharing_note(run: Run, spec: Spec) -> str | None:

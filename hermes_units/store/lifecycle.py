@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from enum import StrEnum
+from pathlib import Path
 from typing import TypeVar
 
 from hermes_units.core import names, references
@@ -21,8 +22,8 @@ from hermes_units.core.records import State
 from hermes_units.store import formats, remote, rounds, run_log, saved_inputs
 from hermes_units.store.launch import Launch, WorkerCommand
 from hermes_units.store.run_files import RunFile
-from hermes_units.store.runtime import Runtime
-from hermes_units.store.stored_run import LINKED, Run
+from hermes_units.store.runtime import Runtime, marks_of
+from hermes_units.store.stored_run import LINKED, SLOTS, Run
 from hermes_units.system import files
 
 AnyJob = TypeVar("AnyJob", bound=Job)
@@ -178,11 +179,18 @@ def leave_queue(run: Run, *, deleted: bool = False) -> bool:
     return True
 
 
+def vacate(spec: Spec) -> None:
+    """Gives up what other runs may be waiting for: the run's slot, and its turn in its working tree."""
+    files.remove(Path(spec.place.work_root, ".pools", spec.settings.pool, SLOTS, spec.id))
+    files.remove(marks_of(spec) / spec.id)
+
+
 def erase(run: Run) -> None:
     """Removes every trace of a run that has not started, as if it had never been submitted."""
     folder = run.dir.parent
     files.remove(run.ticket)
     if run.spec:
+        vacate(run.spec)
         rounds.leave(run, run.spec)
     files.remove_tree(run.runtime.path)
     files.remove_tree(run.dir)

@@ -13,7 +13,7 @@ from hermes_units.core.outcomes import Outcome, Verdict
 from hermes_units.store import formats, places
 from hermes_units.store.launch import Launch
 from hermes_units.store.run_files import RuntimeFiles
-from hermes_units.system.files import make_private_dirs, read_bytes, read_json, write_atomic, write_json
+from hermes_units.system.files import key_of, make_private_dirs, read_bytes, read_json, write_atomic, write_json
 
 log = logging.getLogger(__name__)
 
@@ -120,3 +120,8 @@ def ancestors_of(spec: Spec) -> dict[str, Runtime]:
             break
         found[spec.parent], spec = Runtime.of(launch.spec), launch.spec
     return found
+
+
+def marks_of(spec: Spec) -> Path:
+    """Returns the folder that names the live runs in the run's working tree."""
+    return Path(spec.place.runtime, "trees", key_of(spec.place.tree))

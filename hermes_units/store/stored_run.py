@@ -22,6 +22,7 @@ from hermes_units.system import accounts, cgroups, files, procs
 log = logging.getLogger(__name__)
 
 TICKETS = "waiting"  # The folder of a pool that holds its queue.
+SLOTS = "slots"  # The folder of a pool that names its running runs.
 LINKED = (RunFile.LOG, RunFile.SUMMARY, RunFile.SUMMARY_ENV)
 # Freed just before the summary is written, so that a full disk still has room for it.
 _RESERVE = 256 * 1024

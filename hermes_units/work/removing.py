@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hermes_units.core.job import Spec
 from hermes_units.queue import shared_trees
+from hermes_units.store.runtime import marks_of
 from hermes_units.store.stored_run import Run
 from hermes_units.system import files
 from hermes_units.system.git import Git, find_top
@@ -49,7 +50,7 @@ def other_user(spec: Spec) -> str | None:
 
     A run that was started in the worktree and detached may be yet to write there.
     """
-    for other in shared_trees.occupants(shared_trees.marks_of(spec), spec.id):
+    for other in shared_trees.occupants(marks_of(spec), spec.id):
         return f"the run {other.id} uses it"
     live = Path(spec.place.work_root, ".live")
     for name in files.names_in(live):
