@@ -10,7 +10,7 @@ BROKEN = {
         Plan(mode="process", worker="double-forks"),
         "process: ",
     ),
-    "keeps-the-slot": ("queue/pools.py", "Pool.free_slot = lambda *_: None", Plan(), "lock: "),
+    "keeps-the-slot": ("store/lifecycle.py", "vacate = lambda _: None", Plan(), "lock: "),
     "keeps-the-unit": (
         "backends/units.py",
         "_all = _common; _common = lambda *args: [each for each in _all(*args) if each.name != 'CollectMode']",
