@@ -12,6 +12,16 @@ ROLES = {
 }
 
 
+def detach() -> None:
+    """Leaves our starter behind. If that ignores or blocks SIGTERM, we must not, or a shutdown would wait for us."""
+    import signal
+
+    if os.fork():
+        os._exit(0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
 def call_worker(directory: str) -> None:
     """Have systemd start the exec step while we load. It waits at the gate, which the worker step opens."""
     from hermes_units.execstep import announce
@@ -29,8 +39,7 @@ if __name__ == "__main__":
         sys.path += [code, *os.fsdecode(paths.read()).split("\0")]
     if sys.argv[1] == "--detach":
         del sys.argv[1]
-        if os.fork():
-            os._exit(0)
+        detach()
     elif sys.argv[1] == "--early":
         del sys.argv[1]
         call_worker(sys.argv[2])

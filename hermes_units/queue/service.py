@@ -101,6 +101,9 @@ class _Actions:
     def start(self, run: Run) -> Verdict | None:
         if not run.spec or (hold := lifecycle.hold(run)) is None:
             return None
+        # Outside a unit, nobody stops us until the disks are unmounted. What is queued waits for the next boot.
+        if not run.spec.place.manager and going_down.is_under_way(["system"]):
+            os._exit(0)
         try:
             starter.start_run(run.spec, hold)
         except (OSError, bus.BusError) as error:

@@ -101,6 +101,24 @@ def test_killing_the_watchdog_and_the_queue_service_strands_nothing(host):
     assert host.cli("wait", "job").returncode == 0
 
 
+def test_a_queue_service_that_a_recovery_has_started_ends_at_sigterm(process):
+    first = process.detach("sleep 300", *ONE, name="first")
+    process.detach(UNTIL_GO, *ONE, name="second")
+    process.detach("true", *ONE)
+    os.kill(queue_services(process)[0], signal.SIGKILL)
+    process.lose_watchdog(first)
+    process.await_output("up", "second")
+    os.kill(queue_services(process)[0], signal.SIGTERM)
+    wait_for(lambda: not queue_services(process), "the queue service to end")
+
+
+def test_a_queue_service_ends_at_sigterm_although_its_client_blocks_that(process):
+    process.detach(UNTIL_GO, *ONE, name="first")
+    process.detach("true", *ONE, preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]))
+    os.kill(queue_services(process)[0], signal.SIGTERM)
+    wait_for(lambda: not queue_services(process), "the queue service to end")
+
+
 def test_after_all_our_processes_died_the_next_command_restarts_the_queue(make_host):
     host = make_host("process")
     first = host.detach("echo up; exec sleep 300", *ONE, name="first")
