@@ -153,8 +153,10 @@ def hand_over_objects(private: Path, common: Path) -> None:
             target = common / source.relative_to(private)
             is_torn = not source.suffix and not source.stat().st_size  # As a power cut leaves a new file.
             if not is_torn and not source.name.startswith(".") and not target.exists():
-                make_like(target.parent, common / "objects")
-                _link_or_copy(source, target)
+                try:
+                    _link_or_copy(source, target, common)
+                except FileNotFoundError:  # The user's gc has removed the folder while it was empty.
+                    _link_or_copy(source, target, common)
 
 
 def make_like(folder: Path, model: Path) -> None:
@@ -166,7 +168,8 @@ def make_like(folder: Path, model: Path) -> None:
             shutil.copymode(model, folder)
 
 
-def _link_or_copy(source: Path, target: Path) -> None:
+def _link_or_copy(source: Path, target: Path, common: Path) -> None:
+    make_like(target.parent, common / "objects")
     try:
         os.link(source, target)
     except FileExistsError:

@@ -61,6 +61,20 @@ def test_the_users_gc_takes_nothing_that_a_run_borrows(tmp_path):
     assert repo.sh("git gc -q; git fsck --no-dangling; git show v1:n", launch.spec.place.tree) == "work"
 
 
+def test_the_users_gc_may_remove_a_folder_as_an_object_is_put_there(tmp_path, monkeypatch):
+    launch = (repo := Repo(tmp_path)).work("echo work >n; git add n; git commit -qm work", worktree=True)
+    repo.sh("git gc -q")
+
+    def link_after_a_gc(source, target):
+        monkeypatch.undo()
+        target.parent.rmdir()
+        os.link(source, target)
+
+    monkeypatch.setattr(os, "link", link_after_a_gc)
+    summary = repo.end(launch)
+    assert (summary.warnings, repo.sh(f"git show {summary.worktree['branch']}:n")) == ([], "work")
+
+
 def test_a_disk_that_fills_as_the_worktree_is_given_back_does_not_break_the_users_gc(tmp_path, monkeypatch):
     def write_half(source, target):
         Path(target).write_bytes(Path(source).read_bytes()[:10])
