@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from hermes_units.core import codec
 from hermes_units.core.git_output import telling_line
-from hermes_units.system import accounts, files, procs
+from hermes_units.system import accounts, files, git_locks, procs
 from hermes_units.system.git import Git, join_lines
 
 OBJECT_FORMAT = "--object-format=sha1"  # That of the store, whatever this git's default is.
@@ -79,9 +79,7 @@ class Store:
         if not (local / "HEAD").exists():
             files.make_private_dirs(local)
             self.git.run("init", "--quiet", "--bare", "--template=", OBJECT_FORMAT)
-        # Nobody else is at work here, so a lock is one that a killed git has left.
-        for lock in (*local.glob("*.lock"), *local.glob("refs/**/*.lock"), *local.glob("reftable/*.lock")):
-            lock.unlink(missing_ok=True)
+        git_locks.remove_all(local)
 
     @staticmethod
     @contextmanager

@@ -18,6 +18,7 @@ from hermes_units.watchdog import deciding
 from hermes_units.watchdog.inbox import Inbox
 from hermes_units.watchdog.reporter import Reporter
 from hermes_units.watchdog.worker_output import WorkerOutput
+from hermes_units.work import stale_locks
 from hermes_units.work.changes import Changes
 
 _PIECE = 4096  # Fits into the smallest pipe.
@@ -109,6 +110,7 @@ class Supervisor:
             ended = contained.run(argv, env=env, cwd=cwd, timeout=limit, echo=self._record, cancelled=self.is_stopped)
         finally:
             self.state.step = None
+        stale_locks.remove_private(self.launch.spec)
         if ended.problem:  # A shutdown may have reached the command before us.
             self.check_stop()
         return ended

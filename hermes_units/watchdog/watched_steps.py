@@ -24,7 +24,7 @@ from hermes_units.watchdog.starting import Started
 from hermes_units.watchdog.supervisor import Supervisor
 from hermes_units.watchdog.tracker import Tracker, VerifyTracker, WorkerTracker
 from hermes_units.watchdog.watch import Watch
-from hermes_units.work import changes, workplaces
+from hermes_units.work import changes, stale_locks, workplaces
 
 
 def run_worker(supervisor: Supervisor) -> Verdict | None:
@@ -181,6 +181,7 @@ def verify(supervisor: Supervisor) -> Verdict | None:
     supervisor.output.drain()
     state.verifying = False
     supervisor.end_children()
+    stale_locks.remove_private(supervisor.launch.spec)
     return _unless_success(verdict)
 
 

@@ -20,7 +20,7 @@ from hermes_units.store.runtime import Runtime
 from hermes_units.store.stored_run import Run
 from hermes_units.system import files, threads
 from hermes_units.system.git import UNTRACKED, GitError, split_paths
-from hermes_units.work import ancestry, lending, patch, snapshots, submodules, unseen, worker_code
+from hermes_units.work import ancestry, lending, patch, snapshots, stale_locks, submodules, unseen, worker_code
 from hermes_units.work.ancestry import Ancestry
 from hermes_units.work.checkout import Baseline, Checkout, checksum
 from hermes_units.work.left_out import LeftOut
@@ -138,11 +138,12 @@ def _mend_worktree(launch: Launch) -> None:
 
     The worker may have deleted or replaced that, or a watchdog may have given it back and then died.
     """
-    worktree, timeout = Worktree.of(launch.spec), launch.spec.settings.git_timeout
+    worktree = Worktree.of(launch.spec)
     record = worktree.lending()
     if not record or not worktree.exists():
         return
-    user, inside = worktree.user_git(launch.inputs.env, timeout), worker_code.git(launch, worktree.tree, timeout)
+    user, inside = worker_code.both_gits(launch, launch.spec.settings.git_timeout)
+    stale_locks.remove_private(launch.spec)
     if (worktree.tree / ".git").is_dir():
         files.make_private_dirs(worktree.replacements)
         moved = (worktree.tree / ".git").rename(worktree.replacements / launch.spec.id)

@@ -56,8 +56,7 @@ class Committer:
         self.commit: str | None = None  # The branch's tip, if it has commits of the run's own.
         self._launch, self._run_command, self._verify = launch, run_command, verify
         self._settings, self._worktree = launch.spec.settings, Worktree.of(launch.spec)
-        self._git = worker_code.git(launch, self._worktree.tree, self._settings.git_timeout)
-        self._user = self._worktree.user_git(launch.inputs.env, self._settings.git_timeout)
+        self._user, self._git = worker_code.both_gits(launch, self._settings.git_timeout)
 
     @property
     def _snapshot(self) -> WorkSnapshot:
@@ -134,8 +133,6 @@ class Committer:
     def _return_to_branch(self) -> None:
         """Moves the run's branch up to HEAD and checks it out, since agents like to make one of their own."""
         git, worktree, snapshot = self._git, self._worktree, self._snapshot
-        for lock in ("index.lock", "HEAD.lock"):  # Those of a git that was ended with the worker.
-            files.remove(worktree.private_git_dir / lock)
         if self._settings.commit or self._settings.push:
             unmerged = git.run("diff-files", "-z", "--name-only", "--diff-filter=U").split(b"\0")[:-1]
             self._refuse(f"{os.fsdecode(path)} has an unresolved conflict" for path in dict.fromkeys(unmerged))

@@ -57,14 +57,8 @@ def provide(launch: Launch, run_command: RunCommand, set_up: Callable[[], None])
         raise Refusal(f"cannot make a worktree of {spec.settings.repo}: {error}", remedy) from None
 
 
-def _gits(launch: Launch, worktree: Worktree) -> tuple[Git, Git]:
-    """A git in the user's checkout, and one in the worktree."""
-    timeout = launch.spec.settings.git_timeout
-    return worktree.user_git(launch.inputs.env, timeout), worker_code.git(launch, worktree.tree, timeout)
-
-
 def _create(launch: Launch, worktree: Worktree, run_command: RunCommand, set_up: Callable[[], None]) -> None:
-    user, inside = _gits(launch, worktree)
+    user, inside = worker_code.both_gits(launch, launch.spec.settings.git_timeout)
     start = _start_of(launch.spec) or user.text("rev-parse", "--verify", "HEAD")
 
     def check_out(tree: Path) -> None:
@@ -126,7 +120,7 @@ def _set_up(worktree: Worktree, user: Git, set_up: Callable[[], None]) -> None:
 
 
 def _resume(launch: Launch, worktree: Worktree, earlier: Run) -> None:
-    user, inside = _gits(launch, worktree)
+    user, inside = worker_code.both_gits(launch, launch.spec.settings.git_timeout)
     lending.give_back(worktree, user, inside)  # If the last attempt could not.
     record = worktree.lending() or lending.describe(worktree, user, adopting.start_of(earlier, worktree, user))
     if not worktree.baseline():

@@ -53,10 +53,15 @@ def _pin(worktree: Worktree, theirs: Git, private: Path, tips: list[str]) -> Non
     lending.pin(worktree, theirs, private, tips)
 
 
+def with_our_ref(worktree: Worktree) -> list[Path]:
+    """The git directories of the user's submodules in which the worktree has a ref."""
+    folder = worktree.home / _PINNED
+    return [Path(files.link_of(folder / name)) for name in files.names_in(folder)]
+
+
 def unpin(worktree: Worktree, user: Git) -> None:
     """Removes the worktree's refs from the user's submodules. Raises OSError."""
-    for name in files.names_in(worktree.home / _PINNED):
-        git_dir = Path(files.link_of(worktree.home / _PINNED / name))
+    for git_dir in with_our_ref(worktree):
         if (git_dir / "HEAD").exists():
             # With a work tree of our naming, since the submodule may no longer be checked out.
             user.at(git_dir).using(GIT_DIR=git_dir, GIT_WORK_TREE=git_dir).update_refs({worktree.pin_ref: None})

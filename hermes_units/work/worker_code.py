@@ -60,6 +60,12 @@ def git(launch: Launch, directory: Path, timeout: float) -> Git:
     return Git(directory, launch.inputs.env, timeout, partial(command, launch))
 
 
+def both_gits(launch: Launch, timeout: float) -> tuple[Git, Git]:
+    """A git in the user's checkout, and one in the run's worktree."""
+    worktree = Worktree.of(launch.spec)
+    return worktree.user_git(launch.inputs.env, timeout), git(launch, worktree.tree, timeout)
+
+
 def run_git(
     launch: Launch, run_command: RunCommand, phase: str, directory: Path, *args: str, env: Mapping[str, str] = {}
 ) -> None:

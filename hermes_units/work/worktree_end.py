@@ -25,6 +25,7 @@ from hermes_units.work import (
     private_repo,
     removing,
     stale_locks,
+    submodules,
     untouched,
     worker_code,
 )
@@ -45,7 +46,7 @@ def finish(launch: Launch, state: State, found: Changes, summary: Summary, left:
     spec, worktree = launch.spec, Worktree.of(launch.spec)
     if not worktree.home.exists() and not os.path.lexists(worktree.tree):
         return left
-    user, inside = worktree.user_git(launch.inputs.env, _TIME), worker_code.git(launch, worktree.tree, _TIME)
+    user, inside = worker_code.both_gits(launch, _TIME)
     _remove_stale_locks(spec, worktree, user)
     why = None
     if not state.launched and worktree.is_half_made():
@@ -76,10 +77,11 @@ def finish(launch: Launch, state: State, found: Changes, summary: Summary, left:
 
 
 def _remove_stale_locks(spec: Spec, worktree: Worktree, user: Git) -> None:
-    stale_locks.remove_private(worktree)
+    stale_locks.remove_private(spec)
     if spec.place.boot_id != procs.boot_id():
         with suppress(OSError):  # The repo is gone, which the next step reports.
-            stale_locks.remove_from_earlier_boot(worktree, private_repo.common_dir(user))
+            for git_dir in (private_repo.common_dir(user), *submodules.with_our_ref(worktree)):
+                stale_locks.remove_from_earlier_boot(worktree, git_dir)
 
 
 def _remove(worktree: Worktree, user: Git) -> str | None:

@@ -46,6 +46,12 @@ def test_the_work_and_nothing_else_arrives_as_a_branch(host):
     assert "+hello" in host.cli("diff", "job").stdout
 
 
+def test_the_locks_that_one_step_leaves_hold_up_no_other(host):
+    step = "git commit -qm step --allow-empty && touch $(git rev-parse --git-path $(git symbolic-ref HEAD)).lock"
+    result = with_remote(host).run(f"touch new; {step}", *DELIVER, "--setup", step, "--verify", step)
+    assert (result.returncode, pushed(host)[1:]) == (0, [host.summary()["commit"]])
+
+
 @pytest.mark.parametrize(("setup", "said"), [("touch x; echo oh no; false", "status 1 (oh no)"), ("sleep 99", "2s")])
 def test_a_failed_setup_starts_nothing_and_leaves_nothing(root, setup, said):
     result = with_remote(root).run(
