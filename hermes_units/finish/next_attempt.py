@@ -55,6 +55,7 @@ def queue(run: Run, launch: Launch, state: State, changes: Changes, summary: Sum
         job = replace(job, continuation=continuation_of(summary, spec), after=[])
         inputs = replace(inputs, message=message_for(job, run, summary))
     again = Launch(job.placed(_beside(spec.place, job), spec.command, queued=True), inputs)
+    run.free_reserve()
     try:
         return _take_over_the_name(run, again.warning(*launch.warnings), chosen)
     except (OSError, Refusal) as error:

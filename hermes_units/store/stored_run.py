@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 TICKETS = "waiting"  # The folder of a pool that holds its queue.
 SLOTS = "slots"  # The folder of a pool that names its running runs.
 LINKED = (RunFile.LOG, RunFile.SUMMARY, RunFile.SUMMARY_ENV)
-# Freed just before the summary is written, so that a full disk still has room for it.
+# Freed just before the next attempt and the summary are written, so that a full disk still has room for them.
 _RESERVE = 256 * 1024
 
 
@@ -152,22 +152,25 @@ class Run:
 
     def save_state(self, state: State, masker: Masker, *, keep: bool = False) -> None:
         """Saves the state in tmpfs and, with `keep`, also where a power cut cannot take it."""
-        data = masker.deep(formats.dump_state(state))
         try:
-            files.write_json(self.runtime.state, data)
+            files.write_json(self.runtime.state, masker.deep(formats.dump_state(state)))
         except OSError as error:
             log.info("the run's state goes to its directory, not to %s: %s", self.runtime.path, error.strerror)
             files.remove(self.runtime.state)  # Readers would take it for the latest.
             keep = True
         if keep:
             try:
-                # Only a queued run can read `not-started` after a power cut, so only its start must be on the disk.
-                durable = bool(self.spec and self.spec.queued)
-                files.write_json(self.dir / RunFile.STATE, data, durable=durable)
-                if durable:
-                    files.sync(self.dir)
+                self.keep_state(state, masker)
             except OSError as error:
                 log.info("cannot save the run's state in %s: %s", self.dir, error.strerror)
+
+    def keep_state(self, state: State, masker: Masker) -> None:
+        """Saves the state in the run's directory. Raises OSError."""
+        # Only a queued run can read `not-started` after a power cut, so only its start must be on the disk.
+        durable = bool(self.spec and self.spec.queued)
+        files.write_json(self.dir / RunFile.STATE, masker.deep(formats.dump_state(state)), durable=durable)
+        if durable:
+            files.sync(self.dir)
 
     def reserve_space(self) -> None:
         try:
@@ -175,6 +178,9 @@ class Run:
                 os.posix_fallocate(file.fileno(), 0, _RESERVE)
         except OSError as error:
             log.info("no room is reserved for the summary: %s", error.strerror)
+
+    def free_reserve(self) -> None:
+        files.remove(self.dir / RunFile.RESERVE)
 
     def summary(self) -> Summary | None:
         """The stored summary, or None until the run has written one."""
@@ -188,7 +194,7 @@ class Run:
     def save_summary(self, summary: Summary) -> bool:
         """Writes the summary. False if the work root would not take it; it then waits in the runtime directory."""
         data = json.dumps(summary.to_json(), indent=1).encode() + b"\n"
-        files.remove(self.dir / RunFile.RESERVE)
+        self.free_reserve()
         for _ in range(2):  # The directory may be deleted under us.
             try:
                 files.make_private_dirs(self.dir)

@@ -9,6 +9,7 @@ from hermes_units.core.records import State
 from hermes_units.core.summarise import summarise
 from hermes_units.core.summary import Summary, timestamp
 from hermes_units.store import lifecycle, remote
+from hermes_units.store.run_files import RunFile
 from hermes_units.store.stored_run import Run
 
 
@@ -49,8 +50,9 @@ def lost_verdict(run: Run, state: State, detail: str = "") -> Verdict:
         return state.verdict
     rebooted = not run.is_of_this_boot()
     why = "the host went down" if rebooted else detail or "the watchdog died"
-    # A reboot may have lost the note that a run began, unless the run came from the queue.
-    provable = run.spec is not None and (run.spec.queued or (not rebooted and run.runtime.launch.exists()))
+    # The note that a run began is in tmpfs. Only one that came from the queue has it in its directory too.
+    is_on_disk = run.spec is not None and run.spec.queued and os.path.lexists(run.dir / RunFile.RECORD)
+    provable = is_on_disk or run.has_launch()
     if state.launched or not provable or not os.path.lexists(run.marker):
         return Verdict.of(Why.SUPERVISION_LOST, detail=why)
     return run.runtime.stop_request() or Verdict.of(Why.START_FAILED, detail=f"{why} before the worker began")

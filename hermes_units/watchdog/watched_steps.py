@@ -1,6 +1,8 @@
 """The two steps that run under the watch loop, each in a unit of its own: the worker and --verify."""
 
 import time
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from hermes_units import agents
@@ -85,9 +87,12 @@ def _confine(supervisor: Supervisor) -> None:
 
 
 def _open_gate(supervisor: Supervisor) -> Verdict | None:
-    """Lets the exec step become the worker, once the record shows that it may have run."""
+    """Lets the exec step become the worker, once the record shows that it may have run. Raises OSError."""
+    if supervisor.launch.spec.queued:  # After a power cut, the lack of this note proves that it never began.
+        with suppress(FileNotFoundError):  # The directory has been deleted, so it proves nothing.
+            supervisor.run.keep_state(replace(supervisor.state, launched=True), supervisor.reporter.run_log.masker)
     supervisor.state.launched = True
-    supervisor.reporter.save(keep=supervisor.launch.spec.queued)
+    supervisor.reporter.save()
     supervisor.run.sync_record()
     try:
         files.open_fifo(supervisor.run.runtime.gate)  # The exec step passes for as long as we live.

@@ -93,6 +93,27 @@ def test_a_task_whose_setup_fills_the_disk_waits_for_room(root):
     assert root.json("show", root.summary("a")["previous"])["kind"] == "disk-full"
 
 
+@pytest.mark.exclusive
+@pytest.mark.usefixtures("small_disk")
+def test_a_task_does_not_begin_until_the_disk_can_tell_so_after_a_power_cut(root):
+    hook = f"""
+import os, sys
+def fill_once(event, args):
+    path = str(args[0]) if event == "open" else ""
+    if path.startswith("{root.root}/b/") and "/.state.json" in path and not os.path.exists("{root.base}/filled"):
+        os.mkdir("{root.base}/filled")
+        os.system("cat /dev/zero >{root.root}/filler")
+sys.addaudithook(fill_once)"""
+    alter_python(root, hook)
+    tasks = '[[task]]\nname = "a"\n[[task]]\nname = "b"\nafter = ["a"]\n'
+    root.write("../night.toml", f'worktree = true\ncommand = ["true"]\n{tasks}')
+    root.cli("run", "--job", "../night.toml", "--detach", check=True)
+    (first,) = wait_for(lambda: list(root.root.glob("b/b-*/summary.json")), "the first attempt's end")
+    (root.root / "filler").unlink()
+    assert [json.loads(first.read_text())[key] for key in ("kind", "started_at")] == ["disk-full", None]
+    assert root.cli("wait", "b").returncode == 0
+
+
 def test_a_directory_deleted_while_the_summary_is_written_is_made_again(root):
     hook = f"""
 import os, shutil, sys

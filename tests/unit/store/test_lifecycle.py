@@ -1,4 +1,6 @@
 import json
+import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -44,6 +46,17 @@ def test_a_run_passes_through_every_stage_and_reading_it_writes_nothing(tmp_path
         run.save_summary(view(run))
         lifecycle.release(run)
     assert read()[0] is Stage.OVER
+
+
+@pytest.mark.parametrize(("is_deleted", "outcome"), [(False, Outcome.NOT_STARTED), (True, Outcome.UNKNOWN)])
+def test_after_a_reboot_only_its_directory_proves_that_a_queued_run_never_began(tmp_path, is_deleted, outcome):
+    launch = Repo(tmp_path).submit()
+    launch = replace(launch, spec=replace(launch.spec, queued=True))
+    with lifecycle.accept(run := Run.of(launch.spec), launch):
+        assert not run.is_of_this_boot()
+    if is_deleted:
+        shutil.rmtree(run.dir)
+    assert view(run).outcome is outcome
 
 
 @pytest.mark.parametrize("given", [{"pool": []}, {"kill_after": "1"}, {"timeout": float("nan")}, {"timeout": 10**400}])
