@@ -4,7 +4,6 @@ import fnmatch
 import logging
 import os
 import stat
-from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -24,7 +23,6 @@ from hermes_units.work import ancestry, lending, patch, snapshots, stale_locks, 
 from hermes_units.work.ancestry import Ancestry
 from hermes_units.work.checkout import Baseline, Checkout, checksum
 from hermes_units.work.left_out import LeftOut
-from hermes_units.work.private_repo import Given
 from hermes_units.work.snapshots import WorkSnapshot
 from hermes_units.work.worktree import Worktree
 
@@ -150,7 +148,7 @@ def _mend_worktree(launch: Launch) -> None:
         log.warning("the worker has replaced .git, so only its files count; its own repository is now %s", moved)
     if not (worktree.private_git_dir / "HEAD").exists():
         log.warning("the worker has deleted its repository, and with it any commits that it had made")
-        lending.go_private(worktree, replace(record, given=Given()), user, inside)
+        lending.go_private(worktree, record, user, inside)
         inside.run("reset", "--quiet")
     elif not record.is_private:
         lending.go_private(worktree, record, user, inside)

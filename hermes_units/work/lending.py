@@ -10,7 +10,7 @@ from pathlib import Path
 from hermes_units.system import files
 from hermes_units.system.git import Git, GitError, join_lines
 from hermes_units.work import history, private_repo
-from hermes_units.work.private_repo import PrivateRepo
+from hermes_units.work.private_repo import Given, Left, PrivateRepo
 from hermes_units.work.worktree import OUR_IDENTITY, Lending, Worktree
 
 log = logging.getLogger(__name__)
@@ -40,9 +40,9 @@ def go_private(worktree: Worktree, lending: Lending, user: Git, inside: Git) -> 
     repo, registered = PrivateRepo(worktree.private, user), _registered(worktree, lending, user)
     head, head_ref = registered.text("rev-parse", "HEAD"), registered.head_ref()
     private, git_dir = worktree.private_git(inside), worktree.private_git_dir
-    current, is_as_left = {}, False
+    given, left, is_as_left = Given(), Left(), False
     if (git_dir / "HEAD").exists():
-        current = private.refs()
+        given, left = lending.given, lending.left
         # A branch of the worker's own is a detached HEAD to the user's git.
         is_as_left = not head_ref and private.head_ref() != worktree.ref and private.commit_of("HEAD") == head
     else:
@@ -53,12 +53,12 @@ def go_private(worktree: Worktree, lending: Lending, user: Git, inside: Git) -> 
     forced = {worktree.ref: user.commit_of(worktree.ref) or head}
     if head_ref:
         forced[head_ref] = head
-    given = repo.refresh(lending.given, current, forced)
+    given = repo.refresh(given, left, forced)
     pin(worktree, user, worktree.private, given.tips())
     if not is_as_left:
         files.write_atomic(git_dir / "HEAD", join_lines([f"ref: {head_ref}" if head_ref else head]))
     _carry_state(Path(lending.registration), git_dir)
-    worktree.save_lending(replace(lending, given=given, is_private=True))
+    worktree.save_lending(replace(lending, given=given, left=Left(), is_private=True))
     worktree.link(git_dir)
     return repo
 
@@ -155,7 +155,8 @@ def give_back(worktree: Worktree, user: Git, inside: Git) -> None:
         _carry_state(worktree.private_git_dir, Path(lending.registration))
         _mend_index(registered)
         worktree.link(Path(lending.registration))
-    worktree.save_lending(replace(lending, is_private=False))
+    left = private_repo.left_in(worktree.private, private, user)
+    worktree.save_lending(replace(lending, left=left, is_private=False))
 
 
 def _is_ours_to_link(worktree: Worktree) -> bool:

@@ -33,6 +33,22 @@ class Given:
         return list({value for value in self.refs.values() if not _is_symbolic(value)})
 
 
+@dataclass(frozen=True)
+class Left:
+    """What an attempt has left in a private repository.
+
+    It is recorded, since a `refresh` that fails midway leaves files in which the user's values look like the run's.
+    """
+
+    refs: dict[str, str] = field(default_factory=dict)
+    config: dict[str, list[str]] = field(default_factory=dict)
+
+
+def left_in(path: Path, private: Git, user: Git) -> Left:
+    """Raises OSError."""
+    return Left(private.refs(), git_config.read(user, path / "config") if (path / "config").exists() else {})
+
+
 def _is_symbolic(value: str) -> bool:
     return value.startswith("ref: ")
 
@@ -67,15 +83,14 @@ class PrivateRepo:
             with suppress(FileNotFoundError):
                 shutil.copyfile(self._source / name, self.path / name)
 
-    def refresh(self, given: Given, current_refs: Mapping[str, str], forced_refs: Mapping[str, str]) -> Given:
+    def refresh(self, given: Given, left: Left, forced_refs: Mapping[str, str]) -> Given:
         """Brings in the user's present refs, config and hooks, and keeps what the run has changed."""
         refs = self._user.refs(*_COPIED_REFS)
         fetched = {ref: value for ref, value in refs.items() if ref.startswith("refs/remotes/")}
         newer = {ref: value for ref, value in fetched.items() if given.refs.get(ref) != value}
-        self._write_refs(_merged(given.refs, current_refs, refs) | newer | dict(forced_refs))
+        self._write_refs(_merged(given.refs, left.refs, refs) | newer | dict(forced_refs))
         config = self._fresh_config()
-        current = git_config.read(self._user, self.path / "config")
-        git_config.write(self.path / "config", _merged(given.config, current, config))
+        git_config.write(self.path / "config", _merged(given.config, left.config, config))
         return Given(refs, config, self.copy_hooks(given.hooks))
 
     def _write_refs(self, refs: Mapping[str, str]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from hermes_units.system import files
 from hermes_units.system.git import SUBMODULE, DiffEntry, Git, GitError, join_lines
 from hermes_units.work import git_config, history, lending, private_repo
-from hermes_units.work.private_repo import Given, PrivateRepo
+from hermes_units.work.private_repo import Given, Left, PrivateRepo
 from hermes_units.work.worktree import Worktree
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def provide(worktree: Worktree, user: Git, inside: Git, git_dir: Path, check_out
             continue
         repo = PrivateRepo(git_dir / "modules" / names[path], theirs)
         repo.create(commit)
-        given = repo.refresh(Given(), {}, {})
+        given = repo.refresh(Given(), Left(), {})
         git_config.write(repo.path / "config", given.config | {"core.worktree": [str(tree)]})
         (repo.path / _GIVEN).write_bytes(join_lines([commit, *given.tips()]))
         _pin(worktree, theirs, repo.path, [commit, *given.tips()])

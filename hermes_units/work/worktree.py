@@ -15,7 +15,7 @@ from hermes_units.core.job import Spec
 from hermes_units.system import files
 from hermes_units.system.git import Git, GitError, find_top
 from hermes_units.work.checkout import Baseline
-from hermes_units.work.private_repo import Given
+from hermes_units.work.private_repo import Given, Left
 
 TREES, REPOS = ".worktrees", ".repos"
 _LARGEST_RECORD = 512 * files.MIB
@@ -55,6 +55,7 @@ class Lending:
     registration: str  # The directory in which the user's git keeps the worktree's HEAD and index.
     start: str  # The commit at which the branch began.
     given: Given = field(default_factory=Given)
+    left: Left = field(default_factory=Left)  # Between attempts.
     setup_hooks_path: str | None = None  # The core.hooksPath that --setup has set.
     is_private: bool = False  # The private repository has what the user's lacks so far.
 

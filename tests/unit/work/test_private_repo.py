@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from hermes_units.core.errors import Refusal
 from hermes_units.work import changes
 from hermes_units.work.worktree import Worktree
 from tests.support.repos import SUBMODULE, Repo, contents
@@ -87,6 +88,23 @@ def test_a_disk_that_fills_as_the_worktree_is_given_back_does_not_break_the_user
         assert "No space left" in str(repo.end(launch, None, found).warnings)
     repo.sh("git gc -q")
     assert repo.sh("git status --short", repo.resume().spec.place.tree) == "A  n"
+
+
+def test_after_a_continuation_that_failed_to_begin_what_is_the_users_is_not_the_runs(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    repo = Repo(tmp_path)
+    repo.run("echo work >n; git branch mine; git config my.key kept", worktree=True)
+    repo.sh("git branch passing; git config their.key old")
+    with monkeypatch.context() as patch, pytest.raises(Refusal, match="No space left"):
+        patch.setattr(Worktree, "save_lending", refuse)
+        repo.resume()
+    repo.sh("git branch -qD passing; git config their.key new")
+    worktree = Worktree.of((launch := repo.resume()).spec)
+    assert repo.sh("git config my.key; git config their.key", worktree.tree).split() == ["kept", "new"]
+    repo.end(launch)
+    assert repo.sh(f"git for-each-ref --format='%(refname:lstrip=-1)' {worktree.kept_refs}") == "mine"
 
 
 @pytest.mark.parametrize("has_noted_it", [True, False])
