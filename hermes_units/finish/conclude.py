@@ -49,6 +49,7 @@ def conclude(run: Run, launch: Launch, state: State, changes: Changes, *, may_re
     hold = accounting.account(spec, summary)
     if may_retry:
         summary.next_attempt = next_attempt.queue(run, launch, state, changes, summary)
+    summary.next_attempt = summary.next_attempt or next_attempt.queued_earlier(run)
     summary = Summary.from_json(masker.deep(summary.to_json()))
     if succeeded:
         done_briefs.note(run, spec)

@@ -17,7 +17,7 @@ from hermes_units.core.summary import Summary, time_of
 from hermes_units.queue import enqueuing, outages, pools
 from hermes_units.queue.breaker import back_off
 from hermes_units.queue.pools import Pool
-from hermes_units.store import handover, lifecycle
+from hermes_units.store import attempts, handover, lifecycle
 from hermes_units.store.launch import Launch
 from hermes_units.store.stored_run import Run
 from hermes_units.store.workroot import WorkRoot
@@ -57,11 +57,20 @@ def queue(run: Run, launch: Launch, state: State, changes: Changes, summary: Sum
     again = Launch(job.placed(_beside(spec.place, job), spec.command, queued=True), inputs)
     run.free_reserve()
     try:
+        # The attempt outlasts a power cut, so its reason must too. Nothing may follow an `unknown` by itself.
+        files.make_private_dirs(run.dir)  # The worker may have deleted it.
+        run.keep_state(state, launch.masker(), durable=True)
         return _take_over_the_name(run, again.warning(*launch.warnings), chosen)
     except (OSError, Refusal) as error:
         log.warning("the next attempt could not be queued: %s", error)
         summary.warnings.append(f"the next attempt could not be queued: {error}")
     return None
+
+
+def queued_earlier(run: Run) -> str | None:
+    """Gives the id of the attempt that was queued by somebody who then died, before the run had its summary."""
+    latest = WorkRoot(run.root, run.uid).latest(run.name)
+    return latest.id if latest and latest.id != run.id and latest.spec and latest.spec.previous == run.id else None
 
 
 def _beside(earlier: Placement, job: Job) -> Placement:
@@ -173,8 +182,8 @@ def _take_over_the_name(run: Run, again: Launch, chosen: _Next) -> str | None:
     with pools.queue_lock(run.root), files.mutex(run.dir.parent):
         _erase_half_queued(run)
         latest = WorkRoot(run.root, run.uid).latest(run.name)
-        if latest and latest.id != run.id:  # We have been here before, and died.
-            return latest.id if latest.spec and latest.spec.previous == run.id else None
+        if latest and latest.id != run.id:  # We have been here before and died, or the name is another run's.
+            return None
         with lifecycle.accept(following, again):
             try:
                 ticket = enqueuing.ticket_for(again)._replace(queued_at=time.time(), delay=chosen.delay)
@@ -200,10 +209,7 @@ def is_half_queued(lost: Run) -> bool:
     """Whether a lost run is an attempt that the one before it was still queueing. That one's end queues it anew."""
     if not lost.is_of_this_boot():  # A reboot takes the proof that it has not begun.
         return False
-    if not lost.spec or not lost.spec.previous or lost.state().watchdog_pid or lost.summary():
-        return False
-    earlier = lost.sibling(lost.spec.previous)
-    return os.path.lexists(earlier.marker) and not earlier.summary()
+    return bool(attempts.still_ending_before(lost)) and not lost.state().watchdog_pid and not lost.summary()
 
 
 def _did_nothing(state: State, summary: Summary) -> bool:

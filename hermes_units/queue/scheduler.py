@@ -11,7 +11,7 @@ from hermes_units.queue.dependencies import Dependencies
 from hermes_units.queue.policy import Ticket, Wait, WaitsFor
 from hermes_units.queue.pools import Pool
 from hermes_units.queue.waiting_runs import PoolView
-from hermes_units.store import lifecycle, submissions
+from hermes_units.store import attempts, lifecycle, submissions
 from hermes_units.store.stored_run import Run
 from hermes_units.system import files
 
@@ -144,6 +144,9 @@ class Scheduler:
 
     def _give_slot(self, run: Run, ticket: Ticket) -> bool:
         if not run.spec:
+            return False
+        if before := attempts.still_ending_before(run):
+            self._actions.finish_if_lost(before)
             return False
         with shared_trees.lock(run.spec):
             if shared_trees.rival_of(run.spec):  # A run of another work root was quicker.

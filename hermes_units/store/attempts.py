@@ -1,5 +1,7 @@
 """The chain of a run's attempts: its retries and its continuations."""
 
+import os
+
 from hermes_units.core.names import is_id
 from hermes_units.core.summary import Summary
 from hermes_units.store.stored_run import Run
@@ -12,6 +14,14 @@ def following(run: Run, summary: Summary) -> Run | None:
     after = run.sibling(summary.next_attempt) if summary.next_attempt and is_id(summary.next_attempt) else None
     # By the count and not by the id, whose time a stepped clock can set back.
     return after if after and view(after).attempt > summary.attempt else None
+
+
+def still_ending_before(run: Run) -> Run | None:
+    """The attempt that has queued this one, for as long as it has no summary and so may be at work on their tree."""
+    if not run.spec or not run.spec.previous:
+        return None
+    before = run.sibling(run.spec.previous)
+    return before if os.path.lexists(before.marker) and before.spec and not before.summary() else None
 
 
 def up_to(run: Run, summary: Summary) -> list[Summary]:

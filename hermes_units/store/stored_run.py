@@ -164,10 +164,10 @@ class Run:
             except OSError as error:
                 log.info("cannot save the run's state in %s: %s", self.dir, error.strerror)
 
-    def keep_state(self, state: State, masker: Masker) -> None:
+    def keep_state(self, state: State, masker: Masker, *, durable: bool = False) -> None:
         """Saves the state in the run's directory. Raises OSError."""
-        # Only a queued run can read `not-started` after a power cut, so only its start must be on the disk.
-        durable = bool(self.spec and self.spec.queued)
+        # A queued run can read `not-started` after a power cut, so its start must be on the disk.
+        durable = durable or bool(self.spec and self.spec.queued)
         files.write_json(self.dir / RunFile.STATE, masker.deep(formats.dump_state(state)), durable=durable)
         if durable:
             files.sync(self.dir)

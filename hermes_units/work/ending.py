@@ -136,6 +136,8 @@ def _verify_output(run: Run, launch: Launch, state: State) -> str:
 
     It is masked, since it goes to a model. More is read than is kept, as a cut may leave half a secret.
     """
+    if not run.has_launch():  # After a reboot we no longer know which values are secret.
+        return handover.load(run).verify_output
     try:
         with open(files.open_regular(run.log), "rb") as file:
             size, start = os.fstat(file.fileno()).st_size, state.verify_offset or 0

@@ -75,8 +75,8 @@ class Night:
 
     # What users and watchdogs do.
 
-    def submit(self, priority=0, after=(), **fields):
-        name = f"task{len(self.jobs)}"
+    def submit(self, priority=0, after=(), name=None, **fields):
+        name = name or f"task{len(self.jobs)}"
         given = {"priority": priority, "max_concurrent": CAP, "repo": str(self.folder), "min_free": 0}
         run_id, awaited = names.new_id(name, self.now, os.urandom(4)), [str(self.run(each).dir) for each in after]
         job = Job(id=run_id, name=name, task=run_id, given=given, after=awaited, submitted_at=self.now, **fields)
@@ -239,3 +239,15 @@ def test_a_ticket_that_outlasted_its_start_does_not_start_the_run_again(night):
     night.reboot()
     night.advance()
     assert (night.asked, night.run(run_id).summary().outcome) == ([], Outcome.UNKNOWN)
+
+
+def test_an_attempt_starts_only_when_the_one_before_it_has_its_summary(night):
+    first = night.submit()
+    night.advance()
+    night.come_up()
+    second = night.submit(name=night.jobs[first].name, previous=first)
+    night.scheduler.advance(night.now)
+    assert night.asked == []
+    night.finish(night.run(first), Verdict.of(Why.EXITED, code=1))
+    night.scheduler.advance(night.now)
+    assert night.asked == [second]
