@@ -30,6 +30,8 @@ def place(
     if not settings.scope:
         needed.append(settings.repo)
     choice = choose(settings, needed)
+    if not _runtime_and_code(choice.manager)[1].exists():  # A waiting command can outlast its runtime directory.
+        _runtime_and_code.cache_clear()
     runtime, copy = _runtime_and_code(choice.manager)
     tree, cwd = directories(job, host)
     confined, unconfined = obstacles.decide(job, host.env, tree, choice.manager)

@@ -173,7 +173,10 @@ def release_queues(roots: Iterable[WorkRoot]) -> list[str]:
     for root in roots:
         reset += [pool.name for pool in pools.pools_in(root.path) if pool.reset_breaker()]
         reset += remote_control.reset_breakers(root.path)
-        taking_up.take_up(root.path)
+        try:
+            taking_up.take_up(root.path)
+        except Unavailable as error:
+            log.warning("%s", error)
         handles.update_all([root])
         service_link.wake(root.path)
     return reset

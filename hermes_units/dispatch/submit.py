@@ -5,6 +5,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from hermes_units.backends.caller import choose_for_caller
 from hermes_units.binding import bind, placement
 from hermes_units.binding.bind import Preflight
-from hermes_units.core.errors import Refusal
+from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.job import Spec
 from hermes_units.dispatch import admission, batches, handles, ordering, refusals, taking_up
 from hermes_units.dispatch.request import Request, completed, hidden_agents
@@ -155,7 +156,8 @@ class LocalSubmission:
         # Those from before a reboot come first.
         for root in {run.root for run in runs if len(runs) > 1 or self.specs[0].settings.uses_queue()}:
             if left := enqueuing.first_unserved(root):
-                taking_up.take_up_if_left(left)
+                with suppress(Unavailable):  # The new runs may not need what those lack.
+                    taking_up.take_up_if_left(left)
         if len(runs) == 1:
             self._admit(names_are_free)
         else:

@@ -9,7 +9,7 @@ from hermes_units.binding import job_inputs, placement
 from hermes_units.binding.host import Host
 from hermes_units.binding.job_inputs import Texts
 from hermes_units.core import references
-from hermes_units.core.errors import Refusal
+from hermes_units.core.errors import Refusal, Unavailable
 from hermes_units.core.job import Spec
 from hermes_units.core.outcomes import Verdict, Why
 from hermes_units.dispatch import environment
@@ -21,39 +21,51 @@ from hermes_units.store import lifecycle, saved_inputs, submissions
 from hermes_units.store.launch import Launch
 from hermes_units.store.stored_run import Run
 from hermes_units.store.workroot import WorkRoot
-from hermes_units.system import procs
+from hermes_units.system import going_down, procs
 
 log = logging.getLogger(__name__)
 
 
 def take_up_if_left(run: Run) -> None:
-    """Takes up the queue of a run of ours that has been left waiting since an earlier boot."""
+    """Takes up the queue of a run of ours that has been left waiting since an earlier boot. Raises Unavailable."""
     run.reload()
     if run.uid == os.geteuid() and not run.has_launch() and lifecycle.is_queued(run):
-        take_up(run.root)
+        try:
+            take_up(run.root)
+        except Unavailable:
+            run.reload()
+            if not run.has_launch():
+                raise
         run.reload()
 
 
-def take_up(root: Path) -> int:
-    """Readies the queued runs that have lost their launch or lack a secret, and returns how many there were.
+def take_up(root: Path) -> None:
+    """Readies the queued runs that have lost their launch or lack a secret.
 
     They get their secrets from their env files and from this process's environment. It lifts no pause and no hold.
+    Raises Unavailable if this host cannot take some of them just now. Those stay queued.
     """
+    if going_down.is_under_way(["system"]):  # That removes the launches, too.
+        raise Unavailable("the host is shutting down", "queued runs stay queued")
     submissions.erase_abandoned(root)
     for unreleased in WorkRoot(root, os.geteuid()).unreleased():  # Those that were running still have slots.
         finish_if_lost(unreleased)
     hosts: dict[frozenset[tuple[str, str]], Host] = {}
-    taken = []
+    taken, obstacle = [], None
     for pool in pools.pools_in(root):
         for run_id, ticket in pool.tickets().items():
             run = pool.run(run_id)
-            if run and _is_left(run, ticket) and _take_up_one(run, pool, ticket, hosts):
-                taken.append(run)
+            try:
+                if run and _is_left(run, ticket) and _take_up_one(run, pool, ticket, hosts):
+                    taken.append(run)
+            except Unavailable as error:
+                obstacle = error
     # Only now, so that they start in their order.
     service_link.wake(root, service_link.REREAD)
     for run in taken[:1]:
         enqueuing.revive_for(run)
-    return len(taken)
+    if obstacle:
+        raise Unavailable(f"queued runs cannot be taken up, and stay queued: {obstacle.fact}", obstacle.remedy)
 
 
 def _is_left(run: Run, ticket: Ticket) -> bool:
@@ -79,6 +91,8 @@ def _take_up_one(run: Run, pool: Pool, ticket: Ticket, hosts: dict[frozenset[tup
         place = launch.spec.place
         pool.save_ticket(run.id, ticket._replace(lacks=lacks, boot_id=place.boot_id, code=place.code))
         return True
+    except Unavailable:
+        raise
     except (Refusal, ValueError) as error:
         failure = Verdict.of(Why.START_FAILED, detail=f"it could not be taken up after a restart: {error}")
     finally:

@@ -6,6 +6,7 @@ import shutil
 import sys
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -99,9 +100,20 @@ def pin(code: Path) -> None:
     if str(code) not in sys.path:
         sys.path.insert(0, str(code))
     fcntl.flock(os.open(code, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH)  # Keeps gc away until we exit.
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == _PACKAGE.name and hasattr(module, "__path__"):
-            module.__path__ = [str(code.joinpath(*name.split(".")))]
+    sys.meta_path.insert(0, _CopyFinder(code))
+
+
+class _CopyFinder:
+    """Finds our modules in a copy, or else where they are installed, as the copy goes when a user manager stops."""
+
+    def __init__(self, code: Path) -> None:
+        self._roots = code, _PACKAGE.parent
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        parents = name.split(".")[:-1]
+        if parents[:1] != [_PACKAGE.name]:
+            return None
+        return PathFinder.find_spec(name, [str(root.joinpath(*parents)) for root in self._roots])
 
 
 def running_copy() -> str:

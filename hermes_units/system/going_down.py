@@ -23,8 +23,12 @@ def is_under_way(kinds: Iterable[str] = BOTH) -> bool:
     env = {"PATH": os.defpath, "XDG_RUNTIME_DIR": str(bus.user_runtime(os.geteuid()))}
     for kind in kinds:
         try:
-            if capture(["systemctl", f"--{kind}", "is-system-running"], timeout=2, env=env).stdout == b"stopping\n":
-                return True
+            state = capture(["systemctl", f"--{kind}", "is-system-running"], timeout=2, env=env).stdout.strip()
         except OSError as error:
             log.info("cannot ask the %s manager whether it is shutting down: %s", kind, error)
+            continue
+        # Only root can ask once dbus has stopped. By then systemd has barred logins.
+        is_late = kind == "system" and state in (b"", b"unknown") and os.path.exists("/run/nologin")
+        if state == b"stopping" or is_late:
+            return True
     return False

@@ -33,7 +33,7 @@ def test_a_queued_run_waits_for_its_token(tmp_path, monkeypatch):
 
     def lacks_after_take_up(env):
         monkeypatch.setattr("hermes_units.system.procs.original_environment", lambda: dict(env))
-        assert taking_up.take_up(root) == 1
+        taking_up.take_up(root)
         return pools.Pool(root, "default").tickets()[job.id].lacks
 
     assert lacks_after_take_up({}) == ["GH_TOKEN"]
