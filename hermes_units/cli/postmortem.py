@@ -72,7 +72,7 @@ def _of_this_host(wanted: str, work_root: str | None) -> Postmortem:
     with run.as_owner():
         intact, has_log = bool(run.spec or run.summary()), os.path.isfile(run.log)
     # A live run, and one that a reboot cut short, have their masked output only in the journal.
-    if not intact or (summary.started_at and not summary.last_output and not summary.cluster):
+    if not intact or (summary.may_have_worked and not summary.last_output and not summary.cluster):
         try:
             if logged := _logged_run(run, journal):
                 if not intact:

@@ -142,6 +142,11 @@ class Summary:
     def live(self) -> bool:
         return self.outcome in LIVE
 
+    @property
+    def may_have_worked(self) -> bool:
+        """Whether its worker may have run. The time of its start can be lost with the watchdog or the host."""
+        return self.started_at is not None or self.outcome in (Outcome.UNKNOWN, Outcome.OOM_KILLED)
+
     def agent_number(self, key: Figure) -> float | None:
         value = (self.agent or {}).get(key)
         return value if value is not None and 0 <= value < 1e18 else None

@@ -38,9 +38,9 @@ def own_spec(run: Run, command: str) -> Spec:
 
 def never_began(run: Run, summary: Summary) -> bool:
     """Whether a run is over, and neither it nor an earlier attempt has left anything to go on from."""
-    if summary.live or summary.outcome is Outcome.UNKNOWN or (run.spec and run.spec.continuation):
+    if summary.live or (run.spec and run.spec.continuation):
         return False
-    return summary.outcome is Outcome.NOT_STARTED or summary.started_at is None
+    return summary.outcome is Outcome.NOT_STARTED or not summary.may_have_worked
 
 
 def rerun(run: Run, flags: Mapping[str, Any], *, force: bool, detach: bool) -> Request:
@@ -71,7 +71,7 @@ def continuation(
     if never_began(run, summary):
         raise Refusal(f"{run.id} never started, so there is nothing to continue", start_afresh)
     worked = summary
-    if spec.continuation and summary.outcome is not Outcome.UNKNOWN and not summary.started_at:
+    if spec.continuation and not summary.may_have_worked:
         worked = view(run.sibling(spec.continuation.of))
     if not spec.settings.cluster and worktree_end.is_gone(spec, worked):
         raise Refusal(f"the working tree of {run.id} is gone: {spec.place.cwd}", start_afresh)

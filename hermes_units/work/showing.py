@@ -31,8 +31,8 @@ def patch_of(run: Run) -> bytes:
         if so_far is not None:
             return so_far
     summary = view(run)
-    if not summary.started_at and summary.changed_paths is None:
-        worked = [each for each in attempts.up_to(run, summary)[:-1] if each.started_at and summary.continued]
+    if not summary.may_have_worked and summary.changed_paths is None:
+        worked = [each for each in attempts.up_to(run, summary)[:-1] if each.may_have_worked and summary.continued]
         return patch_of(run.sibling(worked[-1].id)) if worked else b""
     return _of_finished_run(run, summary)
 

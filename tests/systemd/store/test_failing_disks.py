@@ -71,6 +71,29 @@ def test_a_full_disk_is_named_as_the_cause_and_diff_has_the_work_later(root):
     assert "diff --git a/new b/new" in root.cli("diff", "job").stdout
 
 
+@pytest.mark.exclusive
+@pytest.mark.usefixtures("small_disk")
+def test_work_is_shown_though_the_note_of_its_start_and_its_snapshot_are_both_lost(root):
+    hook = f"""
+import os, signal, sys, time
+opened = []
+def die_behind_the_gate(event, args):
+    path = str(args[0]) if event == "open" else ""
+    if path.endswith("/gate") and "NOTIFY_SOCKET" in os.environ:
+        opened.append(path)
+    elif opened and ".state.json" in path:
+        while not os.path.exists("{root.base}/filled"):
+            time.sleep(0.05)
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(die_behind_the_gate)"""
+    alter_python(root, hook)
+    fill = f"cat /dev/zero >{root.root}/filler; truncate -s -200K {root.root}/filler; touch {root.base}/filled"
+    root.run(f"head -c 1M /dev/urandom >new; {fill}", "--worktree")
+    (root.root / "filler").unlink()
+    assert [root.summary()[key] for key in ("outcome", "started_at", "changed_paths")] == ["unknown", None, None]
+    assert "diff --git a/new b/new" in root.cli("diff", "job").stdout
+
+
 def test_a_summary_that_only_the_journal_has_outlasts_a_reboot(root):
     root.run("exit 3")
     run_id = root.summary()["id"]
