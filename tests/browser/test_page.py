@@ -1,5 +1,6 @@
 """The review page of a real night, in Chromium."""
 
+import json
 import os
 import shutil
 import stat
@@ -68,3 +69,13 @@ def test_the_page_shows_users_text_as_text_on_a_phone_in_the_dark_and_by_keyboar
     dark = {"features": [{"name": "prefers-color-scheme", "value": "dark"}]}
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", dark)
     assert ask("return getComputedStyle(document.body).color") != light
+
+
+def test_the_page_has_the_work_of_a_task_whose_changes_could_not_be_counted(root):
+    make_repo(root)
+    root.run("echo $((6 * 7))nd >new; false", "--worktree", "--batch", "night")
+    summary = root.summary()
+    os.unlink(summary["diff"])
+    root.write(root.root / "job" / summary["id"] / "summary.json", json.dumps(summary | {"changed_paths": None}))
+    root.cli("report", "--html", root.base / "night.html", check=True)
+    assert "+42nd" in (root.base / "night.html").read_text()
