@@ -57,9 +57,6 @@ class TaskContents:
         return self.clean("\n".join(self._task.last.last_output))
 
     def diff(self) -> list[FileDiff]:
-        last = self._task.last
-        if last.changed_paths is None and not last.live and not last.worktree:
-            return []
         try:
             patch = showing.patch_of(self._task.run).decode(errors="surrogateescape")
         except (OSError, Refusal) as error:
