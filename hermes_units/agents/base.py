@@ -139,7 +139,7 @@ class Agent:
     title = "the worker"  # As in a sentence.
     defaults: Mapping[str, float] = MappingProxyType({})  # Limits that suit its own timeouts.
     process_names: Sequence[str] = ()  # Its own processes, where they do not keep a file of `own_directories` open.
-    limits_own_cost = False  # It is told --max-cost, which so binds even if its session cannot be read.
+    limits_own_cost = False  # It is told --max-cost, and so ends itself even if its session cannot be read.
     how_to_allow: str | None = None  # A sentence for the post-mortem of a run that was denied an approval.
 
     def recognises(self, argv: Sequence[str]) -> bool:

@@ -154,10 +154,23 @@ def test_claudes_turns_run_out(claude):
     assert (summary["outcome"], summary["agent"]["turns_used_up"], summary.get("cause")) == ("failed", True, None)
 
 
-@pytest.mark.parametrize("delegated", [False, True], ids=["itself", "in a subagent"])
-def test_claudes_cost_budget_holds(claude, delegated):
-    steps = [Shell(f"echo {step}") for step in range(50)]
-    summary = claude.run([Delegate(claude.model.prompt(*steps))] if delegated else steps, "--max-cost", 0.03)
+def test_claudes_cost_budget_holds(claude):
+    summary = claude.run([Shell(f"echo {step}") for step in range(50)], "--max-cost", 0.03)
+    assert (summary["outcome"], summary["warnings"]) == ("over-budget", [])
+    assert 0.03 <= summary["agent"]["cost_usd"] < 0.04
+
+
+@pytest.mark.parametrize("meanwhile", [Shell("sleep 1000"), Hang(), Say()], ids=["in a tool", "in a call", "waiting"])
+def test_the_cost_budget_holds_for_a_subagent_whatever_claude_does_meanwhile(claude, meanwhile):
+    """Claude Code does not check its budget during its own calls. Seven calls use it up, and at most nine end."""
+    gate = claude.host.base / "gate"
+    steps = [Shell(f"until test -e {gate}; do sleep 0.1; done"), *[Shell(f"echo {step}") for step in range(6)], Hang()]
+    command = claude.command(claude.model.prompt(Delegate(claude.model.prompt(*steps)), meanwhile))
+    claude.host.cli("run", "--detach", "--name", "job", "--max-cost", 0.03, "--timeout", 60, "--", *command, check=True)
+    wait_for(lambda: len(claude.model.requests) >= 3, "both to be at work")
+    gate.touch()
+    claude.host.cli("wait", "job")
+    summary = claude.host.summary()
     assert (summary["outcome"], summary["warnings"]) == ("over-budget", [])
     assert 0.03 <= summary["agent"]["cost_usd"] < 0.04
 

@@ -72,7 +72,7 @@ class Session(session.Session):
             case {"type": "attachment", "attachment": {"type": "max_turns_reached"}}:
                 self._end(failure=Failure("it used up its turns"))
                 self.turns_used_up = True
-            case {"attachment": {"type": "budget_usd", "used": used, "total": total}} if not self.parent:
+            case {"attachment": {"type": "budget_usd", "used": used, "total": total}}:
                 self.cost_usd, self._budget = figure(float(used)), float(total)
             case {"type": "queue-operation", "operation": "enqueue", "content": str(text)}:
                 for task in re.findall(r"<task-id>([^<]+)</task-id>", text):

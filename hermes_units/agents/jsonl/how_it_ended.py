@@ -11,9 +11,18 @@ from hermes_units.core.outcomes import Cause, Verdict, Why
 
 
 def usage_of(sessions: Sequence[Session]) -> Usage:
-    costs = [session.cost_usd for session in sessions if session.cost_usd is not None]
     calls = sum(len(session.replies) for session in sessions)
-    return Usage(calls, sum(_tokens_of(sessions) or ()), round(sum(costs), 6) if costs else None)
+    return Usage(calls, sum(_tokens_of(sessions) or ()), _cost_of(sessions))
+
+
+def _cost_of(sessions: Sequence[Session]) -> float | None:
+    """A main session and its subagents all tell one running total, and whichever is at work has the newest."""
+    totals: dict[str, float] = {}
+    for session in sessions:
+        if session.cost_usd is not None:
+            main = session.parent or session.id
+            totals[main] = max(totals.get(main, 0), session.cost_usd)
+    return round(sum(totals.values()), 6) if totals else None
 
 
 def _tokens_of(sessions: Sequence[Session]) -> Tokens | None:

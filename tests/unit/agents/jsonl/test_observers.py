@@ -91,6 +91,10 @@ def result(call_id, text="out", **more):
     return {"type": "user", "message": {"content": [part]}, **more}
 
 
+def budget(used):
+    return {"type": "attachment", "attachment": {"type": "budget_usd", "used": used, "total": 1}}
+
+
 def cost(total, began=None):
     return {"type": "cost-state", "totalCostUSD": total, "startTime": began or time.time() * 1000}
 
@@ -203,11 +207,18 @@ def test_a_session_that_began_a_moment_ago_is_resumed_like_any_other(claude):
 
 @pytest.mark.parametrize(("spent", "reason"), [(0.9, None), (1.1, "Claude Code used up its budget")])
 def test_an_answer_does_not_hide_that_claudes_own_budget_stopped_it(claude, spent, reason):
-    budget = {"type": "attachment", "attachment": {"type": "budget_usd", "used": 0.5, "total": 1}}
-    assert only(Usage, claude.add(PROMPT, budget, says("a", "Delegated."))) == [Usage(1, 110, 0.5)]
+    assert only(Usage, claude.add(PROMPT, budget(0.5), says("a", "Delegated."))) == [Usage(1, 110, 0.5)]
     claude.add(cost(spent))
     verdict = claude.observer.false_success(changed=True)
     assert (verdict and verdict.reason) == reason
+
+
+def test_the_cost_is_the_newest_total_of_claude_and_its_subagents(claude):
+    claude.add(PROMPT, budget(0.2), bash("a"))
+    claude.add(PROMPT, budget(0.7), to=CHILD)
+    assert claude.figures("cost_usd") == (0.7,)
+    claude.add(result("a"), cost(0.8))
+    assert claude.figures("cost_usd") == (0.8,)
 
 
 def test_claude_is_in_a_tool_until_its_background_task_reports(claude):
