@@ -79,3 +79,9 @@ def test_the_page_has_the_work_of_a_task_whose_changes_could_not_be_counted(root
     root.write(root.root / "job" / summary["id"] / "summary.json", json.dumps(summary | {"changed_paths": None}))
     root.cli("report", "--html", root.base / "night.html", check=True)
     assert "+42nd" in (root.base / "night.html").read_text()
+
+
+def test_the_page_says_why_a_task_has_no_diff(root):
+    root.run("touch new", "--batch", "night")
+    root.cli("report", "--html", root.base / "night.html", check=True)
+    assert "it did not run in a git checkout" in (root.base / "night.html").read_text()
