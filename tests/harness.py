@@ -114,7 +114,7 @@ class Host:
     """One account with a home, a work root and a repo of its own. `mode` is root, user or process."""
 
     def __init__(self, mode, base, bin_dir):
-        self.mode, self.base = mode, base
+        self.mode, self.base, self.bin_dir = mode, base, bin_dir
         self.account = pwd.getpwnam("alice") if mode == "user" and os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
         self.home, self.repo, self.root = base / "home", base / "repo", base / "runs"
         # As under cron: no XDG_RUNTIME_DIR and no bus address.

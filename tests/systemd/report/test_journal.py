@@ -10,7 +10,7 @@ import pytest
 
 from hermes_units.core import names
 from hermes_units.store.run_log import FINISH, START
-from tests.harness import CHECKOUT, journal, wait_for
+from tests.harness import journal, wait_for
 from tests.support.records import summary_of
 
 LOCAL = ("--journal-dir", "/var/log/journal")
@@ -21,7 +21,7 @@ def log(host, run_id, **fields):
     marker = os.urandom(4).hex()
     fields = {"MESSAGE": marker, "HERMES_RUN": run_id, "HERMES_NAME": names.slug_of(run_id)} | fields
     code = "import json, sys; from hermes_units.system import journal; assert journal.send(json.load(sys.stdin), 60)"
-    host.call("python3", "-c", code, cwd=CHECKOUT, input=json.dumps(fields), stdin=None, check=True)
+    host.call("python3", "-c", code, cwd=host.bin_dir, input=json.dumps(fields), stdin=None, check=True)
     wait_for(lambda: journal(f"MESSAGE={marker}"), "the entry")
 
 
