@@ -59,7 +59,8 @@ def _serve(root: Path, own_code: str, fifo: int, lock: int, actions: "_Actions")
 
     def has_tickets() -> bool:
         for scheduler in of_each_pool():
-            scheduler.forget_tickets()
+            if os.access(root / ".pools", os.W_OK):  # Or the tickets of the runs that we have ended are still there.
+                scheduler.forget_tickets()
             scheduler.read_tickets()
         return any(scheduler.tickets for scheduler in schedulers.values())
 
@@ -74,7 +75,7 @@ def _serve(root: Path, own_code: str, fifo: int, lock: int, actions: "_Actions")
                 continue
             if not any(scheduler.tickets for scheduler in schedulers.values()):
                 with pools.queue_lock(root):
-                    if not os.access(root / ".pools", os.W_OK) or not has_tickets():
+                    if not has_tickets():
                         os.close(lock)
                         return
         except (Refusal, OSError) as error:  # A full disk or a stuck lock.

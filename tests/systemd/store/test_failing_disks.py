@@ -35,8 +35,21 @@ def test_a_repo_on_a_dead_mount_still_gets_its_verdict_its_summary_and_its_hook(
             assert (host.base / "told").exists()
 
 
+# A new service finds no ticket, since its client has yet to write one, and is slow to look again.
+SLOW_QUEUE = """
+import os, time
+access = os.access
+def once_read_only(path, mode, **options):
+    while str(path).endswith("/.pools") and access(path, mode):
+        time.sleep(0.05)
+    return access(path, mode, **options)
+os.access = once_read_only"""
+
+
 @pytest.mark.exclusive
-def test_a_queued_run_ends_when_its_work_root_turns_read_only(host):
+@pytest.mark.parametrize("hook", ["", SLOW_QUEUE], ids=["at any time", "before its ticket is read"])
+def test_a_queued_run_ends_when_its_work_root_turns_read_only(host, hook):
+    alter_python(host, hook)
     host.detach(AWAIT_GO, "--max-concurrent", 1, name="ahead")
     run_id = host.detach("touch ran", "--max-concurrent", 1)
     subprocess.run(["mount", "--bind", "-o", "ro", host.root, host.root], check=True)
