@@ -102,6 +102,8 @@ class Project:
         host.init_git(**{"hello.txt": "helo\n", "tests/test_a.py": "def test_a():\n    assert f(1) == 1\n"})
         host.git("remote", "add", "origin", f"{gitea.url}/{self.name}.git")
         host.git("push", "-qu", "origin", "main")
+        # Gitea takes note of a push in the background, and an empty repo has no pull requests.
+        wait_for(lambda: not self.call("owner", "GET", "")["empty"], "Gitea to see the push")
 
     def call(self, user, method, path, **body):
         return self.gitea.call(user, method, f"/repos/{self.name}{path}", **body)
