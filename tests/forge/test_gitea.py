@@ -71,7 +71,7 @@ def test_a_review_goes_to_the_agent_once_and_updates_the_same_request(root, proj
 
     project.call("writer", "POST", "/issues/1/comments", body="One more thing.")
     program = "import hermes_units as h; print(h.get('job').continue_(review=True).wait().outcome)"
-    env = {"PYTHONPATH": root.env["PATH"].partition(":")[0]}
+    env = {"PYTHONPATH": str(root.bin_dir)}
     assert root.call(sys.executable, "-c", program, env=env).stdout == "succeeded\n"
     prompt = toys.prompts(root)[-1]
     assert "One more thing." in prompt
