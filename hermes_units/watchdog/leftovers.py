@@ -27,9 +27,10 @@ class Leftovers:
         members, filters = set(tree.members()), set(tree.filters())
         others = members.intersection(tree.members()) - filters  # A filter's child may have ended in between.
         tree.terminate(others)
-        self._let_finish(tree.filters, quiet=1.0, longest=5.0)
+        # A filter that has read everything may close its pipe before it writes.
+        self._let_finish(lambda: tree.filters(known=filters), quiet=1.0, longest=5.0)
         # Not what the others have started meanwhile, which is how they clean up.
-        rest = (filters.intersection(tree.members()) | set(tree.filters())) - others
+        rest = set(tree.filters(known=filters)) - others
         tree.terminate(rest)
         return len(others | rest)
 

@@ -11,6 +11,7 @@ FILTERS = {
     "chained": "exec > >(tac | tac | tee copy)",
     "through a FIFO": "mkfifo pipe; sort -n pipe & exec >pipe",
     "held open by a server": "exec > >(tac); sleep 1000 & true",
+    "closing its input, behind a server": 'exec > >(all=$(cat); exec <&-; sleep 0.2; echo "$all"); sleep 1000 & true',
 }
 
 

@@ -143,7 +143,7 @@ class Tree:
     def begin_snapshot(self):
         return SimpleNamespace(processes=[], total=len(self.members()), wait=lambda timeout: None)
 
-    def filters(self):
+    def filters(self, known=()):
         return sorted(self._backend.filters & self._backend.alive)
 
     def is_any_running(self, pids):
