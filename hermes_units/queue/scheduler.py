@@ -51,6 +51,7 @@ class Scheduler:
         self._pool, self._code, self._boot_id, self._actions = pool, code, boot_id, actions
         self.tickets: dict[str, Ticket] = {}
         self._not_ours: set[str] = set()  # They belong to another version, or have yet to be taken up after a reboot.
+        self._given_up: set[str] = set()  # Their runs have ended, on a disk where no ticket can be removed.
         self._ending: dict[str, Verdict] = {}
         self._starts: dict[str, tuple[int, float]] = {}  # How often each watchdog has been started, and when last.
         self._dependencies = Dependencies()
@@ -92,7 +93,7 @@ class Scheduler:
             self._ending.pop(gone, None)
             self._loaded_ahead.discard(gone)
         arrivals = {}
-        for run_id in present - self.tickets.keys() - self._not_ours:
+        for run_id in present - self.tickets.keys() - self._not_ours - self._given_up:
             ticket = self._pool.ticket(run_id)
             if not ticket:
                 self._drop(run_id)
@@ -185,7 +186,7 @@ class Scheduler:
         for run_id in self.tickets:
             if run := self._pool.run(run_id):
                 self._end(run, Verdict.of(Why.START_FAILED, detail=why))
-        self._not_ours.update(self.tickets)
+        self._given_up.update(self.tickets)
         self.tickets.clear()
 
     def _drop(self, run_id: str) -> None:

@@ -34,7 +34,7 @@ def main(link: str) -> None:
     root, own_code = Path(link).readlink(), code.running_copy()
     try:
         fifo = files.open_fifo(service_link.fifo_of(root, own_code))
-        lock = os.open(service_link.lock_of(root, own_code), os.O_WRONLY | os.O_CREAT, 0o600)
+        lock = service_link.open_lock(root, own_code)
     except OSError as error:
         log.warning("the queue of %s waits for the next command to start it: %s", root, error)
         recover.end_deleted(root)
@@ -59,8 +59,7 @@ def _serve(root: Path, own_code: str, fifo: int, lock: int, actions: "_Actions")
 
     def has_tickets() -> bool:
         for scheduler in of_each_pool():
-            if os.access(root / ".pools", os.W_OK):  # Or the tickets of the runs that we have ended are still there.
-                scheduler.forget_tickets()
+            scheduler.forget_tickets()
             scheduler.read_tickets()
         return any(scheduler.tickets for scheduler in schedulers.values())
 

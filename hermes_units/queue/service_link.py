@@ -6,6 +6,7 @@ There is one for each installed version that has runs waiting, so a run starts o
 import fcntl
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from hermes_units.core.job import Spec
@@ -21,6 +22,14 @@ _LOCK, _FIFO = ".service-", ".wake-"
 def lock_of(root: Path, code: str) -> Path:
     """Returns the file that the service of this copy of the code holds locked."""
     return root / ".pools" / (_LOCK + files.key_of(code))
+
+
+def open_lock(root: Path, code: str) -> int:
+    """Opens that file even on a disk that has turned read-only, where a service must still end what is queued."""
+    path = lock_of(root, code)
+    with suppress(FileExistsError):
+        path.touch(0o600, exist_ok=False)
+    return files.open_to_lock(path)
 
 
 def fifo_of(root: Path, code: str) -> Path:

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import signal
 import stat
 import subprocess
 from contextlib import ExitStack
@@ -35,27 +36,22 @@ def test_a_repo_on_a_dead_mount_still_gets_its_verdict_its_summary_and_its_hook(
             assert (host.base / "told").exists()
 
 
-# A new service finds no ticket, since its client has yet to write one, and is slow to look again.
-SLOW_QUEUE = """
-import os, time
-access = os.access
-def once_read_only(path, mode, **options):
-    while str(path).endswith("/.pools") and access(path, mode):
-        time.sleep(0.05)
-    return access(path, mode, **options)
-os.access = once_read_only"""
-
-
 @pytest.mark.exclusive
-@pytest.mark.parametrize("hook", ["", SLOW_QUEUE], ids=["at any time", "before its ticket is read"])
-def test_a_queued_run_ends_when_its_work_root_turns_read_only(host, hook):
-    alter_python(host, hook)
+@pytest.mark.parametrize("service_dies", [False, True])
+def test_a_queued_run_ends_when_its_work_root_turns_read_only(host, service_dies):
+    def services():
+        return processes_with("cmdline", f"/queues/{key_of(host.root)}")
+
     host.detach(AWAIT_GO, "--max-concurrent", 1, name="ahead")
     run_id = host.detach("touch ran", "--max-concurrent", 1)
+    if service_dies:
+        (service,) = services()
+        os.kill(service, signal.SIGTERM)
+        wait_for(lambda: not services(), "the queue service to die")
     subprocess.run(["mount", "--bind", "-o", "ro", host.root, host.root], check=True)
     try:
         (summary,) = host.json("wait", run_id)["runs"]
-        wait_for(lambda: not processes_with("cmdline", f"/queues/{key_of(host.root)}"), "the queue service to leave")
+        wait_for(lambda: not services(), "the queue service to leave")
     finally:
         subprocess.run(["umount", "--lazy", host.root], check=True)
     assert (summary["outcome"], summary["reason"][-24:]) == ("not-started", "can no longer be written")
