@@ -9,6 +9,7 @@ import pytest
 
 from hermes_units.core.quantities import local_time
 from hermes_units.core.summary import timestamp
+from hermes_units.queue import pools
 from tests.agents import programs
 from tests.agents.scripted_model import Limit, Shell
 from tests.harness import wait_for
@@ -61,7 +62,14 @@ def submit(host, tasks):
 def idle_hold(host):
     """Why the pool is held, once nothing runs in it."""
     (pool,) = host.json("status")["pools"]
-    return "" if pool["running"] else pool["hold"] or ""
+    # A run that got its slot just before the hold counts as queued until its watchdog has loaded.
+    with pools.queue_lock(host.root):
+        starting = pools.Pool(host.root, pool["name"]).running()
+    return "" if pool["running"] or starting else pool["hold"] or ""
+
+
+def announced_holds(host):
+    return [line for line in (host.home / "holds").read_text().splitlines() if line]
 
 
 @pytest.mark.exclusive
@@ -86,6 +94,7 @@ def test_twenty_tasks_outlast_two_limits_an_outage_and_a_restart_of_the_manager(
         wait_for(lambda: idle_hold(host).count("is at its usage limit") == 2, "both limits")
         held_from, resets_at = time.time(), model.intercept.resets_at
         told = [host.cli(*command).stdout for command in (["queue"], ["report", "--batch", "night"])]
+        wait_for(lambda: len(announced_holds(host)) >= 3, "the hooks, which a restart would end")
 
         subprocess.run(["systemctl", "restart", f"user@{host.account.pw_uid}.service"], check=True)
         its_model.status = 200
@@ -102,7 +111,7 @@ def test_twenty_tasks_outlast_two_limits_an_outage_and_a_restart_of_the_manager(
         assert (met["resets_at"], runs[name]["continued"]) == (timestamp(resets_at), True)
         assert met["agent"]["session_id"] == runs[name]["agent"]["session_id"]
     assert [text for text in told if local_time(resets_at) not in text] == []
-    holds = [json.loads(line) for line in (host.home / "holds").read_text().splitlines() if line]
+    holds = map(json.loads, announced_holds(host))
     assert [each["resets_at"] for each in holds] == [None, timestamp(resets_at), timestamp(resets_at)]
     assert report["totals"]["list_price_usd"] == report["totals"]["cost_usd"] > 0
 
