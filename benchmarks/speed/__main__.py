@@ -12,13 +12,13 @@ from pathlib import Path
 from benchmarks.speed.crowd import scale
 from benchmarks.speed.morning import morning
 from benchmarks.speed.queueing import batch_size, briefs, queue, spooler, stop_batch
-from benchmarks.speed.starting import profile, startup
+from benchmarks.speed.starting import confined, profile, startup
 from benchmarks.speed.stored import store
 from benchmarks.speed.watching import latency, memory, quiet, recording, session
 from benchmarks.speed.worktrees import checkpoints, worktrees
 from tests.harness import IN_TESTBED, Host, install_executables
 
-OF_ONE_RUN = startup, profile, latency, recording, memory, session, quiet, checkpoints
+OF_ONE_RUN = startup, confined, profile, latency, recording, memory, session, quiet, checkpoints
 OF_MANY = store, spooler, briefs, batch_size, stop_batch, queue, worktrees, morning, scale
 BENCHMARKS = {each.__name__: each for each in (*OF_ONE_RUN, *OF_MANY)}
 

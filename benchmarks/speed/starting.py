@@ -28,6 +28,14 @@ def startup(make):
     print(f"  the limit for `run -- true` is {STARTUP_LIMIT} times")
 
 
+def confined(make):
+    host = make("user")
+    host.init_git()
+    run = ["hermes-units", "run", "--worktree"]
+    commands = {"--worktree": [*run, "--", "true"], "--worktree --confine": [*run, "--confine", "--", "true"]}
+    beside(medians(host, commands, 30), "--worktree")
+
+
 def profile(make):
     """Where the time of `run -- true` goes, from the run's id and the journal."""
     host, samples = make("root"), []
